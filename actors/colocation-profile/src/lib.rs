@@ -1,0 +1,1 @@
+//! Applies ClusterColocationProfiles to pods.

@@ -1,0 +1,31 @@
+//! Quantities, API kinds, views and settings, with no I/O.
+
+pub mod class;
+pub mod gates;
+pub mod json;
+pub mod kind;
+pub mod names;
+pub mod reservation;
+pub mod settings;
+pub mod views;
+pub mod wire;
+
+mod key;
+mod labels;
+mod quantity;
+mod resources;
+mod selector;
+mod shared;
+mod units;
+mod view;
+
+pub use jiff::Timestamp;
+pub use key::Key;
+pub use kind::Kind;
+pub use labels::Labels;
+pub use quantity::{Format, Quantity, QuantityError};
+pub use resources::Resources;
+pub use selector::{Selector, SelectorError};
+pub use shared::{Shared, Text};
+pub use units::{Bytes, Compute, MilliCpu, Percent, Unit};
+pub use view::{DecodeError, Encoding, Identity, Version, View, decode, identify};

@@ -1,0 +1,1 @@
+//! The SLO ConfigMap: its keys, their defaults and ranges, and what they decide for a node.

@@ -1,0 +1,81 @@
+//! A node, without its heartbeats and image list.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    DecodeError, Key, Kind, Labels, Resources, View,
+    json::{is_default, or_default},
+    kind, names,
+    wire::{self, Meta, ResourceList},
+    wire_object,
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Node {
+    pub labels: Labels,
+    /// Only those under [`names::NODE_PREFIX`].
+    pub annotations: Labels,
+    pub capacity: Resources,
+    pub allocatable: Resources,
+    pub cordoned: bool,
+    pub ready: bool,
+}
+
+impl View for Node {
+    const KIND: &'static Kind = kind::NODE;
+    const FROM_PROTOBUF: Option<wire::FromProtobuf<Wire>> = Some(wire::from_protobuf);
+    type Wire = Wire;
+
+    fn project(_: &Key, Wire { metadata, spec, status }: Wire) -> Result<Self, DecodeError> {
+        Ok(Self {
+            labels: metadata.labels.iter().collect(),
+            annotations: metadata.annotations_under(names::NODE_PREFIX),
+            capacity: wire::resources(&status.capacity)?,
+            allocatable: wire::resources(&status.allocatable)?,
+            cordoned: spec.unschedulable,
+            ready: status.conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "True"),
+        })
+    }
+}
+
+#[derive(Clone, PartialEq, prost::Message, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Wire {
+    #[prost(message, required, tag = "1")]
+    metadata: Meta,
+    #[prost(message, required, tag = "2")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    spec: Spec,
+    #[prost(message, required, tag = "3")]
+    #[serde(deserialize_with = "or_default")]
+    status: Status,
+}
+
+wire_object!(Wire);
+
+#[derive(Clone, PartialEq, prost::Message, Serialize, Deserialize)]
+#[serde(default)]
+struct Spec {
+    #[prost(bool, tag = "4")]
+    unschedulable: bool,
+}
+
+#[derive(Clone, PartialEq, prost::Message, Serialize, Deserialize)]
+#[serde(default)]
+struct Status {
+    #[prost(btree_map = "string, message", tag = "1")]
+    capacity: ResourceList,
+    #[prost(btree_map = "string, message", tag = "2")]
+    allocatable: ResourceList,
+    #[prost(message, repeated, tag = "4")]
+    conditions: Vec<Condition>,
+}
+
+#[derive(Clone, PartialEq, prost::Message, Serialize, Deserialize)]
+#[serde(default)]
+struct Condition {
+    #[prost(string, tag = "1")]
+    r#type: String,
+    #[prost(string, tag = "2")]
+    status: String,
+}

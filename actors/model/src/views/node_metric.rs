@@ -1,0 +1,152 @@
+//! A NodeMetric: how the node's agent should collect, and what it last reported.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    Compute, DecodeError, Key, Kind, Quantity, Shared, Timestamp, View,
+    class::Class,
+    json::{is_default, or_default},
+    kind,
+    wire::Meta,
+    wire_object,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NodeMetric {
+    pub spec: Shared<Value>,
+    /// `None` until a report has both a time and a usage.
+    pub report: Option<Report>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Report {
+    pub time: Timestamp,
+    /// `None` unless it gives both CPU and memory.
+    pub node_usage: Option<Compute>,
+    pub system_usage: Compute,
+    /// What the agent predicts that prod pods will leave of their requests.
+    pub prod_reclaimable: Compute,
+    /// Sorted by key, and each key once.
+    pub pods: Box<[Usage]>,
+    pub host_applications: Box<[Usage]>,
+}
+
+/// What one pod or host application used.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Usage {
+    pub key: Key,
+    pub class: Option<Class>,
+    pub used: Compute,
+}
+
+impl View for NodeMetric {
+    const KIND: &'static Kind = kind::NODE_METRIC;
+    type Wire = Wire;
+
+    fn project(_: &Key, wire: Wire) -> Result<Self, DecodeError> {
+        Ok(Self { spec: Shared::new(wire.spec), report: wire.status.into_report() })
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Wire {
+    metadata: Meta,
+    #[serde(skip_serializing_if = "is_default")]
+    spec: Value,
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    status: Status,
+}
+
+wire_object!(Wire);
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    update_time: Option<Timestamp>,
+    node_metric: Option<NodeUsage>,
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    pods_metric: Vec<Consumer>,
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    host_application_metric: Vec<Consumer>,
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    prod_reclaimable_metric: Reclaimable,
+}
+
+impl Status {
+    fn into_report(self) -> Option<Report> {
+        let (time, node) = (self.update_time?, self.node_metric?);
+        // Reversed, so that the last entry for a pod is the one that stays.
+        let mut pods: Vec<_> = self.pods_metric.iter().rev().map(|pod| pod.using(&pod.pod_usage)).collect();
+        pods.sort_by(|a, b| a.key.cmp(&b.key));
+        pods.dedup_by(|a, b| a.key == b.key);
+        let Amounts { cpu, memory } = node.node_usage.resources;
+        Some(Report {
+            time,
+            node_usage: cpu.and(memory).map(|_| node.node_usage.compute()),
+            system_usage: node.system_usage.compute(),
+            prod_reclaimable: self.prod_reclaimable_metric.resource.compute(),
+            pods: pods.into(),
+            host_applications: self.host_application_metric.iter().map(|app| app.using(&app.usage)).collect(),
+        })
+    }
+}
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct NodeUsage {
+    node_usage: Measured,
+    system_usage: Measured,
+}
+
+/// A pod, which has `podUsage`, or a host application, which has `usage`.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Consumer {
+    name: String,
+    #[serde(skip_serializing_if = "is_default")]
+    namespace: String,
+    #[serde(skip_serializing_if = "is_default")]
+    priority: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pod_usage: Measured,
+    #[serde(skip_serializing_if = "is_default")]
+    usage: Measured,
+}
+
+impl Consumer {
+    fn using(&self, measured: &Measured) -> Usage {
+        let key = Key::new(&self.namespace, &self.name);
+        Usage { key, class: Class::from_name(&self.priority), used: measured.compute() }
+    }
+}
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Reclaimable {
+    resource: Measured,
+}
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Measured {
+    #[serde(deserialize_with = "or_default")]
+    resources: Amounts,
+}
+
+impl Measured {
+    /// A negative figure counts as zero: taken as it is, it would lend what the node does not have.
+    fn compute(&self) -> Compute {
+        let Amounts { cpu, memory } = self.resources;
+        Compute::new(cpu.unwrap_or_default(), memory.unwrap_or_default()).max(Compute::default())
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+struct Amounts {
+    #[serde(skip_serializing_if = "is_default")]
+    cpu: Option<Quantity>,
+    #[serde(skip_serializing_if = "is_default")]
+    memory: Option<Quantity>,
+}

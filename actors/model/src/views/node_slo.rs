@@ -1,0 +1,1 @@
+//! A NodeSLO, as its spec.

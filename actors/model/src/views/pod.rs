@@ -1,0 +1,240 @@
+//! A pod, as what it asks for and where it stands.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    DecodeError, Key, Kind, Labels, QuantityError, Resources, Shared, Text, View,
+    class::{Class, Qos},
+    json::{self, is_default, or_default},
+    kind, names,
+    wire::{self, Meta, ResourceList},
+    wire_object,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pod {
+    pub key: Key,
+    pub node: Option<Text>,
+    pub phase: Phase,
+    /// The declared class, or else the one that its QoS implies.
+    pub class: Class,
+    pub qos: Option<Qos>,
+    /// The effective requests: see [`Spec::requests`].
+    pub requests: Shared<Resources>,
+    /// The quota that its label names.
+    pub quota: Option<Text>,
+    pub preemptible: bool,
+    /// The NUMA zones that the scheduler pinned it to, as listed; `None` if it floats.
+    pub zones: Option<Shared<Vec<i32>>>,
+    /// Kept only while the pod waits for a node, which is when a profile can still select it.
+    pub waiting_labels: Option<Shared<Labels>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Pending,
+    Running,
+    /// Succeeded or failed.
+    Finished,
+    Unknown,
+}
+
+impl View for Pod {
+    const KIND: &'static Kind = kind::POD;
+    const FROM_PROTOBUF: Option<wire::FromProtobuf<Wire>> = Some(wire::from_protobuf);
+    type Wire = Wire;
+
+    fn project(key: &Key, Wire { metadata, spec, status }: Wire) -> Result<Self, DecodeError> {
+        let text = |text: &str| (!text.is_empty()).then(|| Text::from(text));
+        let phase = match status.phase.as_str() {
+            "" | "Pending" => Phase::Pending,
+            "Running" => Phase::Running,
+            "Succeeded" | "Failed" => Phase::Finished,
+            _ => Phase::Unknown,
+        };
+        let qos = metadata.label(names::QOS_LABEL).and_then(Qos::from_name);
+        let best_effort =
+            if status.qos_class.is_empty() { spec.is_best_effort()? } else { status.qos_class == "BestEffort" };
+        let waiting = phase == Phase::Pending && spec.node_name.is_empty();
+        Ok(Self {
+            key: key.clone(),
+            node: text(&spec.node_name),
+            phase,
+            class: Class::declared(metadata.label(names::CLASS_LABEL), spec.priority)
+                .unwrap_or(Class::implied(qos, best_effort)),
+            qos,
+            requests: Shared::new(spec.requests()?),
+            quota: metadata.label(names::QUOTA_NAME_LABEL).and_then(text),
+            preemptible: metadata.label(names::PREEMPTIBLE_LABEL) != Some("false"),
+            zones: metadata.annotation(names::RESOURCE_STATUS_ANNOTATION).and_then(pinned_zones).map(Shared::new),
+            waiting_labels: waiting.then(|| Shared::new(metadata.labels.iter().collect())),
+        })
+    }
+}
+
+/// An annotation that does not parse pins nothing.
+fn pinned_zones(annotation: &str) -> Option<Vec<i32>> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct ResourceStatus {
+        numa_node_resources: Vec<Zone>,
+    }
+    #[derive(Deserialize)]
+    struct Zone {
+        #[serde(default)]
+        node: i32,
+    }
+    let zones = json::from_str::<ResourceStatus>(annotation).ok()?.numa_node_resources;
+    (!zones.is_empty()).then(|| zones.iter().map(|zone| zone.node).collect())
+}
+
+#[derive(Clone, PartialEq, prost::Message, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Wire {
+    #[prost(message, required, tag = "1")]
+    pub metadata: Meta,
+    #[prost(message, required, tag = "2")]
+    pub spec: Spec,
+    #[prost(message, required, tag = "3")]
+    #[serde(deserialize_with = "or_default")]
+    pub status: Status,
+}
+
+wire_object!(Wire);
+
+#[derive(Clone, PartialEq, prost::Message, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Spec {
+    #[prost(message, repeated, tag = "2")]
+    pub containers: Vec<Container>,
+    #[prost(string, tag = "10")]
+    #[serde(skip_serializing_if = "is_default")]
+    pub node_name: String,
+    #[prost(message, repeated, tag = "20")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    pub init_containers: Vec<Container>,
+    #[prost(int32, optional, tag = "25")]
+    #[serde(skip_serializing_if = "is_default")]
+    pub priority: Option<i32>,
+    #[prost(btree_map = "string, message", tag = "32")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    pub overhead: ResourceList,
+    #[prost(message, required, tag = "40")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    pub resources: Requirements,
+}
+
+impl Spec {
+    /// What the scheduler sets aside: the larger of the running pod and its heaviest start-up step, unless the pod
+    /// states its own requests; and then its overhead.
+    pub fn requests(&self) -> Result<Resources, QuantityError> {
+        let (mut running, mut heaviest_step) = (Resources::default(), Resources::default());
+        for container in &self.init_containers {
+            let mut step = wire::resources(&container.resources.requests)?;
+            step.add(&running);
+            heaviest_step.raise_to(&step);
+            if container.restart_policy == "Always" {
+                running = step;
+            }
+        }
+        for container in &self.containers {
+            running.add(&wire::resources(&container.resources.requests)?);
+        }
+        running.raise_to(&heaviest_step);
+
+        let mut stated = wire::resources(&self.resources.requests)?;
+        stated.retain(|name, _| name == names::CPU || name == names::MEMORY || name.starts_with(names::HUGE_PAGES));
+        running.combine(&stated, |_, stated| stated);
+        running.add(&wire::resources(&self.overhead)?);
+        Ok(running)
+    }
+
+    /// Whether Kubernetes would class it BestEffort: no CPU or memory is requested or limited anywhere.
+    pub fn is_best_effort(&self) -> Result<bool, QuantityError> {
+        let containers = self.containers.iter().chain(&self.init_containers).map(|container| &container.resources);
+        for list in containers.chain([&self.resources]).flat_map(|sides| [&sides.requests, &sides.limits]) {
+            let amounts = wire::resources(list)?;
+            if amounts.amount(names::CPU) > 0 || amounts.amount(names::MEMORY) > 0 {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
+
+#[derive(Clone, PartialEq, prost::Message, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Container {
+    #[prost(message, required, tag = "8")]
+    #[serde(deserialize_with = "or_default")]
+    pub resources: Requirements,
+    #[prost(string, tag = "24")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    pub restart_policy: String,
+}
+
+#[derive(Clone, PartialEq, prost::Message, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Requirements {
+    #[prost(btree_map = "string, message", tag = "1")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    pub limits: ResourceList,
+    #[prost(btree_map = "string, message", tag = "2")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    pub requests: ResourceList,
+}
+
+#[derive(Clone, PartialEq, prost::Message, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Status {
+    #[prost(string, tag = "1")]
+    pub phase: String,
+    #[prost(string, tag = "9")]
+    #[serde(skip_serializing_if = "is_default")]
+    pub qos_class: String,
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::{Encoding, decode};
+
+    fn pod(labels: Value, spec: Value) -> Pod {
+        let object = json!({"metadata": {"name": "p", "namespace": "n", "labels": labels}, "spec": spec});
+        decode(Encoding::Json, object.to_string().as_bytes()).unwrap().1
+    }
+
+    fn asking(cpu: u32) -> Value {
+        json!({"resources": {"requests": {"cpu": cpu}}})
+    }
+
+    #[test]
+    fn a_sidecar_adds_to_the_later_init_containers_and_to_the_running_pod() {
+        let sidecar = json!({"restartPolicy": "Always", "resources": {"requests": {"cpu": 2}}});
+        let cpu = |init: Value| {
+            pod(json!({}), json!({"initContainers": init, "containers": [asking(1), asking(2)]})).requests.amount("cpu")
+        };
+        assert_eq!(cpu(json!([sidecar])), 5000);
+        assert_eq!(cpu(json!([asking(6), sidecar])), 6000);
+        assert_eq!(cpu(json!([sidecar, asking(6)])), 8000);
+    }
+
+    #[test]
+    fn pod_level_requests_replace_the_containers_and_overhead_comes_on_top() {
+        let spec =
+            json!({"containers": [asking(1)], "resources": {"requests": {"cpu": 4}}, "overhead": {"cpu": "250m"}});
+        assert_eq!(pod(json!({}), spec).requests.amount("cpu"), 4250);
+    }
+
+    #[test]
+    fn class_comes_from_the_label_then_the_priority_then_the_qos() {
+        let mid = json!({"priority": 7500, "containers": [asking(1)]});
+        assert_eq!(pod(json!({names::CLASS_LABEL: "koord-free"}), mid.clone()).class, Class::Free);
+        assert_eq!(pod(json!({}), mid.clone()).class, Class::Mid);
+        assert_eq!(pod(json!({names::CLASS_LABEL: "other"}), mid).class, Class::Prod);
+        assert_eq!(pod(json!({names::QOS_LABEL: "BE"}), json!({"containers": [asking(1)]})).class, Class::Batch);
+        assert_eq!(pod(json!({}), json!({"containers": [{}]})).class, Class::Batch);
+    }
+}

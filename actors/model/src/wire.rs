@@ -1,0 +1,124 @@
+//! The parts that every kind's wire form shares. A struct that derives both `prost::Message` and `Deserialize`
+//! reads either encoding, so its projection is written once. Tags are those of Kubernetes' `generated.proto`.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned};
+
+use crate::{
+    DecodeError, Encoding, Identity, Key, Labels, Quantity, QuantityError, Resources, Version,
+    json::{is_default, or_default},
+};
+
+pub type FromProtobuf<W> = fn(&[u8]) -> Result<W, prost::DecodeError>;
+
+pub fn from_protobuf<W: prost::Message + Default>(bytes: &[u8]) -> Result<W, prost::DecodeError> {
+    W::decode(bytes)
+}
+
+pub fn read<W: DeserializeOwned>(
+    encoding: Encoding,
+    bytes: &[u8],
+    from_protobuf: Option<FromProtobuf<W>>,
+) -> Result<W, DecodeError> {
+    match (encoding, from_protobuf) {
+        (Encoding::Json, _) => Ok(serde_json::from_slice(bytes)?),
+        (Encoding::Protobuf, Some(from_protobuf)) => Ok(from_protobuf(bytes)?),
+        (Encoding::Protobuf, None) => Err(DecodeError::Other("this kind is read as JSON only".into())),
+    }
+}
+
+/// A whole object's wire form.
+pub trait Object {
+    fn meta(&self) -> &Meta;
+}
+
+/// Implements [`Object`] for a struct with a `metadata` field.
+#[macro_export]
+macro_rules! wire_object {
+    ($name:ty) => {
+        impl $crate::wire::Object for $name {
+            fn meta(&self) -> &$crate::wire::Meta {
+                &self.metadata
+            }
+        }
+    };
+}
+
+#[derive(Clone, PartialEq, prost::Message, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Meta {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(string, tag = "3")]
+    #[serde(skip_serializing_if = "is_default")]
+    pub namespace: String,
+    #[prost(string, tag = "5")]
+    #[serde(skip_serializing_if = "is_default")]
+    pub uid: String,
+    #[prost(string, tag = "6")]
+    #[serde(skip_serializing_if = "is_default")]
+    pub resource_version: String,
+    #[prost(btree_map = "string, string", tag = "11")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    pub labels: BTreeMap<String, String>,
+    #[prost(btree_map = "string, string", tag = "12")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    pub annotations: BTreeMap<String, String>,
+}
+
+impl Meta {
+    pub fn identity(&self) -> Identity {
+        Identity {
+            key: Key::new(&self.namespace, &self.name),
+            uid: self.uid.as_str().into(),
+            version: Version::parse(&self.resource_version),
+        }
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.get(key).map(String::as_str)
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotations.get(key).map(String::as_str)
+    }
+
+    pub fn annotations_under(&self, prefix: &str) -> Labels {
+        self.annotations.iter().filter(|(key, _)| key.starts_with(prefix)).collect()
+    }
+}
+
+/// Any object, of which only the metadata is read.
+#[derive(Clone, PartialEq, prost::Message, Serialize, Deserialize)]
+pub struct Named {
+    #[prost(message, required, tag = "1")]
+    pub metadata: Meta,
+}
+
+wire_object!(Named);
+
+/// A quantity before it is parsed: a message in protobuf, a string or a number in JSON.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct QuantityText {
+    #[prost(string, tag = "1")]
+    text: String,
+}
+
+impl Serialize for QuantityText {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.text)
+    }
+}
+
+impl<'de> Deserialize<'de> for QuantityText {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Quantity::deserialize(deserializer).map(|quantity| Self { text: quantity.to_string() })
+    }
+}
+
+pub type ResourceList = BTreeMap<String, QuantityText>;
+
+pub fn resources(list: &ResourceList) -> Result<Resources, QuantityError> {
+    list.iter().map(|(name, quantity)| Ok((name, Resources::amount_of(name, quantity.text.parse()?)))).collect()
+}

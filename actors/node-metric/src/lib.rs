@@ -1,0 +1,1 @@
+//! Keeps a NodeMetric for every node.

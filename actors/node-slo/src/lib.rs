@@ -1,0 +1,1 @@
+//! Keeps a NodeSLO for every node.

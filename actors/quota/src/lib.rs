@@ -1,0 +1,1 @@
+//! Accounts for quota trees and shares the cluster among them.

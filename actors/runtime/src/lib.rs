@@ -1,0 +1,1 @@
+//! The supervisor, watchers, queue, writer, Lease and the two clusters.

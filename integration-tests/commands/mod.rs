@@ -1,0 +1,1 @@
+//! The commands that explain, check and plan.

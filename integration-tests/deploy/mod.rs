@@ -1,0 +1,1 @@
+//! The charts, dashboard and alerts.

@@ -1,0 +1,1 @@
+//! Lending, ratios and devices.

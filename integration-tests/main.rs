@@ -1,0 +1,13 @@
+//! The integration tests, as one binary.
+
+mod admission;
+mod certificates;
+mod commands;
+mod conformance;
+mod deploy;
+mod faults;
+mod lending;
+mod process;
+mod quota;
+mod replay;
+mod settings;

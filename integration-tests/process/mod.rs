@@ -1,0 +1,1 @@
+//! The process: flags, endpoints, supervision and the Lease.

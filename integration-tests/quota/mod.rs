@@ -1,0 +1,1 @@
+//! Quota trees and profiles.

@@ -1,0 +1,1 @@
+//! Settings, NodeMetrics and NodeSLOs.
