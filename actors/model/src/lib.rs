@@ -1,6 +1,7 @@
 //! Quantities, API kinds, views and settings, with no I/O.
 
 pub mod class;
+pub mod crd;
 pub mod gates;
 pub mod json;
 pub mod kind;
