@@ -1,1 +1,208 @@
-//! The SLO ConfigMap: its keys, their defaults and ranges, and what they decide for a node.
+//! The SLO ConfigMap: read once for each edit, checked, and merged for any node.
+//!
+//! A node's settings come in layers: the defaults, the cluster's strategy, the first rule that matches, the node's
+//! annotation, its labels. [`schema`] lists every field, and one reader and one merge serve all the keys.
+
+pub mod field;
+pub mod overrides;
+pub mod schema;
+
+mod duration;
+mod finding;
+mod layers;
+mod network;
+mod overlap;
+mod reader;
+mod section;
+mod source;
+mod typed;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use self::layers::Layers;
+pub use self::{
+    finding::{Effect, Finding, Refusal, nearest, printable},
+    layers::Rule,
+    section::Section,
+    source::{Setting, Source},
+    typed::{Amplification, Colocation, Lending, MidMode, Normalization, Policy},
+};
+use crate::{DecodeError, Key, Kind, Labels, View, json::or_default, kind, views::Node, wire::Meta, wire_object};
+
+/// The default is what a cluster with no ConfigMap gets.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    /// In the order of [`Section::ALL`].
+    keys: [(Standing, Arc<Layers>); 8],
+    findings: Vec<Finding>,
+    deleted: bool,
+}
+
+/// Which text of a key is in force.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Standing {
+    /// The one in the ConfigMap, or the defaults if the key is absent.
+    Current,
+    /// The key is broken, and an earlier text applies.
+    LastGood,
+    /// The key has been broken since start-up. What it decides stays as stored; values given for it are the
+    /// defaults under the node's own labels and annotations, for what cannot wait.
+    Unknown,
+}
+
+/// What one key gives one node.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ForNode<T> {
+    pub value: T,
+    pub standing: Standing,
+    /// Faults in the node's own labels and annotations.
+    pub problems: Vec<Finding>,
+}
+
+impl<T> ForNode<T> {
+    fn map<U>(self, convert: impl FnOnce(T) -> U) -> ForNode<U> {
+        ForNode { value: convert(self.value), standing: self.standing, problems: self.problems }
+    }
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self::parse(&BTreeMap::new())
+    }
+}
+
+impl Settings {
+    /// Reads a ConfigMap's `data`. A key that is broken has [`Standing::Unknown`].
+    pub fn parse(data: &BTreeMap<String, String>) -> Self {
+        let mut findings = misspelt_keys(data);
+        let read = Section::ALL.map(|section| match data.get(section.key()) {
+            // Only this key has always meant the defaults when it is blank.
+            Some(text) if !(text.is_empty() && section == Section::Colocation) => {
+                let (layers, found) = Layers::read(section, text);
+                findings.extend(found.into_iter().chain(overlap::check(&layers)));
+                layers
+            }
+            _ => Layers::defaults(section),
+        });
+        findings.extend(network::check(&read[Section::Qos as usize], &read[Section::System as usize]));
+        findings.sort_by_key(|finding| finding.section);
+        let keys = read.map(|layers| {
+            let broken = findings.iter().any(|f| f.section == layers.section && f.effect == Effect::KeyUnusable);
+            if broken {
+                (Standing::Unknown, Arc::new(Layers::defaults(layers.section)))
+            } else {
+                (Standing::Current, Arc::new(layers))
+            }
+        });
+        Self { keys, findings, deleted: false }
+    }
+
+    /// Every fault in the ConfigMap as it is now, by key.
+    pub fn findings(&self) -> &[Finding] {
+        &self.findings
+    }
+
+    /// The ConfigMap is gone, and these settings last until the next start.
+    pub fn is_deleted(&self) -> bool {
+        self.deleted
+    }
+
+    pub fn standing(&self, section: Section) -> Standing {
+        self.keys[section as usize].0
+    }
+
+    fn layers(&self, section: Section) -> &Layers {
+        &self.keys[section as usize].1
+    }
+
+    pub fn rules(&self, section: Section) -> &[Rule] {
+        &self.layers(section).rules
+    }
+
+    /// The rule that a node with these labels gets, if any.
+    pub fn rule_for(&self, section: Section, labels: &Labels) -> Option<&Rule> {
+        self.layers(section).rule_for(labels)
+    }
+
+    /// The fault, if more than one of the key's rules match this node.
+    pub fn conflict(&self, section: Section, node: &str, labels: &Labels) -> Option<Finding> {
+        overlap::conflict(section, self.rules(section), node, labels)
+    }
+
+    /// The faults that `--node-strategy-name-need-check` adds: each rule needs a name of its own.
+    pub fn name_findings(&self, section: Section) -> Vec<Finding> {
+        overlap::names(section, self.rules(section))
+    }
+
+    /// All the layers merged, as JSON with the schema's names.
+    pub fn strategy(&self, section: Section, node: &Node) -> ForNode<Arc<Value>> {
+        let layers = self.layers(section);
+        let mut value = layers.strategy(layers.rule_for(&node.labels)).clone();
+        let mut problems = Vec::new();
+        for (_, layer) in overrides::layers(section, node, &mut problems) {
+            field::merge(section.fields(), Arc::make_mut(&mut value), &layer);
+        }
+        ForNode { value, standing: self.standing(section), problems }
+    }
+
+    pub fn colocation(&self, node: &Node) -> ForNode<Colocation> {
+        let cluster = &self.layers(Section::Colocation).cluster;
+        self.strategy(Section::Colocation, node).map(|strategy| Colocation::new(&strategy, cluster))
+    }
+
+    pub fn normalization(&self, node: &Node) -> ForNode<Normalization> {
+        self.strategy(Section::Normalization, node).map(Normalization)
+    }
+
+    pub fn amplification(&self, node: &Node) -> ForNode<Amplification> {
+        self.strategy(Section::Amplification, node).map(Amplification)
+    }
+}
+
+/// Other programs keep their own keys in this ConfigMap, so only a near miss is a fault.
+fn misspelt_keys(data: &BTreeMap<String, String>) -> Vec<Finding> {
+    let misspelt = |given: &String| {
+        let distance = |section: &Section| strsim::damerau_levenshtein(&given.to_lowercase(), section.key());
+        let section = Section::ALL.into_iter().min_by_key(distance)?;
+        let finding = Finding::new(section, "", "unknown key", Effect::Ignored).suggesting(Some(section.key()));
+        (given != section.key() && distance(&section) <= 3).then(|| Finding { key: printable(given), ..finding })
+    };
+    data.keys().filter_map(misspelt).collect()
+}
+
+impl View for Settings {
+    const KIND: &'static Kind = kind::CONFIG_MAP;
+    const NAME: &'static str = "settings";
+    type Wire = Wire;
+
+    fn project(_: &Key, wire: Wire) -> Result<Self, DecodeError> {
+        Ok(Self::parse(&wire.data))
+    }
+
+    fn succeeding(mut self, previous: &Self) -> Self {
+        for (key, (standing, layers)) in self.keys.iter_mut().zip(&previous.keys) {
+            if key.0 == Standing::Unknown && *standing != Standing::Unknown {
+                *key = (Standing::LastGood, layers.clone());
+            }
+        }
+        self
+    }
+
+    fn remains(&self) -> Option<Self> {
+        Some(Self { keys: self.keys.clone(), findings: Vec::new(), deleted: true })
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Wire {
+    pub metadata: Meta,
+    #[serde(deserialize_with = "or_default")]
+    pub data: BTreeMap<String, String>,
+}
+
+wire_object!(Wire);

@@ -1,1 +1,31 @@
-//! A NodeSLO, as its spec.
+//! A NodeSLO: the strategies that a node's agent enforces.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{DecodeError, Key, Kind, Shared, View, json::is_default, kind, wire::Meta, wire_object};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NodeSlo {
+    /// Whole, with the fields that others own. Most nodes share one of a few.
+    pub spec: Shared<Value>,
+}
+
+impl View for NodeSlo {
+    const KIND: &'static Kind = kind::NODE_SLO;
+    type Wire = Wire;
+
+    fn project(_: &Key, wire: Wire) -> Result<Self, DecodeError> {
+        Ok(Self { spec: Shared::new(wire.spec) })
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Wire {
+    metadata: Meta,
+    #[serde(skip_serializing_if = "is_default")]
+    spec: Value,
+}
+
+wire_object!(Wire);
