@@ -1,0 +1,25 @@
+//! Small objects for tests.
+
+use std::sync::Arc;
+
+use headroom_model::{Encoding, Resources, View, decode, views::quota::Quota};
+use serde_json::{Value, json};
+
+pub fn view<V: View>(object: &Value) -> V {
+    decode(Encoding::Json, object.to_string().as_bytes()).unwrap().1
+}
+
+pub fn cores(count: i64) -> Resources {
+    [("cpu", count * 1000)].into_iter().collect()
+}
+
+/// A quota in the namespace `default`, with min and max in cores.
+pub fn quota(name: &str, parent: &str, min: i64, max: i64) -> Quota {
+    let labels = json!({"quota.scheduling.koordinator.sh/parent": parent});
+    let metadata = json!({"name": name, "namespace": "default", "labels": labels});
+    view(&json!({"metadata": metadata, "spec": {"min": cores(min), "max": cores(max)}}))
+}
+
+pub fn shared(quotas: impl IntoIterator<Item = Quota>) -> impl Iterator<Item = Arc<Quota>> {
+    quotas.into_iter().map(Arc::new)
+}

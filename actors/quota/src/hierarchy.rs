@@ -1,0 +1,256 @@
+//! Which quotas there are, how they nest, and which one a pod belongs to.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    iter,
+    sync::Arc,
+};
+
+use headroom_model::{
+    Key, Text,
+    gates::{Gate, Gates},
+    views::quota::{BUILT_INS, DEFAULT, Quota, ROOT},
+};
+
+/// Why a quota has no place in a tree.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Misplaced {
+    #[error("its name is already taken by {0}")]
+    Duplicate(Key),
+    #[error("its parent {0} does not exist")]
+    MissingParent(Text),
+    #[error("its parent {0} is a built-in quota, which has no share to divide")]
+    BuiltInParent(Text),
+    #[error("its parent {0} is in another tree")]
+    ParentInOtherTree(Text),
+    #[error("it is its own ancestor, by way of its parent {0}")]
+    Cycle(Text),
+}
+
+/// The stored quotas, in any state: nothing here assumes that a webhook has checked them.
+///
+/// Of several quotas with one name, the first by namespace stands for that name, and the rest count for nothing.
+#[derive(Clone, Debug, Default)]
+pub struct Hierarchy {
+    /// Each list is sorted by key, and never empty.
+    by_name: BTreeMap<Text, Vec<Arc<Quota>>>,
+    children: Names,
+    /// The quotas that list each namespace.
+    listing: Names,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Names(BTreeMap<Text, BTreeSet<Text>>);
+
+impl Names {
+    fn set(&mut self, under: &Text, name: &Text, present: bool) {
+        let names = self.0.entry(under.clone()).or_default();
+        if present {
+            names.insert(name.clone());
+        } else if names.remove(name) && names.is_empty() {
+            self.0.remove(under);
+        }
+    }
+
+    fn under(&self, key: &str) -> impl Iterator<Item = &Text> + use<'_> {
+        self.0.get(key).into_iter().flatten()
+    }
+}
+
+impl Hierarchy {
+    /// Adds, replaces or removes one quota, and returns what was there.
+    pub fn set(&mut self, key: &Key, quota: Option<Arc<Quota>>) -> Option<Arc<Quota>> {
+        let name = Text::from(key.name());
+        let mut namesakes = self.by_name.remove(&name).unwrap_or_default();
+        self.index(namesakes.first(), false);
+        let position = namesakes.binary_search_by(|other| other.key.cmp(key));
+        let old = position.ok().map(|at| namesakes.remove(at));
+        if let Some(quota) = quota {
+            namesakes.insert(position.unwrap_or_else(|at| at), quota);
+        }
+        self.index(namesakes.first(), true);
+        if !namesakes.is_empty() {
+            self.by_name.insert(name, namesakes);
+        }
+        old
+    }
+
+    fn index(&mut self, quota: Option<&Arc<Quota>>, present: bool) {
+        let Some(quota) = quota else { return };
+        if let Some(parent) = &quota.place.parent {
+            self.children.set(parent, &quota.name, present);
+        }
+        for namespace in BTreeSet::from_iter(&quota.place.namespaces) {
+            self.listing.set(namespace, &quota.name, present);
+        }
+    }
+
+    /// The number of distinct names.
+    pub fn len(&self) -> usize {
+        self.by_name.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.by_name.is_empty()
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Arc<Quota>> {
+        self.namesakes(name).first()
+    }
+
+    /// Every stored quota with this name, the one that counts first.
+    pub fn namesakes(&self, name: &str) -> &[Arc<Quota>] {
+        self.by_name.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    /// The built-in quotas exist whether or not they are stored.
+    pub fn exists(&self, name: &str) -> bool {
+        BUILT_INS.contains(&name) || self.by_name.contains_key(name)
+    }
+
+    /// One quota for each name, in order of name.
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<Quota>> {
+        self.by_name.values().filter_map(|namesakes| namesakes.first())
+    }
+
+    /// The quotas that name this parent, whether or not it exists, in order of name.
+    pub fn children<'a>(&'a self, parent: &str) -> impl Iterator<Item = &'a Arc<Quota>> + use<'a> {
+        self.children.under(parent).filter_map(|name| self.get(name))
+    }
+
+    /// The quotas whose annotation lists this namespace, in order of name.
+    pub fn listing<'a>(&'a self, namespace: &str) -> impl Iterator<Item = &'a Arc<Quota>> + use<'a> {
+        self.listing.under(namespace).filter_map(|name| self.get(name))
+    }
+
+    /// The named quota and then its stored ancestors, each once even in a cycle.
+    pub fn lineage<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Arc<Quota>> + use<'a> {
+        let mut met = BTreeSet::new();
+        iter::successors(self.get(name), |quota| self.get(quota.place.parent.as_ref()?))
+            .take_while(move |quota| met.insert(quota.name.as_str()))
+    }
+
+    /// The quota that a pod asks for, which may not exist: its label, else the quota that is named after its
+    /// namespace and lives there, else the first that lists its namespace, else the default.
+    pub fn asked_by<'a>(&'a self, label: Option<&'a str>, namespace: &str, gates: Gates) -> Option<&'a str> {
+        let label = label.filter(|label| !label.is_empty());
+        if label.is_some() || gates.is_on(Gate::DisableDefaultQuota) {
+            return label;
+        }
+        let own = self.namesakes(namespace).iter().find(|quota| quota.key.namespace() == Some(namespace));
+        Some(own.or_else(|| self.listing(namespace).next()).map_or(DEFAULT, |quota| &quota.name))
+    }
+
+    /// The quota that a pod counts in. A label that names no quota means the default, not the namespace's.
+    pub fn quota_of<'a>(&'a self, label: Option<&'a str>, namespace: &str, gates: Gates) -> Option<&'a str> {
+        let default = (!gates.is_on(Gate::DisableDefaultQuota)).then_some(DEFAULT);
+        self.asked_by(label, namespace, gates).filter(|name| self.exists(name)).or(default)
+    }
+
+    /// Every quota that cannot hang where it says, with the reason. Those below one are not listed.
+    pub fn misplaced(&self, gates: Gates) -> BTreeMap<Key, Misplaced> {
+        let mut found = BTreeMap::new();
+        // The quota from which each name was first reached, climbing.
+        let mut reached_from = BTreeMap::<&str, &Text>::new();
+        for start in self.iter() {
+            for other in &self.namesakes(&start.name)[1..] {
+                found.insert(other.key.clone(), Misplaced::Duplicate(start.key.clone()));
+            }
+            let mut at = Some(start);
+            while let Some(quota) = at.filter(|quota| !reached_from.contains_key(quota.name.as_str())) {
+                reached_from.insert(&quota.name, &start.name);
+                at = self.parent_of(quota, gates).unwrap_or_else(|why| {
+                    found.insert(quota.key.clone(), why);
+                    None
+                });
+            }
+            let met_again = at.filter(|quota| reached_from.get(quota.name.as_str()) == Some(&&start.name));
+            for member in met_again.into_iter().flat_map(|quota| self.lineage(&quota.name)) {
+                found.extend(member.place.parent.clone().map(|parent| (member.key.clone(), Misplaced::Cycle(parent))));
+            }
+        }
+        found
+    }
+
+    /// `None` at the top of a tree. The built-in quotas are there whatever their labels say.
+    fn parent_of(&self, quota: &Quota, gates: Gates) -> Result<Option<&Arc<Quota>>, Misplaced> {
+        let Some(name) = quota.place.parent.as_ref().filter(|name| name.as_str() != ROOT && !quota.is_built_in())
+        else {
+            return Ok(None);
+        };
+        match self.get(name) {
+            _ if BUILT_INS.contains(&name.as_str()) => Err(Misplaced::BuiltInParent(name.clone())),
+            None => Err(Misplaced::MissingParent(name.clone())),
+            Some(parent) if gates.is_on(Gate::MultiQuotaTree) && parent.place.tree != quota.place.tree => {
+                Err(Misplaced::ParentInOtherTree(name.clone()))
+            }
+            parent => Ok(parent),
+        }
+    }
+}
+
+impl FromIterator<Arc<Quota>> for Hierarchy {
+    fn from_iter<I: IntoIterator<Item = Arc<Quota>>>(quotas: I) -> Self {
+        let mut hierarchy = Self::default();
+        for quota in quotas {
+            hierarchy.set(&quota.key.clone(), Some(quota));
+        }
+        hierarchy
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{quota, shared};
+
+    fn at(key: &str, namespaces: &[&str]) -> Quota {
+        let key = Key::from(key);
+        let mut quota = Quota { key: key.clone(), ..quota(key.name(), "", 0, 1) };
+        quota.place.namespaces = namespaces.iter().map(|namespace| Text::from(*namespace)).collect();
+        quota
+    }
+
+    #[test]
+    fn a_pod_goes_by_its_label_then_its_namespace_then_a_list_then_to_the_default() {
+        let quotas: Hierarchy = shared([at("web/web", &[]), at("x/all", &["web", "db"]), at("x/db", &[])]).collect();
+        let of = |label, namespace| quotas.quota_of(label, namespace, Gates::default());
+        assert_eq!(of(Some("db"), "web"), Some("db"));
+        assert_eq!(of(None, "web"), Some("web"));
+        assert_eq!(of(None, "db"), Some("all"));
+        assert_eq!(of(None, "other"), Some(DEFAULT));
+        assert_eq!(of(Some("unknown"), "web"), Some(DEFAULT));
+    }
+
+    #[test]
+    fn without_a_default_quota_only_the_label_counts() {
+        let quotas: Hierarchy = shared([at("web/web", &[])]).collect();
+        let of = |label| quotas.quota_of(label, "web", Gates::default().with(Gate::DisableDefaultQuota, true));
+        assert_eq!((of(Some("web")), of(Some("unknown")), of(None)), (Some("web"), None, None));
+    }
+
+    #[test]
+    fn cycles_and_missing_parents_are_named_but_not_the_quotas_below_them() {
+        let links = [("a", "b"), ("b", "c"), ("c", "b"), ("lost", "gone"), ("under", "lost"), ("fine", "")];
+        let quotas: Hierarchy = shared(links.map(|(name, parent)| quota(name, parent, 0, 1))).collect();
+        let expected = [
+            ("default/b".into(), Misplaced::Cycle("c".into())),
+            ("default/c".into(), Misplaced::Cycle("b".into())),
+            ("default/lost".into(), Misplaced::MissingParent("gone".into())),
+        ];
+        assert_eq!(quotas.misplaced(Gates::default()), expected.into());
+        assert_eq!(quotas.lineage("a").count(), 3);
+    }
+
+    #[test]
+    fn a_duplicate_counts_only_once_the_first_is_gone() {
+        let mut quotas: Hierarchy = shared([at("b/team", &["late"]), at("a/team", &[])]).collect();
+        assert_eq!(
+            quotas.misplaced(Gates::default()),
+            [("b/team".into(), Misplaced::Duplicate("a/team".into()))].into()
+        );
+        assert_eq!(quotas.listing("late").count(), 0);
+        quotas.set(&"a/team".into(), None);
+        assert_eq!((quotas.listing("late").count(), quotas.children(ROOT).count()), (1, 1));
+    }
+}
