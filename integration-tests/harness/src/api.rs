@@ -23,6 +23,15 @@ pub struct Api {
     authorization: String,
 }
 
+impl ApiError {
+    /// Whether a webhook said no.
+    pub fn is_refusal(&self) -> bool {
+        self.message.contains("denied the request")
+    }
+}
+
+pub(crate) const DRY_RUN: &str = "?dryRun=All";
+
 #[track_caller]
 fn must<T>(verb: &str, subject: &str, result: Result<T, ApiError>) -> T {
     match result {
@@ -93,7 +102,7 @@ impl Api {
 
     /// What admission would make of the object, with nothing stored.
     pub fn dry_run(&self, object: &Value) -> Result<Value, ApiError> {
-        self.post(object, "?dryRun=All")
+        self.post(object, DRY_RUN)
     }
 
     /// Creates the object, or merges it into the one that exists.
@@ -110,8 +119,12 @@ impl Api {
 
     /// A merge patch. One that has a `status` goes to the status subresource, if the kind has one.
     pub fn try_patch(&self, key: &str, patch: &Value) -> Result<Value, ApiError> {
+        self.patch_with(key, patch, "")
+    }
+
+    pub(crate) fn patch_with(&self, key: &str, patch: &Value, query: &str) -> Result<Value, ApiError> {
         let suffix = if patch.get("status").is_some() && has_status_subresource(key) { "/status" } else { "" };
-        self.request("PATCH", &(kinds::path(key) + suffix), Some(patch))
+        self.request("PATCH", &(kinds::path(key) + suffix + query), Some(patch))
     }
 
     #[track_caller]

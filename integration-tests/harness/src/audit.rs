@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Request {
-    /// `create`, `update`, `patch`, `delete`, `get`, `list` or `watch`. A watch is logged when it ends.
+    /// `create`, `update`, `patch`, `delete`, `get`, `list` or `watch`. A watch is logged when it starts.
     pub verb: String,
     /// The plural, with any subresource: `nodes/status`.
     pub resource: String,
@@ -60,9 +60,13 @@ pub(crate) struct AuditLog {
 
 impl AuditLog {
     pub fn policy() -> Value {
+        let groups = ["managers", "system:serviceaccounts"];
         json!({
-            "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived", "ResponseStarted"],
-            "rules": [{"level": "Metadata", "userGroups": ["managers", "system:serviceaccounts"]}],
+            "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"],
+            "rules": [
+                {"level": "Metadata", "userGroups": groups, "verbs": ["watch"], "omitStages": ["ResponseComplete"]},
+                {"level": "Metadata", "userGroups": groups},
+            ],
         })
     }
 

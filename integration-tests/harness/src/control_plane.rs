@@ -180,6 +180,10 @@ impl ControlPlane {
         run(Command::new("mv").arg(self.path("etcd")).arg(to));
     }
 
+    pub fn etcd_url(&self) -> &str {
+        &self.etcd_url
+    }
+
     pub fn port(&self) -> u16 {
         self.port
     }
@@ -248,8 +252,9 @@ impl ControlPlane {
         self.audit.lock().catch_up().requests.iter().filter(|request| request.is_write()).cloned().collect()
     }
 
-    pub fn forget_requests(&self) {
-        self.audit.lock().catch_up().requests.clear();
+    /// Starts the count afresh, and returns the requests so far.
+    pub fn forget_requests(&self) -> Vec<Request> {
+        std::mem::take(&mut self.audit.lock().catch_up().requests)
     }
 }
 

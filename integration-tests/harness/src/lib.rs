@@ -10,6 +10,7 @@
 //! Objects are JSON values, named by keys such as `Node/n1` and `Pod/default/web`. A method panics with the cause when
 //! it fails; its `try_` twin is for tests that expect a refusal.
 
+pub mod case;
 pub mod objects;
 pub mod tools;
 pub mod webhooks;
@@ -35,7 +36,7 @@ pub use manager::{Launch, Manager};
 pub use metrics::Metrics;
 pub use pool::Borrowed;
 pub use ports::free_port;
-pub use process::Process;
+pub use process::{Process, run};
 pub use wait::{Outcome, PATIENCE, eventually, eventually_eq, try_within, within};
 
 /// Where the manager keeps its Lease, Secret and settings.

@@ -136,7 +136,7 @@ impl Manager {
             let probe = objects::pod(NAMESPACE, "probe", "", Value::Null);
             // A refusal is an answer too.
             eventually("the API server reaches the webhooks", || match self.launch.api.dry_run(&probe) {
-                Err(error) if !error.message.contains("denied the request") => Err(error),
+                Err(error) if !error.is_refusal() => Err(error),
                 _ => Ok(()),
             });
         }

@@ -95,6 +95,7 @@ pub(crate) fn try_run(command: &mut Command) -> Result<String, String> {
     }
 }
 
-pub(crate) fn run(command: &mut Command) -> String {
+/// Runs a command that must succeed, and gives its standard output.
+pub fn run(command: &mut Command) -> String {
     try_run(command).unwrap_or_else(|error| panic!("{error}"))
 }

@@ -126,6 +126,8 @@ pub fn tool(program: &str) -> PathBuf {
     };
     given.unwrap_or_else(|| match Bundle::providing(program).installed() {
         Ok(folder) => folder.join(program),
-        Err(error) => panic!("cannot install {program} (docs/testing.md has other ways to provide it): {error}"),
+        Err(error) => panic!(
+            "cannot install {program} (integration-tests/harness/README.md has other ways to provide it): {error}"
+        ),
     })
 }
