@@ -174,7 +174,7 @@ mod tests {
         let mut tab = Tab::of(&charged(), at(1));
         (0..600).for_each(|index| tab.add(&Key::new("n", &format!("pod-{index}")), &cores(1)));
         let charges = written(&tab).charges;
-        assert!(charges.pods.len() <= MOST_PODS + 1);
+        assert!(charges.pods.len() <= MOST_PODS + 2, "one more for each second in which pods were admitted");
         assert_eq!(outstanding(&charges, &cores(2), at(2), |_| false).total, cores(605));
     }
 }

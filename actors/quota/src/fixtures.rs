@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use headroom_model::{Encoding, Resources, View, decode, views::quota::Quota};
+use headroom_model::{
+    Encoding, Resources, View, decode, names,
+    views::{Node, Pod, quota::Quota},
+};
 use serde_json::{Value, json};
 
 pub fn view<V: View>(object: &Value) -> V {
@@ -22,4 +25,15 @@ pub fn quota(name: &str, parent: &str, min: i64, max: i64) -> Quota {
 
 pub fn shared(quotas: impl IntoIterator<Item = Quota>) -> impl Iterator<Item = Arc<Quota>> {
     quotas.into_iter().map(Arc::new)
+}
+
+pub fn node(cpu: i64) -> Node {
+    Node { allocatable: cores(cpu), ready: true, ..Node::default() }
+}
+
+/// A running pod that is labelled with this quota.
+pub fn pod(quota: &str, cpu: i64) -> Pod {
+    let metadata = json!({"name": "pod", "namespace": "default", "labels": {names::QUOTA_NAME_LABEL: quota}});
+    let spec = json!({"nodeName": "node", "containers": [{"resources": {"requests": cores(cpu)}}]});
+    view(&json!({"metadata": metadata, "spec": spec, "status": {"phase": "Running"}}))
 }

@@ -1,0 +1,167 @@
+//! Reads a settled ledger: each quota's figures, how its share arose, and what is wrong with it.
+
+use std::{
+    collections::BTreeSet,
+    iter,
+    sync::{Arc, LazyLock},
+};
+
+use headroom_model::{
+    Key, Text,
+    views::quota::{Figure, Figures, Problem, Quota},
+};
+
+use super::{Ledger, Role};
+use crate::{
+    hierarchy::Misplaced,
+    pool::Pool,
+    share::{Bid, Share, divide},
+};
+
+static NO_FIGURES: LazyLock<Figures> = LazyLock::new(Figures::default);
+
+/// One quota as of the last [`Ledger::settle`].
+#[derive(Clone, Copy)]
+pub struct Standing<'a> {
+    pub name: &'a Text,
+    /// `None` for a built-in quota that is not stored, such as the root above a separate tree.
+    pub quota: Option<&'a Arc<Quota>>,
+    pub role: Role,
+    /// Zero for a root, and for the top of whatever is adrift.
+    pub depth: usize,
+    /// Without the charges of pods that were admitted but not yet seen.
+    pub figures: &'a Figures,
+    ledger: &'a Ledger,
+    at: Option<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Fault {
+    #[error("{0}")]
+    Misplaced(Misplaced),
+    #[error("{0}")]
+    Unreadable(Problem),
+    #[error("its {0} for {1:?} is negative, and counts as zero")]
+    Negative(&'static str, Text),
+    #[error("its min for {0:?} is above its max")]
+    MinAboveMax(Text),
+    #[error("its request for {0:?} is too large to state, and is shown as the largest amount")]
+    TooLarge(Text),
+}
+
+/// How one quota came by its share of one resource.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ShareTerms {
+    pub resource: Text,
+    /// Its parent's share, or the tree's pool. `None` where no node offers the resource.
+    pub pool: Option<i64>,
+    /// The number of quotas that divide the pool, itself included.
+    pub bidders: usize,
+    pub min_sum: i128,
+    pub bid: Bid,
+    pub share: Share,
+    /// The rounds in which it still wanted more.
+    pub rounds: Vec<RoundTerms>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RoundTerms {
+    pub dealt: i64,
+    pub bidders: usize,
+    pub weight_sum: i128,
+    pub offered: i64,
+    pub taken: i64,
+}
+
+impl Ledger {
+    /// Tree by tree and depth first, then whatever is adrift, then duplicates.
+    pub fn standings(&self) -> impl Iterator<Item = Standing<'_>> {
+        let duplicates = self.books.misplaced.iter().filter(|(_, why)| matches!(why, Misplaced::Duplicate(_)));
+        let accounts = (0..self.books.accounts.len()).map(|at| self.standing_at(at));
+        accounts.chain(duplicates.filter_map(|(key, _)| self.standing_of(key)))
+    }
+
+    pub fn standing(&self, name: &str) -> Option<Standing<'_>> {
+        self.books.position(name).map(|at| self.standing_at(at))
+    }
+
+    /// The standing of one stored object, even if another has its name.
+    pub fn standing_of(&self, key: &Key) -> Option<Standing<'_>> {
+        let first = self.standing(key.name())?;
+        if first.quota.is_some_and(|quota| quota.key == *key) {
+            return Some(first);
+        }
+        let quota = self.quotas.namesakes(key.name()).iter().find(|quota| quota.key == *key)?;
+        Some(Standing { quota: Some(quota), role: Role::Duplicate, depth: 0, figures: &NO_FIGURES, at: None, ..first })
+    }
+
+    fn standing_at(&self, at: usize) -> Standing<'_> {
+        let account = &self.books.accounts[at];
+        Standing {
+            name: &account.name,
+            quota: account.quota.as_ref(),
+            role: account.role,
+            depth: account.depth,
+            figures: &account.figures,
+            ledger: self,
+            at: Some(at),
+        }
+    }
+}
+
+impl<'a> Standing<'a> {
+    pub fn parent(&self) -> Option<Self> {
+        self.ledger.books.accounts[self.at?].parent.map(|parent| self.ledger.standing_at(parent))
+    }
+
+    /// The pool at the top of its tree.
+    pub fn pool(&self) -> Option<&'a Pool> {
+        let root = iter::successors(Some(*self), Self::parent).last()?;
+        self.ledger.books.pools.get(&root.at?)
+    }
+
+    /// One entry for each resource that it limits or wants. Empty unless it is a [`Role::Member`].
+    pub fn share_terms(&self) -> Vec<ShareTerms> {
+        let books = &self.ledger.books;
+        let (Some(at), Some(parent)) = (self.at, self.parent().and_then(|parent| parent.at)) else { return Vec::new() };
+        let Ok(position) = books.accounts[parent].members.binary_search(&at) else { return Vec::new() };
+        let account = &books.accounts[at];
+        let resources: BTreeSet<&Text> = account.max().iter().map(|(name, _)| name).chain(account.wanted()).collect();
+        let terms = |resource: &Text| {
+            let (pool, bids) = books.table(parent, resource);
+            let division = divide(pool, &bids);
+            let rounds = division.rounds.iter().filter_map(|round| {
+                let hand = round.hands.iter().find(|hand| hand.bidder == position)?;
+                let (dealt, bidders, weight_sum) = (round.dealt, round.hands.len(), round.weight_sum);
+                Some(RoundTerms { dealt, bidders, weight_sum, offered: hand.offered, taken: hand.taken })
+            });
+            ShareTerms {
+                resource: resource.clone(),
+                pool,
+                bidders: bids.len(),
+                min_sum: division.min_sum,
+                bid: bids[position],
+                share: division.shares[position],
+                rounds: rounds.collect(),
+            }
+        };
+        resources.into_iter().map(terms).collect()
+    }
+
+    pub fn faults(&self) -> Vec<Fault> {
+        let Some(quota) = self.quota else { return Vec::new() };
+        let mut faults = Vec::from_iter(self.ledger.books.misplaced.get(&quota.key).cloned().map(Fault::Misplaced));
+        faults.extend(quota.problems.iter().cloned().map(Fault::Unreadable));
+        for (field, list) in
+            [("min", Some(&quota.min)), ("max", Some(&quota.max)), ("weight", quota.shared_weight.as_ref())]
+        {
+            let negative = list.into_iter().flat_map(|list| list.iter()).filter(|(_, amount)| *amount < 0);
+            faults.extend(negative.map(|(name, _)| Fault::Negative(field, name.clone())));
+        }
+        let above = quota.min.iter().filter(|(name, min)| quota.max.get(name).is_some_and(|max| *min > max));
+        faults.extend(above.map(|(name, _)| Fault::MinAboveMax(name.clone())));
+        let saturated = self.figures[Figure::Request].iter().filter(|(_, amount)| *amount == i64::MAX);
+        faults.extend(saturated.map(|(name, _)| Fault::TooLarge(name.clone())));
+        faults
+    }
+}

@@ -1,0 +1,57 @@
+//! What there is to share at the top of a tree.
+
+use headroom_model::{Resources, names, reservation::Reservation, views::Node};
+
+use crate::sums::{Sign, Sums, narrow};
+
+/// The sum of many resource lists. A resource is in it for as long as one of them names it, even as zero.
+#[derive(Clone, Debug, Default)]
+pub struct Supply {
+    amounts: Sums,
+    mentions: Sums,
+}
+
+impl Supply {
+    pub fn apply(&mut self, sign: Sign, list: &Resources) {
+        self.amounts.apply(sign, list.iter());
+        self.mentions.apply(sign, list.iter().map(|(name, _)| (name, 1)));
+    }
+
+    pub fn total(&self) -> Resources {
+        self.mentions.iter().map(|(name, _)| (name.as_str(), narrow(self.amounts.get(name)))).collect()
+    }
+}
+
+/// A node's allocatable less its reservation, whether or not it is ready. A bad annotation reserves nothing.
+pub fn offered_by(node: &Node) -> Resources {
+    let mut offered = node.allocatable.clone();
+    if let Ok(Reservation { mut resources, reduces_allocatable: true }) = Reservation::of(&node.annotations) {
+        // The batch amounts are worked out with the reservation already taken off.
+        resources.retain(|name, _| name != names::BATCH_CPU && name != names::BATCH_MEMORY);
+        offered.combine(&resources, less);
+    }
+    offered
+}
+
+fn less(amount: i64, taken: i64) -> i64 {
+    amount.saturating_sub(taken).max(0)
+}
+
+/// A tree's pool, term by term.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Pool {
+    /// What the nodes offer, or for a separate tree, its root's `total-resource`.
+    pub offered: Resources,
+    /// What the default and system quotas use. Empty for a separate tree, like `other_trees`.
+    pub built_in_use: Resources,
+    pub other_trees: Resources,
+}
+
+impl Pool {
+    pub fn total(&self) -> Resources {
+        let mut total = self.offered.clone();
+        total.combine(&self.built_in_use, less);
+        total.combine(&self.other_trees, less);
+        total.iter().map(|(name, amount)| (name.as_str(), amount.max(0))).collect()
+    }
+}
