@@ -2,7 +2,8 @@
 
 /// `"90s"` becomes `"1m30s"`; `None` unless the text is a Go duration.
 pub fn canonical(text: &str) -> Option<String> {
-    let duration: kube::core::Duration = text.parse().ok()?;
+    // kube reads a text with no digits as zero, which Go refuses.
+    let duration: kube::core::Duration = text.parse().ok().filter(|_| text.contains(|c: char| c.is_ascii_digit()))?;
     let nanos = std::time::Duration::from(duration).as_nanos();
     let sign = if duration.is_negative() && nanos > 0 { "-" } else { "" };
     const SECOND: u128 = 1_000_000_000;

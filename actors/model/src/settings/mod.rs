@@ -15,6 +15,8 @@ mod overlap;
 mod reader;
 mod section;
 mod source;
+#[cfg(test)]
+mod tests;
 mod typed;
 
 use std::{collections::BTreeMap, sync::Arc};

@@ -1,0 +1,61 @@
+//! What stays in force when the ConfigMap is broken, mended or deleted.
+
+use super::*;
+
+fn good() -> Settings {
+    colocation(json!({"cpuReclaimThresholdPercent": 70}))
+}
+
+fn in_force(settings: &Settings) -> (Standing, i64) {
+    (settings.standing(Section::Colocation), cpu_threshold(settings, &Node::default()))
+}
+
+#[test]
+fn a_broken_key_keeps_its_last_good_value_through_any_number_of_edits() {
+    let mut settings = good();
+    for broken in [json!("{"), json!({"enable": "yes"}), json!({"degradeTimeMinutes": 0}), json!([])] {
+        settings = colocation(broken).succeeding(&settings);
+        assert_eq!(in_force(&settings), (Standing::LastGood, 70));
+        assert_eq!(settings.findings()[0].effect, Effect::KeyUnusable);
+    }
+    let mended = colocation(json!({"cpuReclaimThresholdPercent": 80})).succeeding(&settings);
+    assert_eq!(in_force(&mended), (Standing::Current, 80));
+}
+
+#[test]
+fn the_other_keys_apply_beside_a_broken_one() {
+    let data = [("colocation-config", "{"), ("cpu-burst-config", r#"{"clusterStrategy": {"policy": "auto"}}"#)];
+    let settings = Settings::parse(&data.map(|(key, text)| (key.into(), text.into())).into()).succeeding(&good());
+    let burst = settings.strategy(Section::CpuBurst, &Node::default());
+    assert_eq!((burst.standing, &burst.value["policy"]), (Standing::Current, &json!("auto")));
+}
+
+#[test]
+fn a_key_broken_since_start_up_has_no_known_value() {
+    let settings = colocation(json!("{\"enable\"")).succeeding(&colocation(json!("{")));
+    assert_eq!(in_force(&settings), (Standing::Unknown, 60));
+}
+
+#[test]
+fn a_removed_or_blank_colocation_key_means_the_defaults() {
+    for settings in [Settings::default(), colocation(json!(""))] {
+        assert_eq!(in_force(&settings.succeeding(&good())), (Standing::Current, 60));
+    }
+}
+
+#[test]
+fn deleting_the_config_map_changes_nothing_until_it_is_created_again() {
+    let remains = good().remains().unwrap();
+    assert_eq!((remains.is_deleted(), in_force(&remains)), (true, (Standing::Current, 70)));
+    let again = colocation(json!("{")).succeeding(&remains);
+    assert_eq!((again.is_deleted(), in_force(&again)), (false, (Standing::LastGood, 70)));
+}
+
+#[test]
+fn reformatting_a_key_wakes_nobody() {
+    let given = json!({"nodeConfigs": [rule("a", json!({"enable": true}))]});
+    let used = colocation(given.clone());
+    used.colocation(&in_pool("a"));
+    assert_eq!(used, colocation(json!(format!("{given:#}"))));
+    assert_ne!(used, colocation(json!({"nodeConfigs": [rule("b", json!({"enable": true}))]})));
+}
