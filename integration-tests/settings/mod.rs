@@ -1,1 +1,3 @@
 //! Settings, NodeMetrics and NodeSLOs.
+
+mod docs;
