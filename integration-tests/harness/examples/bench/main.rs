@@ -1,0 +1,113 @@
+//! Headroom beside a peer, as black boxes on a real control plane with a generated fleet.
+
+mod figures;
+mod fleet;
+mod isolation;
+mod phases;
+mod recording;
+mod session;
+mod store;
+mod usage;
+
+use std::path::PathBuf;
+
+use clap::{ArgGroup, Args, Parser};
+
+use crate::figures::Results;
+use crate::fleet::Fleet;
+use crate::phases::Phase;
+
+#[derive(Parser)]
+#[command(about = "Measures managers on a generated fleet")]
+enum Bench {
+    /// Run managers on the fleet, one after the other, and print their figures side by side
+    Run(Run),
+    /// Only fill the fleet's store, which `run` otherwise does on first use
+    Fill(Size),
+    /// Print the fleet as a recording, for timing `headroom replay`
+    Record {
+        #[command(flatten)]
+        size: Size,
+        /// Seconds of steady load to follow the fleet with
+        #[arg(long, default_value_t = 0)]
+        seconds: usize,
+    },
+}
+
+#[derive(Args)]
+struct Size {
+    #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u32).range(100..=100_000))]
+    nodes: u32,
+    #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..=250))]
+    pods_per_node: u32,
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("managers").required(true).multiple(true).args(["headroom", "peer"]))]
+struct Run {
+    #[command(flatten)]
+    size: Size,
+    /// Headroom's binary
+    #[arg(long, value_parser = binary)]
+    headroom: Option<PathBuf>,
+    /// The binary to compare with, such as koord-manager's
+    #[arg(long, value_parser = binary)]
+    peer: Option<PathBuf>,
+    /// Compare with the figures that earlier runs of `--peer` on this fleet saved
+    #[arg(long, conflicts_with = "peer")]
+    saved_peer: bool,
+    /// What to measure after the first start, which every run needs
+    #[arg(long, value_delimiter = ',', num_args = 0.., default_value = "restart,steady,review")]
+    phases: Vec<Phase>,
+    /// Measure every phase
+    #[arg(long, conflicts_with = "phases")]
+    all: bool,
+}
+
+fn binary(path: &str) -> std::io::Result<PathBuf> {
+    std::fs::canonicalize(path)
+}
+
+impl Size {
+    fn fleet(&self) -> Fleet {
+        Fleet::new(self.nodes as usize, self.pods_per_node as usize, self.seed)
+    }
+}
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    match Bench::parse() {
+        Bench::Record { size, seconds } => recording::write(&size.fleet(), seconds, std::io::stdout().lock())?,
+        Bench::Fill(size) => {
+            isolation::enter()?;
+            println!("{}", store::filled(&size.fleet()).display());
+        }
+        Bench::Run(run) => {
+            isolation::enter()?;
+            compare(&run)?;
+        }
+    }
+    Ok(())
+}
+
+fn compare(run: &Run) -> Result<(), Box<dyn std::error::Error>> {
+    if cfg!(debug_assertions) {
+        eprintln!("This is a debug build of the benchmark, which adds its own slowness to latencies.");
+    }
+    let fleet = run.size.fleet();
+    let phases = if run.all { <Phase as clap::ValueEnum>::value_variants() } else { &run.phases };
+    let saved = store::saved_peer(&fleet);
+    let mut peer = Results::default();
+    if run.saved_peer {
+        peer =
+            Results::load(&saved).map_err(|error| format!("no saved figures for this fleet; use --peer: {error}"))?;
+    }
+    let headroom = run.headroom.as_ref().map(|binary| phases::measure(binary, &fleet, phases)).unwrap_or_default();
+    if let Some(binary) = &run.peer {
+        peer = phases::measure(binary, &fleet, phases);
+        Results::load(&saved).unwrap_or_default().updated(&peer).save(&saved)?;
+    }
+    println!("{fleet}, on {} cores\n\n{}", std::thread::available_parallelism()?, figures::table(&headroom, &peer));
+    Ok(())
+}

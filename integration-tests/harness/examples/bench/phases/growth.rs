@@ -1,0 +1,102 @@
+//! Jobs in which a cost could grow faster than the job does.
+
+use headroom_harness::objects::{self, With};
+use headroom_harness::{NAMESPACE, Request};
+use headroom_model::names;
+use jiff::Timestamp;
+
+use super::{milliseconds, paced, percentile};
+use crate::figures::Results;
+use crate::figures::Target::{AtMost, Unset};
+use crate::fleet::{Change, Stream, policy};
+use crate::session::{Qps, Session};
+use crate::store::in_parallel;
+
+const SCRAPES: usize = 50;
+const QUOTAS: usize = 10_000;
+/// The deep tree is chains of this many quotas.
+const DEPTH: usize = 100;
+const QUOTA_CHURN_SECONDS: usize = 20;
+
+pub fn scrape(session: &mut Session, out: &mut Results) {
+    const PHASE: &str = "Scrape of /metrics";
+    let (manager, before) = (session.manager(), session.usage().cpu_seconds());
+    let times = (0..SCRAPES).map(|_| milliseconds(|| drop(manager.metrics()))).collect();
+    out.add(PHASE, "time, median", percentile(times, 50), "ms", Unset);
+    out.add(PHASE, "CPU", (session.usage().cpu_seconds() - before) * 1000.0 / SCRAPES as f64, "ms", Unset);
+    out.add(PHASE, "size", manager.metrics().0.len() as f64 / 1024.0, "KiB", Unset);
+}
+
+/// A restarted API server has no history, so it answers 410 to a watch from before the last change.
+pub fn relist(session: &mut Session, out: &mut Results) {
+    const PHASE: &str = "Relist after 410";
+    session.manager().signal("STOP");
+    for round in ["1", "2"] {
+        session.plane.apply(&objects::namespace("default").label("touched", round));
+    }
+    session.plane.stop_apiserver();
+    session.plane.start_apiserver();
+    session.warm_server();
+    let before = session.usage().resident_mib();
+    session.usage().reset_peak();
+    let window = session.window();
+    session.manager().signal("CONT");
+    let relists = |request: &Request| request.verb == "list" || request.uri.contains("sendInitialEvents=true");
+    let cost = session.settle(window, |requests| {
+        let relisted = |resource| requests.iter().any(|request| request.resource == resource && relists(request));
+        ["pods", "nodes", "nodemetrics"].into_iter().all(relisted)
+    });
+    out.add(PHASE, "CPU", cost.cpu_seconds, "s", Unset);
+    out.add(PHASE, "peak memory over what it held before", session.usage().peak_mib() / before, "x", AtMost(1.5));
+    out.add(PHASE, "writes", cost.writes.len() as f64, "", AtMost(0.0));
+}
+
+/// As fast as the server takes it. The first tenth is left out, as it fills buffers that then stay.
+pub fn churn(session: &mut Session, out: &mut Results) {
+    const PHASE: &str = "An hour of pod churn";
+    let tenth = Stream::Pods.per_second() * 360;
+    let [early, late] = [tenth, tenth * 9].map(|changes| {
+        let window = session.window();
+        (0..changes).for_each(|_| change_pod(session, None));
+        (session.settle(window, |_| true).cpu_seconds, session.usage().resident_mib())
+    });
+    out.add(PHASE, "CPU", early.0 + late.0, "s", Unset);
+    out.add(PHASE, "memory at the end over that after 6 minutes", late.1 / early.1, "x", AtMost(1.1));
+}
+
+/// With no scheduler's Lease, so that a manager that can write quota status does. koord-manager leaves that to
+/// koord-scheduler, so here it has less to do.
+pub fn quotas(session: &mut Session, out: &mut Results) {
+    session.plane.delete(policy::SCHEDULER_LEASE);
+    let name = |number: usize| format!("quota-{number}");
+    for (phase, depth) in [("10,000 flat quotas", 1), ("10,000 quotas, 100 deep", DEPTH)] {
+        session.stop();
+        in_parallel(QUOTAS, |number| {
+            let parent = if number % depth == 0 { policy::ROOT_QUOTA.to_owned() } else { name(number - 1) };
+            session.plane.apply(&policy::quota(NAMESPACE, &name(number), &parent, number % depth != depth - 1, 4));
+        });
+        let (start, _) = session.restart(Qps::Fast, &session.fleet.probes[..1]);
+        out.add(phase, "CPU to start", start.cpu_seconds, "s", Unset);
+        out.add(phase, "writes to start", start.writes.len() as f64, "", Unset);
+
+        let window = session.window();
+        paced(Stream::Pods.per_second(), QUOTA_CHURN_SECONDS, |number| {
+            // The ends of the chains, which are leaves in both trees.
+            change_pod(session, Some(&name(number * DEPTH % QUOTAS + DEPTH - 1)));
+        });
+        let churn = session.settle(window, |_| true);
+        out.add(phase, "CPU under 20 s of pod churn", churn.cpu_seconds, "s", Unset);
+        out.add(phase, "writes under that churn", churn.writes.len() as f64, "", Unset);
+        out.add(phase, "peak memory", session.usage().peak_mib(), "MiB", Unset);
+    }
+}
+
+/// Makes the pod stream's next change. A new pod goes into `quota`, if one is given.
+fn change_pod(session: &mut Session, quota: Option<&str>) {
+    let change = match (session.fleet.change(Stream::Pods, session.pod_changes, Timestamp::now()), quota) {
+        (Change::Added(pod), Some(quota)) => Change::Added(pod.label(names::QUOTA_NAME_LABEL, quota)),
+        (change, _) => change,
+    };
+    session.apply(&change);
+    session.pod_changes += 1;
+}

@@ -1,0 +1,116 @@
+//! What is measured, phase by phase.
+
+mod growth;
+mod lending;
+mod review;
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use crate::figures::{Results, Target};
+use crate::fleet::Fleet;
+use crate::session::Session;
+
+/// They run in this order, since later ones leave the cluster changed.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+pub enum Phase {
+    /// A restart at the default rate limit, while 20 nodes' usage changes
+    Restart,
+    /// 40 seconds of reports, pod changes and heartbeats
+    Steady,
+    /// Admission reviews of a pod
+    Review,
+    /// The same under 200 profiles
+    Profiles,
+    /// A scrape of /metrics
+    Scrape,
+    /// A settings edit that touches every node
+    Config,
+    /// The same with 200 node rules
+    Rules,
+    /// Watches that expire, so that everything is listed again
+    Relist,
+    /// An hour's worth of pods with ever-new names
+    Churn,
+    /// 10,000 quotas, flat and then deep, under pod churn
+    Quotas,
+    /// A first start on as many pods, at 110 a node
+    Dense,
+}
+
+pub fn measure(binary: &Path, fleet: &Fleet, phases: &[Phase]) -> Results {
+    let mut results = Results::default();
+    let out = &mut results;
+    let mut phases = phases.to_vec();
+    phases.sort_unstable();
+    phases.dedup();
+    let (usual, further) = phases.split_at(phases.partition_point(|phase| *phase <= Phase::Review));
+
+    let mut session = Session::new(binary, fleet);
+    lending::first_start(&mut session, out, "First start at 2,000 QPS");
+    let mut peak = session.usage().peak_mib();
+    for phase in usual {
+        phase.run(&mut session, out);
+        peak = peak.max(session.usage().peak_mib());
+    }
+    out.add("Memory", "peak", peak, "MiB", Target::Fraction(if fleet.nodes >= 5000 { 40.0 } else { 25.0 }));
+    out.0.rotate_right(1);
+    for phase in further {
+        phase.run(&mut session, out);
+    }
+    drop(session);
+
+    if phases.contains(&Phase::Dense) {
+        let dense = Fleet::new((fleet.pods() / 110).max(100), 110, fleet.seed);
+        let mut session = Session::new(binary, &dense);
+        lending::first_start(&mut session, out, "110 pods a node");
+        out.add("110 pods a node", "peak memory", session.usage().peak_mib(), "MiB", Target::Unset);
+    }
+    results
+}
+
+impl Phase {
+    fn run(self, session: &mut Session, out: &mut Results) {
+        match self {
+            Self::Restart => lending::restart(session, out),
+            Self::Steady => lending::steady(session, out),
+            Self::Review => review::reviews(session, out, "Pod review"),
+            Self::Profiles => review::many_profiles(session, out),
+            Self::Scrape => growth::scrape(session, out),
+            // Far enough from the fleet's 60%, and from each other, to pass the write threshold on every node.
+            Self::Config => lending::edit_settings(session, out, "Settings edit", 75, false),
+            Self::Rules => lending::edit_settings(session, out, "200 node rules", 45, true),
+            Self::Relist => growth::relist(session, out),
+            Self::Churn => growth::churn(session, out),
+            Self::Quotas => growth::quotas(session, out),
+            // It needs a fleet of its own.
+            Self::Dense => {}
+        }
+    }
+}
+
+/// Calls `act` with 0, 1, 2 and so on, at an even rate.
+fn paced<T>(per_second: usize, seconds: usize, mut act: impl FnMut(usize) -> T) -> Vec<T> {
+    let started = Instant::now();
+    let step = |number| {
+        let due = Duration::from_secs_f64(number as f64 / per_second as f64);
+        std::thread::sleep(due.saturating_sub(started.elapsed()));
+        act(number)
+    };
+    let done = (0..per_second * seconds).map(step).collect();
+    if started.elapsed().as_secs_f64() > seconds as f64 * 1.05 {
+        eprintln!("  the server fell behind: {seconds} s of load took {:.0?}", started.elapsed());
+    }
+    done
+}
+
+fn percentile(mut samples: Vec<f64>, percent: usize) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[samples.len() * percent / 100]
+}
+
+fn milliseconds(act: impl FnOnce()) -> f64 {
+    let started = Instant::now();
+    act();
+    started.elapsed().as_secs_f64() * 1000.0
+}
