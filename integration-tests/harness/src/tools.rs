@@ -13,6 +13,7 @@ use crate::process::try_run;
 const DEFAULT_KUBERNETES: &str = "1.34";
 const HELM: &str = "3.19.0";
 const PROMETHEUS: &str = "3.5.0";
+const SHELLCHECK: &str = "0.10.0";
 
 /// Programs that are installed together.
 struct Bundle {
@@ -58,6 +59,16 @@ impl Bundle {
                     archive_depth: 1,
                 }
             }
+            "shellcheck" => {
+                let releases = "https://github.com/koalaman/shellcheck/releases/download";
+                let file = format!("shellcheck-v{SHELLCHECK}.{os}.{}.tar.xz", env::consts::ARCH);
+                Self {
+                    name: "shellcheck".to_owned(),
+                    conda_packages: vec!["shellcheck".to_owned()],
+                    archive_url: format!("{releases}/v{SHELLCHECK}/{file}"),
+                    archive_depth: 1,
+                }
+            }
             _ => panic!("{program} is not on PATH, and the tests don't know how to install it"),
         }
     }
@@ -90,11 +101,11 @@ impl Bundle {
             (Some(mirror), Some((_, file))) => format!("{mirror}/{file}"),
             _ => self.archive_url.clone(),
         };
-        let (archive, bin) = (prefix.join("archive.tar.gz"), prefix.join("bin"));
+        let (archive, bin) = (prefix.join("archive"), prefix.join("bin"));
         fs::create_dir_all(&bin)?;
         try_run(Command::new("curl").args(["-fsSL", "--retry", "3", &url, "-o"]).arg(&archive))?;
         let strip = format!("--strip-components={}", self.archive_depth);
-        try_run(Command::new("tar").arg("-xzf").arg(&archive).arg(strip).arg("-C").arg(bin))?;
+        try_run(Command::new("tar").arg("-xf").arg(&archive).arg(strip).arg("-C").arg(bin))?;
         Ok(fs::remove_file(archive)?)
     }
 }
@@ -114,7 +125,7 @@ pub fn cache() -> PathBuf {
     base.expect("HOME or XDG_CACHE_HOME is set").join("headroom-tests")
 }
 
-/// The path of `etcd`, `kube-apiserver`, `kubectl`, `helm` or `promtool`.
+/// The path of `etcd`, `kube-apiserver`, `kubectl`, `helm`, `promtool` or `shellcheck`.
 ///
 /// The first three must suit each other, so they come from `KUBEBUILDER_ASSETS` or the cache and never from `PATH`.
 pub fn tool(program: &str) -> PathBuf {

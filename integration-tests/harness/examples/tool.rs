@@ -1,0 +1,6 @@
+//! Prints the path of a program that the tests use, and installs it first if need be.
+
+fn main() {
+    let program = std::env::args().nth(1).expect("usage: tool PROGRAM");
+    println!("{}", headroom_harness::tools::tool(&program).display());
+}
