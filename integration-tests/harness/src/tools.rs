@@ -1,7 +1,7 @@
 //! The programs that tests run, installed into the user's cache on first use.
 //!
-//! They come from conda-forge if micromamba, mamba or conda is on `PATH`, and otherwise from their makers' release
-//! archives, with curl and tar.
+//! They come from conda-forge if micromamba, mamba or conda is on `PATH` (promtool, which it lacks, from apt), and
+//! otherwise from their makers' release archives, with curl and tar.
 
 use std::env;
 use std::fs::{self, File};
@@ -18,10 +18,16 @@ const SHELLCHECK: &str = "0.10.0";
 /// Programs that are installed together.
 struct Bundle {
     name: String,
-    conda_packages: Vec<String>,
+    packages: Packages,
     archive_url: String,
     /// How many folders deep the archive keeps its programs.
     archive_depth: usize,
+}
+
+enum Packages {
+    Conda(Vec<String>),
+    /// The first of these that apt has. It is only unpacked, which needs no root and starts no service.
+    Debian(&'static [&'static str]),
 }
 
 impl Bundle {
@@ -35,26 +41,26 @@ impl Bundle {
                 let releases = "https://github.com/kubernetes-sigs/controller-tools/releases/download";
                 Self {
                     name: format!("kubernetes-{version}"),
-                    conda_packages: vec![
+                    packages: Packages::Conda(vec![
                         "etcd".to_owned(),
                         format!("kubernetes-server={version}"),
                         format!("kubernetes-client={version}"),
-                    ],
+                    ]),
                     archive_url: format!("{releases}/{tag}/{tag}-{os}-{arch}.tar.gz"),
                     archive_depth: 2,
                 }
             }
             "helm" => Self {
                 name: "helm".to_owned(),
-                conda_packages: vec!["kubernetes-helm".to_owned()],
+                packages: Packages::Conda(vec!["kubernetes-helm".to_owned()]),
                 archive_url: format!("https://get.helm.sh/helm-v{HELM}-{os}-{arch}.tar.gz"),
                 archive_depth: 1,
             },
             "promtool" => {
                 let releases = "https://github.com/prometheus/prometheus/releases/download";
                 Self {
-                    name: "prometheus".to_owned(),
-                    conda_packages: vec!["prometheus".to_owned()],
+                    name: "promtool".to_owned(),
+                    packages: Packages::Debian(&["promtool", "prometheus"]),
                     archive_url: format!("{releases}/v{PROMETHEUS}/prometheus-{PROMETHEUS}.{os}-{arch}.tar.gz"),
                     archive_depth: 1,
                 }
@@ -64,7 +70,7 @@ impl Bundle {
                 let file = format!("shellcheck-v{SHELLCHECK}.{os}.{}.tar.xz", env::consts::ARCH);
                 Self {
                     name: "shellcheck".to_owned(),
-                    conda_packages: vec!["shellcheck".to_owned()],
+                    packages: Packages::Conda(vec!["shellcheck".to_owned()]),
                     archive_url: format!("{releases}/v{SHELLCHECK}/{file}"),
                     archive_depth: 1,
                 }
@@ -92,11 +98,18 @@ impl Bundle {
     }
 
     fn install(&self, prefix: &Path) -> Result<(), Box<dyn std::error::Error>> {
-        if let Some(conda) = ["micromamba", "mamba", "conda"].into_iter().find_map(on_path) {
-            let options = ["create", "--yes", "--quiet", "--override-channels", "--channel=conda-forge", "--prefix"];
-            try_run(Command::new(conda).args(options).arg(prefix).args(&self.conda_packages))?;
-            return Ok(());
+        match (&self.packages, ["micromamba", "mamba", "conda"].into_iter().find_map(on_path)) {
+            (Packages::Conda(packages), Some(conda)) => {
+                let options =
+                    ["create", "--yes", "--quiet", "--override-channels", "--channel=conda-forge", "--prefix"];
+                Ok(try_run(Command::new(conda).args(options).arg(prefix).args(packages)).map(drop)?)
+            }
+            (Packages::Debian(packages), _) if packages.iter().any(|package| unpack_debian(package, prefix)) => Ok(()),
+            _ => self.unpack_archive(prefix),
         }
+    }
+
+    fn unpack_archive(&self, prefix: &Path) -> Result<(), Box<dyn std::error::Error>> {
         let url = match (setting("HEADROOM_TEST_MIRROR"), self.archive_url.rsplit_once('/')) {
             (Some(mirror), Some((_, file))) => format!("{mirror}/{file}"),
             _ => self.archive_url.clone(),
@@ -108,6 +121,11 @@ impl Bundle {
         try_run(Command::new("tar").arg("-xf").arg(&archive).arg(strip).arg("-C").arg(bin))?;
         Ok(fs::remove_file(archive)?)
     }
+}
+
+fn unpack_debian(package: &str, prefix: &Path) -> bool {
+    let script = r#"mkdir -p "$2" && cd "$2" && apt-get download "$1" && dpkg-deb -x ./*.deb . && mv usr/bin bin"#;
+    try_run(Command::new("sh").args(["-c", script, "sh", package]).arg(prefix)).is_ok()
 }
 
 /// An environment variable, where empty means unset.
