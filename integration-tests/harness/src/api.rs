@@ -33,7 +33,7 @@ impl ApiError {
 pub(crate) const DRY_RUN: &str = "?dryRun=All";
 
 #[track_caller]
-fn must<T>(verb: &str, subject: &str, result: Result<T, ApiError>) -> T {
+pub(crate) fn must<T>(verb: &str, subject: &str, result: Result<T, ApiError>) -> T {
     match result {
         Ok(value) => value,
         Err(error) => panic!("cannot {verb} {subject}: {error}"),
@@ -41,7 +41,7 @@ fn must<T>(verb: &str, subject: &str, result: Result<T, ApiError>) -> T {
 }
 
 /// Treats one status code as an absence.
-fn unless<T>(code: u16, result: Result<T, ApiError>) -> Result<Option<T>, ApiError> {
+pub(crate) fn unless<T>(code: u16, result: Result<T, ApiError>) -> Result<Option<T>, ApiError> {
     result.map(Some).or_else(|error| if error.code == code { Ok(None) } else { Err(error) })
 }
 

@@ -6,6 +6,7 @@ use headroom_model::kind;
 use parking_lot::{Condvar, Mutex};
 use serde_json::{Value, json};
 
+use crate::api::{must, unless};
 use crate::kinds::{self, key_of};
 use crate::{Api, ControlPlane, NAMESPACE};
 
@@ -47,7 +48,9 @@ impl ControlPlane {
         let webhooks = [kind::MUTATING_WEBHOOKS, kind::VALIDATING_WEBHOOKS];
         let kept = ["Namespace", "CustomResourceDefinition"];
         for kind in webhooks.into_iter().chain(kinds::all().filter(|kind| !kept.contains(&kind.name))) {
-            for object in self.list(kind.name).iter().filter(|object| !is_built_in(object)) {
+            // An old server lacks some kinds.
+            let objects = must("list", kind.name, unless(404, self.try_list(kind.name)));
+            for object in objects.iter().flatten().filter(|object| !is_built_in(object)) {
                 remove(self, object);
             }
         }
@@ -74,9 +77,7 @@ fn remove(api: &Api, object: &Value) {
             Some(_) => api.try_patch(&key, &json!({"metadata": {"finalizers": null}})).map(drop),
             None => Ok(()),
         };
-        released
-            .and_then(|()| api.try_delete(&key))
-            .or_else(|error| if error.code == 404 { Ok(()) } else { Err(error) })
+        unless(404, released.and_then(|()| api.try_delete(&key)))
     });
 }
 
