@@ -87,7 +87,7 @@ impl fmt::Display for Effect {
 
 /// The candidate that `given` is most likely a slip for.
 pub fn nearest<'a>(given: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let given = printable(given).to_lowercase();
+    let given = excerpt(given).to_lowercase();
     let scored = candidates.into_iter().map(|candidate| {
         let lower = candidate.to_lowercase();
         let cut_short = given.len() >= 4 && lower.starts_with(&given);
@@ -97,12 +97,17 @@ pub fn nearest<'a>(given: &str, candidates: impl IntoIterator<Item = &'a str>) -
     scored.filter(|(score, _)| *score >= 0.7).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, candidate)| candidate)
 }
 
-/// Users' text, made short and safe for a terminal or a log line.
+/// Users' text, made safe for a terminal or a log line.
 pub fn printable(text: &str) -> String {
-    const LONGEST: usize = 80;
-    let mut safe = String::new();
-    for c in text.chars().take(LONGEST) {
+    let mut safe = String::with_capacity(text.len());
+    for c in text.chars() {
         if matches!(c, '"' | '\'' | '\\') { safe.push(c) } else { safe.extend(c.escape_debug()) }
     }
-    if text.chars().nth(LONGEST).is_some() { safe + "…" } else { safe }
+    safe
+}
+
+/// The start of a text that may be long, made [`printable`].
+pub(super) fn excerpt(text: &str) -> String {
+    const LONGEST: usize = 80;
+    text.char_indices().nth(LONGEST).map_or_else(|| printable(text), |(end, _)| printable(&text[..end]) + "…")
 }

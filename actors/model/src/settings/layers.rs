@@ -11,7 +11,7 @@ use serde_json::{Value, json, value::RawValue};
 
 use super::{
     Effect, Finding, Refusal, Section, field,
-    finding::printable,
+    finding::excerpt,
     reader::{Members, Reader},
     schema,
 };
@@ -54,7 +54,7 @@ impl fmt::Display for Rule {
         if self.name.is_empty() {
             f.write_str(&self.path)
         } else {
-            write!(f, "{} ({})", self.path, printable(&self.name))
+            write!(f, "{} ({})", self.path, excerpt(&self.name))
         }
     }
 }

@@ -24,7 +24,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use self::layers::Layers;
+use self::{finding::excerpt, layers::Layers};
 pub use self::{
     finding::{Effect, Finding, Refusal, nearest, printable},
     layers::Rule,
@@ -171,7 +171,7 @@ fn misspelt_keys(data: &BTreeMap<String, String>) -> Vec<Finding> {
         let distance = |section: &Section| strsim::damerau_levenshtein(&given.to_lowercase(), section.key());
         let section = Section::ALL.into_iter().min_by_key(distance)?;
         let finding = Finding::new(section, "", "unknown key", Effect::Ignored).suggesting(Some(section.key()));
-        (given != section.key() && distance(&section) <= 3).then(|| Finding { key: printable(given), ..finding })
+        (given != section.key() && distance(&section) <= 3).then(|| Finding { key: excerpt(given), ..finding })
     };
     data.keys().filter_map(misspelt).collect()
 }

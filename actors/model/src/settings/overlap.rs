@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kube::core::Expression;
 
-use super::{Effect, Finding, Refusal, Rule, Section, finding::printable, layers::Layers};
+use super::{Effect, Finding, Refusal, Rule, Section, finding::excerpt, layers::Layers};
 use crate::Selector;
 
 /// Comparing rules takes the square of their number, so only this many are compared.
@@ -106,11 +106,7 @@ fn overlaps(rules: &[Rule]) -> BTreeMap<usize, (&Rule, String)> {
 
 fn describe(labels: &BTreeMap<&str, &str>) -> String {
     let pairs: Vec<_> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
-    if pairs.is_empty() {
-        "a node with no labels".into()
-    } else {
-        format!("a node with {}", printable(&pairs.join(",")))
-    }
+    if pairs.is_empty() { "a node with no labels".into() } else { format!("a node with {}", excerpt(&pairs.join(","))) }
 }
 
 /// Label sets made of the values that the selector names. Its lists are stepped through side by side, not in every
@@ -130,7 +126,7 @@ fn examples(rule: &Rule) -> impl Iterator<Item = BTreeMap<&str, &str>> {
 pub fn conflict(section: Section, rules: &[Rule], name: &str, labels: &crate::Labels) -> Option<Finding> {
     let mut matching = rules.iter().filter(|rule| rule.matches(labels));
     let (first, second) = (matching.next()?, matching.next()?);
-    let cause = format!("node {} matches both {first} and {second}", printable(name));
+    let cause = format!("node {} matches both {first} and {second}", excerpt(name));
     Some(Finding::new(section, "", cause, Effect::Applies).refused(Refusal::ExistNodeConfict))
 }
 
@@ -140,7 +136,7 @@ pub fn names(section: Section, rules: &[Rule]) -> Vec<Finding> {
     let fault = |rule: &Rule| {
         let cause = match rule.name.as_str() {
             "" => "is missing".into(),
-            name if !seen.insert(name.to_owned()) => format!("\"{}\" names an earlier rule too", printable(name)),
+            name if !seen.insert(name.to_owned()) => format!("\"{}\" names an earlier rule too", excerpt(name)),
             _ => return None,
         };
         let path = format!("{}.name", rule.path);

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Effect, Finding, Section, Source, finding::printable, reader::Reader};
+use super::{Effect, Finding, Section, Source, finding::excerpt, reader::Reader};
 use crate::{Quantity, json::parse_bool, views::Node};
 
 pub struct Override {
@@ -66,7 +66,7 @@ impl Override {
             Form::Switch(field) => (field, "true or false", parse_bool(text).map(Value::from)),
         };
         if value.is_none() {
-            let cause = format!("expected {wanted}, found \"{}\"", printable(text));
+            let cause = format!("expected {wanted}, found \"{}\"", excerpt(text));
             problems.push(Finding { key: self.name.into(), ..Finding::new(self.section, "", cause, Effect::Ignored) });
         }
         Some((source, json!({field: value?})))

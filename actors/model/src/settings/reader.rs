@@ -9,7 +9,7 @@ use serde_json::{Map, Value, value::RawValue};
 use super::{
     Effect, Finding, Refusal, Section, duration,
     field::{self, Field, Shape},
-    finding::{nearest, printable},
+    finding::{excerpt, nearest},
 };
 use crate::Quantity;
 
@@ -46,7 +46,7 @@ impl<'a> Members<'a> {
 }
 
 pub fn join(path: &str, name: &str) -> String {
-    if path.is_empty() { printable(name) } else { format!("{path}.{}", printable(name)) }
+    if path.is_empty() { excerpt(name) } else { format!("{path}.{}", excerpt(name)) }
 }
 
 fn parse<'a, T: Deserialize<'a>>(raw: &'a RawValue) -> Option<T> {
@@ -83,7 +83,7 @@ impl Reader {
 
     fn expect<T>(&mut self, path: &str, raw: &RawValue, wanted: &str, parsed: Option<T>) -> Option<T> {
         if parsed.is_none() {
-            self.unparsable(path, format!("expected {wanted}, found {}", printable(raw.get())));
+            self.unparsable(path, format!("expected {wanted}, found {}", excerpt(raw.get())));
         }
         parsed
     }
@@ -187,7 +187,7 @@ impl Reader {
             (true, false) => Effect::NotStorable,
             (true, true) => Effect::Applies,
         };
-        let fault = |cause: String| self.finding(path, format!("{} {cause}", printable(&value.to_string())), effect);
+        let fault = |cause: String| self.finding(path, format!("{} {cause}", excerpt(&value.to_string())), effect);
         let finding = match (field.shape, value.as_f64(), value.as_str()) {
             (_, Some(number), _) if !field.range.contains(number) => {
                 fault(format!("is out of range: {}", field.range)).refused(Refusal::ConfigParamInvalid)
