@@ -1,0 +1,23 @@
+//! One timer for an actor's earliest due time.
+
+use actix::prelude::*;
+use tokio::time::Instant;
+
+use crate::Wake;
+
+#[derive(Default)]
+pub(crate) struct Alarm(Option<(Instant, SpawnHandle)>);
+
+impl Alarm {
+    /// Has the actor woken by `time`. An earlier alarm stands, since waking early does no harm.
+    pub fn set<A>(&mut self, time: Option<Instant>, ctx: &mut Context<A>)
+    where
+        A: Actor<Context = Context<A>> + Handler<Wake>,
+    {
+        let now = Instant::now();
+        let Some(time) = time.filter(|time| self.0.is_none_or(|(set, _)| set <= now || *time < set)) else { return };
+        if let Some((_, timer)) = self.0.replace((time, ctx.notify_later(Wake, time - now))) {
+            ctx.cancel_future(timer);
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! A cluster in memory, which plays what it is given and echoes writes back as events.
+//!
+//! It keeps versions and UIDs and honours preconditions, and that is all: no defaults, validation or admission.
+
+use std::collections::BTreeMap;
+
+use futures::{
+    StreamExt,
+    channel::mpsc::{UnboundedSender, unbounded},
+    future::{BoxFuture, ready},
+    stream,
+};
+use headroom_model::{Key, Kind, Version};
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use super::{Cluster, ClusterError, Freshness, Listed, Only, Raw, Replies, Scope, Target, Watched, Write};
+
+#[derive(Default)]
+pub struct MemoryCluster(Mutex<State>);
+
+/// A write that succeeded.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Written {
+    pub kind: &'static Kind,
+    pub key: Key,
+    pub write: Write,
+}
+
+#[derive(Default)]
+struct State {
+    collections: BTreeMap<&'static Kind, Collection>,
+    on_write: Option<Box<dyn FnMut(Written) + Send>>,
+}
+
+#[derive(Default)]
+struct Collection {
+    objects: BTreeMap<Key, Raw>,
+    changes: u64,
+    watches: Vec<(Scope, UnboundedSender<Watched>)>,
+}
+
+impl MemoryCluster {
+    /// Stores `object` as someone else's write. It keeps the stored UID unless it brings its own.
+    pub fn apply(&self, kind: &'static Kind, key: Key, mut object: Value) {
+        let mut state = self.0.lock();
+        let collection = state.collection(kind);
+        if object["metadata"]["uid"].is_null()
+            && let Some(stored) = collection.object(&key)
+        {
+            object["metadata"]["uid"] = stored["metadata"]["uid"].clone();
+        }
+        collection.put(key, object);
+    }
+
+    pub fn delete(&self, kind: &'static Kind, key: &Key) {
+        self.0.lock().collection(kind).remove(key);
+    }
+
+    pub fn object(&self, kind: &'static Kind, key: &str) -> Option<Value> {
+        self.0.lock().collection(kind).object(key)
+    }
+
+    pub fn keys(&self, kind: &'static Kind) -> Vec<Key> {
+        self.0.lock().collection(kind).objects.keys().cloned().collect()
+    }
+
+    /// `listener` must not call back into this cluster.
+    pub fn on_write(&self, listener: impl FnMut(Written) + Send + 'static) {
+        self.0.lock().on_write = Some(Box::new(listener));
+    }
+}
+
+impl State {
+    fn collection(&mut self, kind: &'static Kind) -> &mut Collection {
+        self.collections.entry(kind).or_default()
+    }
+}
+
+impl Collection {
+    fn object(&self, key: &(impl std::borrow::Borrow<str> + ?Sized)) -> Option<Value> {
+        self.objects.get(key.borrow())?.parse().ok()
+    }
+
+    /// Above zero even while empty, because zero means no version at all.
+    fn version(&self) -> Version {
+        Version(self.changes + 1)
+    }
+
+    fn stamp(&mut self, key: &Key, mut object: Value, event: fn(Raw) -> Watched) -> Raw {
+        self.changes += 1;
+        let metadata = &mut object["metadata"];
+        metadata["resourceVersion"] = self.version().to_string().into();
+        if metadata["uid"].is_null() {
+            metadata["uid"] = format!("in-memory-{}", self.changes).into();
+        }
+        let raw = Raw::json(&object);
+        self.watches
+            .retain(|(scope, watch)| !covers(scope, key, &raw) || watch.unbounded_send(event(raw.clone())).is_ok());
+        raw
+    }
+
+    fn put(&mut self, key: Key, object: Value) -> Raw {
+        let raw = self.stamp(&key, object, Watched::Applied);
+        self.objects.insert(key, raw.clone());
+        raw
+    }
+
+    fn remove(&mut self, key: &Key) -> Option<Raw> {
+        let object = self.objects.remove(key)?.parse().ok()?;
+        Some(self.stamp(key, object, Watched::Deleted))
+    }
+
+    fn write(&mut self, key: &Key, write: &Write) -> Result<Raw, ClusterError> {
+        let not_found = || ClusterError::refused(404, format!("{key} not found"));
+        let conflict = || ClusterError::refused(409, format!("{key} is not as the write expects"));
+        match (write, self.object(key)) {
+            (Write::Create(object), None) => Ok(self.put(key.clone(), object.clone())),
+            (_, None) => Err(not_found()),
+            (Write::Create(_), Some(_)) => Err(conflict()),
+            (Write::Delete { uid }, Some(stored)) if stored["metadata"]["uid"] != **uid => Err(conflict()),
+            (Write::Delete { .. }, Some(_)) => self.remove(key).ok_or_else(not_found),
+            (Write::Patch(patch) | Write::PatchStatus(patch), Some(mut stored)) => {
+                let broken =
+                    |field| patch["metadata"].get(field).is_some_and(|wanted| *wanted != stored["metadata"][field]);
+                if broken("uid") || broken("resourceVersion") {
+                    return Err(conflict());
+                }
+                json_patch::merge(&mut stored, patch);
+                Ok(self.put(key.clone(), stored))
+            }
+        }
+    }
+}
+
+fn covers(scope: &Scope, key: &Key, object: &Raw) -> bool {
+    let in_namespace = scope.namespace.as_deref().zip(key.namespace()).is_none_or(|(wanted, its)| wanted == its);
+    in_namespace
+        && match &scope.only {
+            None => true,
+            Some(Only::Named(name)) => key.name() == name,
+            Some(Only::OnNode(node)) => object.parse::<Value>().is_ok_and(|pod| pod["spec"]["nodeName"] == **node),
+        }
+}
+
+impl Cluster for MemoryCluster {
+    fn list(&self, scope: &Scope, _: Freshness) -> Replies<Listed> {
+        let mut state = self.0.lock();
+        let collection = state.collection(scope.kind);
+        let covered = collection.objects.iter().filter(|(key, object)| covers(scope, key, object));
+        let items = covered.map(|(_, object)| Listed::Item(object.clone()));
+        let parts: Vec<_> = items.chain([Listed::End(collection.version())]).collect();
+        stream::iter(parts).map(Ok).boxed()
+    }
+
+    /// There is no history, so a watch can only begin at the present.
+    fn watch(&self, scope: &Scope, after: Version) -> Replies<Watched> {
+        let mut state = self.0.lock();
+        let collection = state.collection(scope.kind);
+        if after != Version(0) && after < collection.version() {
+            return stream::iter([Err(ClusterError::refused(410, "that version has expired"))]).boxed();
+        }
+        let (sender, events) = unbounded();
+        collection.watches.push((scope.clone(), sender));
+        events.map(Ok).boxed()
+    }
+
+    fn get(&self, target: &Target) -> BoxFuture<'static, Result<Option<Raw>, ClusterError>> {
+        Box::pin(ready(Ok(self.0.lock().collection(target.kind).objects.get(&target.key).cloned())))
+    }
+
+    fn write(&self, target: &Target, write: Write) -> BoxFuture<'static, Result<Raw, ClusterError>> {
+        let mut state = self.0.lock();
+        let reply = state.collection(target.kind).write(&target.key, &write);
+        if let (Ok(_), Some(listener)) = (&reply, &mut state.on_write) {
+            listener(Written { kind: target.kind, key: target.key.clone(), write });
+        }
+        Box::pin(ready(reply))
+    }
+}

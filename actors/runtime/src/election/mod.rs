@@ -1,0 +1,196 @@
+//! The actor that stands for leader. It gates the writer and nothing else, and losing never ends the process.
+
+mod candidate;
+mod leadership;
+
+use std::{sync::Arc, time::Duration};
+
+use actix::prelude::*;
+use headroom_model::{Key, Version, kind};
+use tokio::time::{Instant, timeout};
+
+use self::candidate::{Candidate, Standing, holder};
+pub use self::leadership::Leadership;
+use crate::{
+    BoxError, Child, Event, Handle, Life, Page, Stage, Supervised, Wake,
+    alarm::Alarm,
+    cluster::{Cluster, ClusterError, Scope, Watched},
+};
+
+const RELEASE_DEADLINE: Duration = Duration::from_millis(1500);
+
+#[derive(Clone, Copy, Debug)]
+pub struct LeaseTiming {
+    /// How long the others wait after a renewal before they take over.
+    pub duration: Duration,
+    /// How long after a renewal began the leader still starts writes.
+    pub renew_deadline: Duration,
+    pub retry: Duration,
+}
+
+/// koord-manager's.
+impl Default for LeaseTiming {
+    fn default() -> Self {
+        Self {
+            duration: Duration::from_secs(15),
+            renew_deadline: Duration::from_secs(10),
+            retry: Duration::from_secs(2),
+        }
+    }
+}
+
+/// `connect` gives the election a client of its own, so that no backlog of ours can cost us the Lease.
+pub fn election(
+    lease: Key,
+    identity: String,
+    timing: LeaseTiming,
+    connect: impl Fn() -> Result<Arc<dyn Cluster>, BoxError> + Send + Sync + 'static,
+) -> Child {
+    Child::new("election", Stage::Election, move |handle, life, _| {
+        let mut handle = handle.clone();
+        handle.cluster = connect()?;
+        let help = "1 on the replica that holds the Lease.";
+        let gauge = handle.metrics.gauge(Page::Internal, "koordinator_manager_is_leader", help, &[]);
+        let (gauge, leadership) = (gauge.with_label_values::<&str>(&[]), handle.leadership.clone());
+        handle.metrics.before_scrape("election", move || gauge.set(leadership.is_leader().into()));
+        Ok(Election {
+            candidate: Some(Candidate::new(handle.clone(), lease.clone(), identity.clone(), timing)),
+            handle,
+            life,
+            lease: lease.clone(),
+            identity: identity.clone(),
+            timing,
+            alarm: Alarm::default(),
+            next: Next::Wait,
+            led: false,
+        })
+    })
+}
+
+/// What to do once the attempt under way has ended.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Next {
+    Wait,
+    StandAgain,
+    Release,
+}
+
+struct Election {
+    handle: Handle,
+    life: Life,
+    lease: Key,
+    identity: String,
+    timing: LeaseTiming,
+    /// Away while an attempt is under way.
+    candidate: Option<Candidate>,
+    alarm: Alarm,
+    next: Next,
+    led: bool,
+}
+
+impl Election {
+    fn act(&mut self, next: Next, ctx: &mut Context<Self>) {
+        self.next = self.next.max(next);
+        let Some(mut candidate) = self.candidate.take_if(|_| self.next != Next::Wait) else { return };
+        if self.next == Next::Release {
+            let releasing = async move { candidate.release().await };
+            ctx.spawn(releasing.into_actor(self).map(|released, _, ctx| {
+                released.unwrap_or_else(|error| tracing::warn!(%error, "the Lease was not released, and will expire"));
+                ctx.stop();
+            }));
+            return;
+        }
+        self.next = Next::Wait;
+        // Half the deadline, so that one hung request leaves time for another try.
+        let (begun, patience) = (Instant::now(), self.timing.renew_deadline / 2);
+        let standing = async move {
+            let late = |_| Err(ClusterError::Unreachable("the Lease took too long".into()));
+            (timeout(patience, candidate.stand()).await.unwrap_or_else(late), candidate)
+        };
+        ctx.spawn(standing.into_actor(self).map(move |(standing, candidate), election, ctx| {
+            election.candidate = Some(candidate);
+            let rest = election.conclude(standing, begun);
+            election.alarm.set(Some(Instant::now() + rest), ctx);
+            election.act(Next::Wait, ctx);
+        }));
+    }
+
+    /// Returns how long to rest before the next attempt.
+    fn conclude(&mut self, standing: Result<Standing, ClusterError>, begun: Instant) -> Duration {
+        let _handling = self.life.handling();
+        let (leadership, mut rest) = (&self.handle.leadership, self.timing.retry);
+        match standing {
+            Ok(Standing::Leading) if self.next == Next::Release => {}
+            Ok(Standing::Leading) => leadership.extend(begun + self.timing.renew_deadline),
+            Ok(Standing::Following(left)) => {
+                leadership.resign();
+                rest = rest.min(left);
+            }
+            Err(error) if error.is(409) => tracing::debug!("another replica got to the Lease first"),
+            Err(error) => tracing::warn!(lease = %self.lease, %error, "cannot take or renew the Lease"),
+        }
+        match (std::mem::replace(&mut self.led, leadership.is_leader()), self.led) {
+            (false, true) => {
+                tracing::info!(identity = self.identity, "leading");
+                let message = format!("{} became leader", self.identity);
+                self.handle
+                    .report(Event::normal(kind::LEASE, &self.lease, &self.identity, "LeaderElection", message).anew());
+            }
+            (true, false) => tracing::warn!("not leading, and writing nothing until the Lease is won again"),
+            _ => {}
+        }
+        rest
+    }
+
+    fn watch(&mut self, ctx: &mut Context<Self>) {
+        ctx.add_stream(self.handle.cluster.watch(&Scope::json(kind::LEASE).only(&self.lease), Version(0)));
+    }
+}
+
+impl Actor for Election {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        self.life.ready();
+        self.watch(ctx);
+        self.act(Next::StandAgain, ctx);
+    }
+}
+
+impl Supervised for Election {
+    fn wind_down(&mut self, ctx: &mut Context<Self>) {
+        self.handle.leadership.resign();
+        ctx.run_later(RELEASE_DEADLINE, |_, ctx| ctx.stop());
+        self.act(Next::Release, ctx);
+    }
+}
+
+impl Handler<Wake> for Election {
+    type Result = ();
+
+    fn handle(&mut self, _: Wake, ctx: &mut Context<Self>) {
+        self.act(Next::StandAgain, ctx);
+    }
+}
+
+/// The watch only hurries the next attempt; every decision rests on a live read.
+impl StreamHandler<Result<Watched, ClusterError>> for Election {
+    fn handle(&mut self, event: Result<Watched, ClusterError>, ctx: &mut Context<Self>) {
+        let news = match event {
+            Ok(Watched::Applied(lease)) => lease.parse().is_ok_and(|lease| {
+                let holder = holder(&lease);
+                holder.is_empty() || (self.led && holder != self.identity)
+            }),
+            // Hurrying the standbys here would only help them to overlap with a leader that is still writing.
+            Ok(Watched::Deleted(_)) => self.led,
+            Ok(Watched::Bookmark(_)) | Err(_) => false,
+        };
+        if news {
+            self.act(Next::StandAgain, ctx);
+        }
+    }
+
+    fn finished(&mut self, ctx: &mut Context<Self>) {
+        ctx.run_later(self.timing.retry / 4, Self::watch);
+    }
+}

@@ -1,0 +1,97 @@
+//! How one actor follows one store: a snapshot, and then updates coalesced by key, so that a slow reader costs
+//! memory by the object and never by the event.
+
+use std::{collections::BTreeMap, ops::Deref, sync::Arc};
+
+use actix::{Message, Recipient};
+use headroom_model::{Key, View};
+use parking_lot::Mutex;
+
+use crate::{Life, Store};
+
+/// Tells an actor that there is something to look at.
+pub struct Wake;
+
+impl Message for Wake {
+    type Result = ();
+}
+
+/// From the view that the reader last saw to the current one. They can be equal, as when an object is recreated.
+#[derive(Debug)]
+pub struct Update<V> {
+    pub key: Key,
+    pub old: Option<Arc<V>>,
+    pub new: Option<Arc<V>>,
+}
+
+impl<V> Update<V> {
+    /// Whether the object came or went, or `part` of it changed.
+    pub fn changes<'a, T: PartialEq>(&'a self, part: impl Fn(&'a V) -> T) -> bool {
+        self.old.as_deref().map(&part) != self.new.as_deref().map(&part)
+    }
+}
+
+pub(crate) struct Inbox<V> {
+    updates: Mutex<BTreeMap<Key, Update<V>>>,
+    reader: Recipient<Wake>,
+}
+
+impl<V> Inbox<V> {
+    pub fn push(&self, Update { key, old, new }: &Update<V>) {
+        let mut updates = self.updates.lock();
+        if updates.is_empty() {
+            self.wake();
+        }
+        let fresh = || Update { key: key.clone(), old: old.clone(), new: None };
+        let update = updates.entry(key.clone()).or_insert_with(fresh);
+        update.new.clone_from(new);
+        if update.old.is_none() && update.new.is_none() {
+            updates.remove(key);
+        }
+    }
+
+    pub fn wake(&self) {
+        self.reader.do_send(Wake);
+    }
+}
+
+/// Dereferences to its [`Store`], for looking things up.
+pub struct Feed<V> {
+    store: Store<V>,
+    snapshot: Vec<(Key, Arc<V>)>,
+    inbox: Arc<Inbox<V>>,
+    life: Life,
+}
+
+impl<V: View> Feed<V> {
+    /// `reader` is woken when updates begin to wait, and when the store first syncs.
+    pub fn new(store: Store<V>, reader: Recipient<Wake>, life: Life) -> Self {
+        let inbox = Arc::new(Inbox { updates: Mutex::default(), reader });
+        Self { snapshot: store.subscribe(Arc::downgrade(&inbox)), store, inbox, life }
+    }
+
+    /// Hands over what has happened since the last call; the first call begins with every object, as new.
+    /// A panic skips that one update.
+    pub fn drain(&mut self, mut each: impl FnMut(&Update<V>)) {
+        let snapshot = std::mem::take(&mut self.snapshot).into_iter();
+        let updates = std::mem::take(&mut *self.inbox.updates.lock()).into_values();
+        for update in snapshot.map(|(key, view)| Update { key, old: None, new: Some(view) }).chain(updates) {
+            self.life.contain(&update.key, || each(&update));
+        }
+    }
+
+    /// Drains the feed, and tells whether anything had happened.
+    pub fn changed(&mut self) -> bool {
+        let mut changed = false;
+        self.drain(|_| changed = true);
+        changed
+    }
+}
+
+impl<V> Deref for Feed<V> {
+    type Target = Store<V>;
+
+    fn deref(&self) -> &Store<V> {
+        &self.store
+    }
+}

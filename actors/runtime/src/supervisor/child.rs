@@ -1,0 +1,139 @@
+//! A supervised actor's specification, and how one life of it is run.
+
+use std::{panic::AssertUnwindSafe, sync::Arc};
+
+use actix::{ActorStreamExt, prelude::*};
+use futures::{FutureExt, channel::mpsc::UnboundedReceiver, future::LocalBoxFuture};
+
+use crate::{Handle, Life, Watch, contain, panic::panic_message};
+
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Children start stage by stage, and stop in reverse.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Stage {
+    Endpoints,
+    Watchers,
+    /// The process is ready only while those of this stage that [outlive restarts](Child::outliving_restarts) run.
+    Webhooks,
+    Election,
+    Writer,
+    Reconcilers,
+}
+
+/// An actor that can be a [`Child`]. It calls [`Life::ready`] once it can do its job.
+pub trait Supervised: Actor<Context = Context<Self>> {
+    /// Asked to stop. An actor with work to finish calls `ctx.stop()` after that, within eight seconds.
+    fn wind_down(&mut self, ctx: &mut Context<Self>) {
+        ctx.stop();
+    }
+}
+
+pub(super) enum Signal {
+    Stop,
+    Run(Box<dyn FnOnce() + Send>),
+}
+
+/// Builds the actor and runs it to its end; an error is why it died.
+type Live =
+    dyn Fn(Handle, Life, UnboundedReceiver<Signal>) -> LocalBoxFuture<'static, Result<(), String>> + Send + Sync;
+
+/// What a child waits for before it starts.
+#[derive(Clone)]
+pub(super) struct Link {
+    pub to: String,
+    /// A kind that is not installed or not permitted does not hold the child back.
+    pub optional: bool,
+}
+
+/// An entry in the registry: a name, what it needs, and a factory.
+#[derive(Clone)]
+pub struct Child {
+    pub(super) name: String,
+    pub(super) stage: Stage,
+    pub(super) links: Vec<Link>,
+    pub(super) watches: Vec<Watch>,
+    pub(super) restarts_with_links: bool,
+    pub(super) own_thread: bool,
+    pub(super) live: Arc<Live>,
+}
+
+impl Child {
+    /// `factory` is called for the first start and for every restart, so no broken state survives one.
+    pub fn new<A: Supervised>(
+        name: impl Into<String>,
+        stage: Stage,
+        factory: impl Fn(&Handle, Life, &mut Context<A>) -> Result<A, BoxError> + Send + Sync + 'static,
+    ) -> Self {
+        let live = move |handle: Handle, life, signals| {
+            let mut ctx = Context::new();
+            let built = contain(|| factory(&handle, life, &mut ctx).map_err(|error| error.to_string())).flatten();
+            async move { run(built?, ctx, signals).await }.boxed_local()
+        };
+        Self {
+            name: name.into(),
+            stage,
+            links: Vec::new(),
+            watches: Vec::new(),
+            restarts_with_links: true,
+            own_thread: false,
+            live: Arc::new(live),
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn watches(&self) -> &[Watch] {
+        &self.watches
+    }
+
+    /// It starts only once this store has synced.
+    pub fn needs(self, watch: Watch) -> Self {
+        self.watching(watch, false)
+    }
+
+    /// Like [`needs`](Self::needs), but it starts without a kind that is not installed or not permitted.
+    /// [`Store::is_synced`](crate::Store::is_synced) tells which is the case, and its feed wakes when that changes.
+    pub fn wants(self, watch: Watch) -> Self {
+        self.watching(watch, true)
+    }
+
+    fn watching(mut self, watch: Watch, optional: bool) -> Self {
+        self.links.push(Link { to: watch.name.clone(), optional });
+        self.watches.push(watch);
+        self
+    }
+
+    /// It starts only once the named child runs.
+    pub fn after(mut self, name: &str) -> Self {
+        self.links.push(Link { to: name.into(), optional: false });
+        self
+    }
+
+    /// It keeps running, on the last synced views, while what it waited for restarts.
+    pub fn outliving_restarts(mut self) -> Self {
+        self.restarts_with_links = false;
+        self
+    }
+
+    /// A busy reconciler cannot delay it.
+    pub fn on_own_thread(mut self) -> Self {
+        self.own_thread = true;
+        self
+    }
+}
+
+async fn run<A: Supervised>(actor: A, mut ctx: Context<A>, signals: UnboundedReceiver<Signal>) -> Result<(), String> {
+    let obey = |signal, actor: &mut A, ctx: &mut Context<A>| match signal {
+        Signal::Stop => actor.wind_down(ctx),
+        Signal::Run(work) => work(),
+    };
+    ctx.spawn(fut::wrap_stream(signals).map(obey).finish());
+    let mut running = ctx.into_future(actor);
+    let ended = AssertUnwindSafe(&mut running).catch_unwind().await.map_err(panic_message);
+    // actix polls a live actor once more as it drops it, which can panic again.
+    ended.and(contain(|| drop(running)))
+}

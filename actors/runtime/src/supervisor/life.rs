@@ -1,0 +1,109 @@
+//! What a running child holds of its supervisor: a way to say how it is, and its meters.
+
+use std::{sync::Arc, time::Duration};
+
+use actix::{Addr, Message};
+use headroom_model::Key;
+use prometheus::{Gauge, Histogram, HistogramTimer, IntCounter};
+
+use super::{State, SupervisorActor};
+use crate::{Metrics, Page, contain};
+
+const SECONDS: &[f64] = &[0.000_1, 0.001, 0.01, 0.1, 1.0, 10.0, 100.0];
+
+#[derive(Clone)]
+pub struct Life {
+    pub(super) supervisor: Addr<SupervisorActor>,
+    pub(super) id: LifeId,
+    pub(super) meters: Arc<Meters>,
+}
+
+/// One life of one child, so that word from an earlier life is not taken for the present one's.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct LifeId {
+    pub child: usize,
+    pub start: u64,
+}
+
+pub(super) struct Report {
+    pub id: LifeId,
+    pub state: State,
+    pub reason: Option<String>,
+}
+
+impl Message for Report {
+    type Result = ();
+}
+
+impl Life {
+    pub fn name(&self) -> &str {
+        &self.meters.actor
+    }
+
+    pub fn ready(&self) {
+        self.supervisor.do_send(Report { id: self.id, state: State::Running, reason: None });
+    }
+
+    /// It cannot do its job yet, and keeps trying. Children that do not need it start meanwhile.
+    pub fn waits(&self, state: State, reason: String) {
+        self.supervisor.do_send(Report { id: self.id, state, reason: Some(reason) });
+    }
+
+    /// Counts one message, and times it until the guard is dropped.
+    pub fn handling(&self) -> HistogramTimer {
+        self.meters.messages.inc();
+        self.meters.handling.start_timer()
+    }
+
+    pub fn set_queue_depth(&self, depth: usize) {
+        self.meters.queue_depth.set(depth as f64);
+    }
+
+    pub fn waited_in_queue(&self, wait: Duration) {
+        self.meters.queue_wait.observe(wait.as_secs_f64());
+    }
+
+    /// Runs the work for one object. A panic is logged and counted, and the actor goes on.
+    pub fn contain<T>(&self, object: &Key, work: impl FnOnce() -> T) -> Option<T> {
+        let report = |cause: &String| {
+            self.meters.panics.inc();
+            tracing::error!(actor = self.name(), %object, cause, "set an object aside");
+        };
+        contain(work).inspect_err(report).ok()
+    }
+}
+
+pub(super) struct Meters {
+    actor: String,
+    states: Vec<(State, Gauge)>,
+    pub restarts: IntCounter,
+    messages: IntCounter,
+    panics: IntCounter,
+    handling: Histogram,
+    queue_depth: Gauge,
+    queue_wait: Histogram,
+}
+
+impl Meters {
+    pub fn new(metrics: &Metrics, actor: &str) -> Self {
+        let counter = |name, help| metrics.counter(Page::Main, name, help, &["actor"]).with_label_values(&[actor]);
+        let seconds =
+            |name, help| metrics.histogram(Page::Main, name, help, &["actor"], SECONDS).with_label_values(&[actor]);
+        let states = metrics.gauge(Page::Main, "headroom_actor_state", "1 for the actor's state.", &["actor", "state"]);
+        let depth = metrics.gauge(Page::Main, "headroom_actor_queue_depth", "Objects awaiting their turn.", &["actor"]);
+        Self {
+            actor: actor.into(),
+            states: State::ALL.map(|state| (state, states.with_label_values(&[actor, state.name()]))).into(),
+            restarts: counter("headroom_actor_restarts_total", "Starts after the first."),
+            messages: counter("headroom_actor_messages_total", "Messages, events and keys handled."),
+            panics: counter("headroom_actor_object_panics_total", "Panics that set one object aside."),
+            handling: seconds("headroom_actor_handling_seconds", "Time to handle one message, event or key."),
+            queue_depth: depth.with_label_values(&[actor]),
+            queue_wait: seconds("headroom_actor_queue_wait_seconds", "Time that an object awaited its turn."),
+        }
+    }
+
+    pub fn show(&self, current: State) {
+        self.states.iter().for_each(|(state, gauge)| gauge.set(f64::from(*state == current)));
+    }
+}

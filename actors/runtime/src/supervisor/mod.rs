@@ -1,0 +1,92 @@
+//! Starts the actors in order, restarts the dead with their dependants, and stops them in reverse.
+//!
+//! `actix::Supervisor` is no use for this: it catches no panic, reuses the old state, and has no order or limit.
+
+mod actor;
+mod child;
+mod life;
+mod slot;
+mod status;
+
+use std::{collections::BTreeMap, time::Duration};
+
+use actix::prelude::*;
+use futures::{FutureExt, channel::oneshot, future::Shared};
+
+use self::{
+    actor::{Describe, Ended, Shutdown, SupervisorActor, Tell},
+    child::Signal,
+};
+pub use self::{
+    child::{BoxError, Child, Stage, Supervised},
+    life::Life,
+    status::{ActorStatus, State, Tree},
+};
+use crate::{Handle, Pace, writer};
+
+/// A child that dies more often than this takes the process with it.
+#[derive(Clone, Copy, Debug)]
+pub struct RestartLimit {
+    pub restarts: usize,
+    pub within: Duration,
+}
+
+impl Default for RestartLimit {
+    fn default() -> Self {
+        Self { restarts: 5, within: Duration::from_secs(60) }
+    }
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum SupervisionError {
+    #[error("{actor} keeps failing: {cause}")]
+    TooManyRestarts { actor: String, cause: String },
+    #[error("the supervisor died")]
+    Died,
+}
+
+/// The running supervisor actor. Every child can reach it as `handle.supervisor()`.
+#[derive(Clone)]
+pub struct Supervisor {
+    address: Addr<SupervisorActor>,
+    ended: Shared<oneshot::Receiver<Result<(), SupervisionError>>>,
+}
+
+impl Supervisor {
+    /// Starts `children`, a watcher for each view that they name, and the writer. It needs an actix system.
+    ///
+    /// `namespace` confines the watchers of namespaced kinds. Without a `pace`, writes are not rate-limited.
+    pub fn start(handle: &Handle, mut children: Vec<Child>, namespace: Option<&str>, pace: Option<Pace>) -> Self {
+        let watches = children.iter().flat_map(|child| &child.watches);
+        let watches: BTreeMap<_, _> = watches.map(|watch| (watch.name.clone(), watch.clone())).collect();
+        children.extend(watches.into_values().map(|watch| watch.into_watcher(namespace)));
+        children.push(writer::child(pace));
+        children.sort_by_key(|child| child.stage);
+
+        let (end, ended) = oneshot::channel();
+        let address = SupervisorActor::new(handle.clone(), children, RestartLimit::default(), end).start();
+        let supervisor = Self { address, ended: ended.shared() };
+        handle.supervisor.get_or_init(|| supervisor.clone());
+        supervisor
+    }
+
+    pub async fn tree(&self) -> Result<Tree, SupervisionError> {
+        self.address.send(Describe).await.map_err(|_| SupervisionError::Died)
+    }
+
+    /// Has the named actor run `work` as one of its messages. Tells whether it is alive to do so.
+    pub async fn run_in(&self, actor: &str, work: impl FnOnce() + Send + 'static) -> bool {
+        let tell = Tell { actor: actor.into(), signal: Signal::Run(Box::new(work)) };
+        self.address.send(tell).await.unwrap_or(false)
+    }
+
+    /// Begins to stop every child, last first.
+    pub fn stop(&self) {
+        self.address.do_send(Shutdown);
+    }
+
+    /// Waits until every child has stopped: on request, or because one kept failing.
+    pub async fn ended(&self) -> Result<(), SupervisionError> {
+        self.ended.clone().await.unwrap_or(Err(SupervisionError::Died))
+    }
+}

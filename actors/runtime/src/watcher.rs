@@ -1,0 +1,232 @@
+//! The actor that keeps one store current: list, watch, and list again when the watch cannot resume.
+
+use std::{sync::Arc, time::Duration};
+
+use actix::prelude::*;
+use futures::{StreamExt, TryStreamExt};
+use headroom_model::{Key, Version, View};
+use parking_lot::Mutex;
+use prometheus::IntCounter;
+use tokio::time::Instant;
+
+use crate::{
+    Backoff, Child, Handle, Life, Page, Stage, State, Store, Supervised,
+    cluster::{Cluster, ClusterError, Freshness, Listed, Scope, Watched},
+    store::Unreadable,
+};
+
+/// A watch that ends sooner than this is treated as a failure, so that a broken server is not hammered.
+const HEALTHY_WATCH: Duration = Duration::from_secs(1);
+
+/// The objects that a child needs in a store. Children that name the same view share one watcher.
+#[derive(Clone)]
+pub struct Watch {
+    pub(crate) name: String,
+    scope: Scope,
+    watcher: fn(Self) -> Child,
+}
+
+impl Watch {
+    pub fn all<V: View>() -> Self {
+        let watcher = |Self { name, scope, .. }| {
+            Child::new(name, Stage::Watchers, move |handle, life, _| Ok(Watcher::<V>::new(handle, life, scope.clone())))
+        };
+        Self { name: format!("watcher/{}", V::NAME), scope: Scope::of::<V>(), watcher }
+    }
+
+    pub fn one<V: View>(key: &Key) -> Self {
+        let watch = Self::all::<V>();
+        Self { scope: watch.scope.only(key), ..watch }
+    }
+
+    pub fn scope(&self) -> &Scope {
+        &self.scope
+    }
+
+    /// `namespace` confines a namespaced kind that is otherwise watched everywhere.
+    pub(crate) fn into_watcher(mut self, namespace: Option<&str>) -> Child {
+        self.scope.namespace = self.scope.namespace.or(namespace.map(String::from));
+        (self.watcher)(self)
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Phase {
+    Listing,
+    Watching { since: Instant },
+}
+
+enum Step {
+    Listed(Listed),
+    Watched(Watched),
+}
+
+struct Watcher<V> {
+    cluster: Arc<dyn Cluster>,
+    scope: Scope,
+    store: Store<V>,
+    life: Life,
+    phase: Phase,
+    /// What ended the current list or watch.
+    failure: Option<ClusterError>,
+    backoff: Backoff,
+    meters: Meters,
+}
+
+impl<V: View> Watcher<V> {
+    fn new(handle: &Handle, life: Life, scope: Scope) -> Self {
+        Self {
+            cluster: handle.cluster.clone(),
+            scope,
+            store: handle.store(),
+            life,
+            phase: Phase::Listing,
+            failure: None,
+            backoff: Backoff::new(Duration::from_millis(100), Duration::from_secs(5)),
+            meters: Meters::new::<V>(handle),
+        }
+    }
+
+    /// The cheapest list that cannot take the store back in time.
+    fn freshness(&self, after_failed_list: bool) -> Freshness {
+        match self.store.cursor() {
+            _ if !self.store.is_synced() && self.store.count() == 0 => Freshness::Any,
+            cursor if cursor == Version(0) || after_failed_list => Freshness::Latest,
+            cursor => Freshness::NotOlderThan(cursor),
+        }
+    }
+
+    fn list(&mut self, freshness: Freshness, ctx: &mut Context<Self>) {
+        if self.store.is_synced() {
+            self.meters.relists.inc();
+        }
+        self.phase = Phase::Listing;
+        self.store.begin_list(freshness);
+        ctx.add_stream(self.cluster.list(&self.scope, freshness).map_ok(Step::Listed).boxed());
+    }
+
+    fn watch(&mut self, ctx: &mut Context<Self>) {
+        self.phase = Phase::Watching { since: Instant::now() };
+        ctx.add_stream(self.cluster.watch(&self.scope, self.store.cursor()).map_ok(Step::Watched).boxed());
+    }
+
+    fn take(&mut self, step: Step) -> Result<(), Unreadable> {
+        *self.meters.last_heard.lock() = Instant::now();
+        match step {
+            Step::Listed(Listed::Item(object)) => self.store.listed(&object),
+            Step::Listed(Listed::End(version)) => {
+                self.store.end_list(version);
+                self.meters.missing.set(0.0);
+                self.life.ready();
+                Ok(())
+            }
+            Step::Watched(event) => {
+                self.meters.events.inc();
+                match event {
+                    Watched::Applied(object) => self.store.applied(&object),
+                    Watched::Deleted(object) => self.store.deleted(&object),
+                    Watched::Bookmark(object) => self.store.bookmarked(&object),
+                }
+            }
+        }
+    }
+
+    fn list_failed(&self, error: &ClusterError) {
+        let kind = V::KIND;
+        if error.is(404) {
+            self.meters.missing.set(1.0);
+            self.life.waits(State::Missing, format!("the CRD {}.{} is not installed", kind.plural, kind.group()));
+        } else {
+            let state = if error.is(403) { State::Forbidden } else { State::Waiting };
+            self.life.waits(state, format!("cannot list {}: {error}", kind.plural));
+        }
+    }
+}
+
+impl<V: View> Actor for Watcher<V> {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        self.list(self.freshness(false), ctx);
+    }
+}
+
+impl<V: View> Supervised for Watcher<V> {}
+
+impl<V: View> StreamHandler<Result<Step, ClusterError>> for Watcher<V> {
+    fn handle(&mut self, step: Result<Step, ClusterError>, _: &mut Context<Self>) {
+        let _handling = self.life.handling();
+        match step.map(|step| self.take(step)) {
+            Ok(Ok(())) => {}
+            Ok(Err(Unreadable { identity, error })) => {
+                self.meters.decode_errors.inc();
+                let object = identity.as_ref().map_or("", |identity| identity.key.as_str());
+                tracing::warn!(kind = V::KIND.name, object, %error, "skipping an object that does not decode");
+            }
+            Err(error) => self.failure = Some(error),
+        }
+    }
+
+    fn finished(&mut self, ctx: &mut Context<Self>) {
+        let failure = self.failure.take();
+        let healthy = matches!(self.phase, Phase::Watching { since } if since.elapsed() >= HEALTHY_WATCH);
+        if healthy {
+            self.backoff.reset();
+        }
+        let relist = match (self.phase, &failure) {
+            (Phase::Listing, None) => return self.watch(ctx),
+            (Phase::Watching { .. }, None) if healthy => return self.watch(ctx),
+            (Phase::Watching { .. }, None) => None,
+            (Phase::Listing, Some(error)) => {
+                self.list_failed(error);
+                Some(self.freshness(true))
+            }
+            (Phase::Watching { .. }, Some(error)) => {
+                tracing::info!(kind = V::KIND.name, %error, "the watch ended");
+                error.prevents_resuming().then(|| self.freshness(false))
+            }
+        };
+        if failure.is_some() {
+            self.meters.failures.inc();
+        }
+        let delay = self.backoff.next_delay().max(failure.map_or(Duration::ZERO, |error| error.retry_after()));
+        ctx.run_later(delay, move |watcher, ctx| match relist {
+            Some(freshness) => watcher.list(freshness, ctx),
+            None => watcher.watch(ctx),
+        });
+    }
+}
+
+struct Meters {
+    events: IntCounter,
+    relists: IntCounter,
+    failures: IntCounter,
+    decode_errors: IntCounter,
+    missing: prometheus::Gauge,
+    last_heard: Arc<Mutex<Instant>>,
+}
+
+impl Meters {
+    fn new<V: View>(handle: &Handle) -> Self {
+        let metrics = &handle.metrics;
+        let counter = |name, help| metrics.counter(Page::Main, name, help, &["watcher"]).with_label_values(&[V::NAME]);
+        let gauge = |name, help| metrics.gauge(Page::Main, name, help, &["watcher"]).with_label_values(&[V::NAME]);
+
+        let objects = gauge("headroom_watcher_objects", "Objects held.");
+        let silence = gauge("headroom_watcher_silence_seconds", "Time since the last object, event or bookmark.");
+        let last_heard = Arc::new(Mutex::new(Instant::now()));
+        let (store, heard) = (handle.store::<V>(), last_heard.clone());
+        metrics.before_scrape(V::NAME, move || {
+            objects.set(store.count() as f64);
+            silence.set(heard.lock().elapsed().as_secs_f64());
+        });
+        Self {
+            events: counter("headroom_watcher_events_total", "Watch events received, bookmarks included."),
+            relists: counter("headroom_watcher_relists_total", "Lists begun after the first one completed."),
+            failures: counter("headroom_watcher_failures_total", "Lists and watches that ended in an error."),
+            decode_errors: counter("headroom_watcher_decode_errors_total", "Objects skipped as undecodable."),
+            missing: gauge("headroom_watcher_crd_missing", "1 while the kind's CRD is not installed."),
+            last_heard,
+        }
+    }
+}

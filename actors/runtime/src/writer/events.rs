@@ -1,0 +1,170 @@
+//! Kubernetes Events: always logged, recorded once by the leader, and never retried.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    hash::{DefaultHasher, Hash, Hasher},
+    time::Duration,
+};
+
+use headroom_model::{Key, Kind, View, kind};
+use prometheus::IntCounterVec;
+use serde_json::json;
+use tokio::time::Instant;
+
+use crate::{
+    Handle, Page,
+    cluster::{Target, Write},
+};
+
+/// As long as the API server keeps an Event by default; a fault that lasts is then recorded again.
+const REMEMBERED: Duration = Duration::from_secs(3600);
+/// An Event that waited longer for this replica to lead was the earlier leader's to record.
+const FRESH: Duration = Duration::from_secs(60);
+/// After a 403 in one namespace, no Event is tried there for this long.
+const FORBIDDEN: Duration = Duration::from_secs(600);
+const MOST_WAITING: usize = 1000;
+const LONGEST_MESSAGE: usize = 1024;
+
+#[derive(Clone, Debug)]
+pub struct Event {
+    kind: &'static Kind,
+    key: Key,
+    uid: fn(&Handle, &Key) -> Option<Box<str>>,
+    warning: bool,
+    component: String,
+    reason: &'static str,
+    message: String,
+    repeats: bool,
+}
+
+impl Event {
+    /// A Warning about a watched object. The same one is reported once an hour, so it can be raised on every reconcile.
+    pub fn warning<V: View>(key: &Key, component: &str, reason: &'static str, message: impl AsRef<str>) -> Self {
+        Self {
+            uid: |handle, key| handle.store::<V>().stored(key.as_str()).map(|stored| stored.uid),
+            warning: true,
+            ..Self::normal(V::KIND, key, component, reason, message)
+        }
+    }
+
+    pub(crate) fn normal(
+        kind: &'static Kind,
+        key: &Key,
+        component: &str,
+        reason: &'static str,
+        message: impl AsRef<str>,
+    ) -> Self {
+        let message = message.as_ref().chars().take(LONGEST_MESSAGE).collect();
+        let (key, component) = (key.clone(), component.into());
+        Self { kind, key, uid: |_, _| None, warning: false, component, reason, message, repeats: false }
+    }
+
+    /// Reported even if it was within the hour: for an Event that answers an edit.
+    pub fn anew(self) -> Self {
+        Self { repeats: true, ..self }
+    }
+
+    /// The API server accepts an Event about a cluster-scoped object in `default` alone.
+    pub(super) fn namespace(&self) -> &str {
+        self.key.namespace().unwrap_or("default")
+    }
+
+    fn fingerprint(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        (self.kind, &self.key, &self.component, self.reason, &self.message).hash(&mut hasher);
+        hasher.finish()
+    }
+}
+
+pub(super) struct Recorder {
+    waiting: VecDeque<(Event, Instant)>,
+    reported: HashMap<u64, Instant>,
+    forbidden: HashMap<String, Instant>,
+    sent: u64,
+    counts: IntCounterVec,
+}
+
+impl Recorder {
+    pub fn new(handle: &Handle) -> Self {
+        let help = "Events by what became of them: raised (and logged), recorded, forbidden, failed or dropped.";
+        let counts = handle.metrics.counter(Page::Main, "headroom_events_total", help, &["reason", "result"]);
+        Self { waiting: VecDeque::new(), reported: HashMap::new(), forbidden: HashMap::new(), sent: 0, counts }
+    }
+
+    fn count(&self, event: &Event, result: &str) {
+        self.counts.with_label_values(&[event.reason, result]).inc();
+    }
+
+    pub fn raise(&mut self, event: Event) {
+        let fingerprint = event.fingerprint();
+        if self.reported.contains_key(&fingerprint) && !event.repeats {
+            return;
+        }
+        self.reported.insert(fingerprint, Instant::now());
+        self.count(&event, "raised");
+        let Event { kind, key, reason, message, .. } = &event;
+        if event.warning {
+            tracing::warn!(kind = kind.name, object = %key, reason, "{message}");
+        }
+        if self.waiting.len() < MOST_WAITING {
+            self.waiting.push_back((event, Instant::now()));
+        } else {
+            self.count(&event, "dropped");
+        }
+    }
+
+    pub fn has_waiting(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    /// The next Event worth recording, with the write that records it.
+    pub fn next(&mut self, handle: &Handle) -> Option<(Event, Target, Write)> {
+        let event = loop {
+            match self.waiting.pop_front()? {
+                (event, raised) if raised.elapsed() > FRESH => self.count(&event, "dropped"),
+                (event, _) if self.forbidden.contains_key(event.namespace()) => self.count(&event, "forbidden"),
+                (event, _) => break event,
+            }
+        };
+        let now = handle.clock.now();
+        self.sent += 1;
+        // Room for the suffix within the 253 characters of a name.
+        let stem: String = event.key.name().chars().take(200).collect();
+        let name = format!("{}.{:x}{:x}", stem.trim_end_matches(['.', '-']), now.as_nanosecond(), self.sent);
+        let target = Target::json(kind::EVENT, Key::new(event.namespace(), &name));
+        let time = format!("{now:.0}");
+        let body = json!({
+            "involvedObject": {
+                "apiVersion": event.kind.api_version,
+                "kind": event.kind.name,
+                "namespace": event.key.namespace(),
+                "name": event.key.name(),
+                "uid": (event.uid)(handle, &event.key),
+            },
+            "type": if event.warning { "Warning" } else { "Normal" },
+            "reason": event.reason,
+            "message": event.message,
+            "source": {"component": event.component},
+            "firstTimestamp": time,
+            "lastTimestamp": time,
+            "count": 1,
+        });
+        let write = Write::create(&target, body);
+        Some((event, target, write))
+    }
+
+    pub fn sent(&mut self, event: &Event, result: Result<(), crate::cluster::ClusterError>) {
+        let Err(error) = result else { return self.count(event, "recorded") };
+        tracing::info!(namespace = event.namespace(), %error, "an Event is in this log only");
+        if error.is(403) {
+            self.forbidden.insert(event.namespace().into(), Instant::now());
+        }
+        self.count(event, if error.is(403) { "forbidden" } else { "failed" });
+    }
+
+    pub fn sweep(&mut self) {
+        self.reported.retain(|_, reported| reported.elapsed() < REMEMBERED);
+        self.forbidden.retain(|_, refused| refused.elapsed() < FORBIDDEN);
+        self.waiting.retain(|(_, raised)| raised.elapsed() <= FRESH);
+    }
+}

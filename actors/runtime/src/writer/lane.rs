@@ -1,0 +1,155 @@
+//! The writes that wait for one kind.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use headroom_model::{Key, Timestamp};
+use tokio::time::Instant;
+
+use super::{
+    Claim, Intent,
+    intent::{Outcome, Plan},
+    pace::Limiter,
+};
+use crate::{
+    Backoff, Life,
+    queue::{Queue, Urgency},
+};
+
+/// The client speaks HTTP/1.1, so each write in flight is a connection.
+const MOST_IN_FLIGHT: usize = 16;
+/// How long a claim waits when another owner's write to the same object is in flight.
+const TAKING_TURNS: Duration = Duration::from_millis(20);
+
+pub(super) struct Wanted {
+    pub intent: Intent,
+    /// Since when the stored object has differed, without a break.
+    pub since: Timestamp,
+    backoff: Backoff,
+    failing: bool,
+}
+
+pub(super) struct Lane {
+    /// Only what differs from the stored object, or might once the write in flight has landed.
+    pub wanted: BTreeMap<Claim, Wanted>,
+    queue: Queue<Claim>,
+    /// One write at a time for each object.
+    in_flight: BTreeMap<Key, &'static str>,
+    /// Claims whose write is in flight, and that were replaced meanwhile.
+    superseded: BTreeSet<Claim>,
+    limiter: Limiter,
+    /// Leave from the limiter that a needless write left unused.
+    has_leave: bool,
+    pub skipped: prometheus::IntCounter,
+}
+
+pub(super) enum Next {
+    Send(Claim, Intent, Plan),
+    /// Nothing to send until then, or until something else happens.
+    Rest(Option<Instant>),
+}
+
+impl Lane {
+    pub fn new(limiter: Limiter, skipped: prometheus::IntCounter) -> Self {
+        Self {
+            wanted: BTreeMap::new(),
+            queue: Queue::default(),
+            in_flight: BTreeMap::new(),
+            superseded: BTreeSet::new(),
+            limiter,
+            has_leave: false,
+            skipped,
+        }
+    }
+
+    pub fn want(&mut self, claim: Claim, intent: Intent, urgency: Urgency, now: Timestamp, life: &Life) {
+        let sending = self.in_flight.get(&claim.key) == Some(&claim.owner);
+        if !sending && plan(&claim, &intent, life).is_none() {
+            self.skipped.inc();
+            return self.retract(&claim);
+        }
+        let backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(30));
+        let fresh = Wanted { intent: intent.clone(), since: now, backoff, failing: false };
+        let wanted = self.wanted.entry(claim.clone()).or_insert(fresh);
+        wanted.intent = intent;
+        if sending {
+            self.superseded.insert(claim);
+        } else if !(wanted.failing && self.queue.is_scheduled(&claim)) {
+            // An object that the server refuses keeps its backoff, however often it is decided anew.
+            self.queue.push(claim, urgency);
+        }
+    }
+
+    pub fn retract(&mut self, claim: &Claim) {
+        self.wanted.remove(claim);
+        self.queue.remove(claim);
+    }
+
+    /// Forgets what someone else has brought about, so that a standby holds nothing for objects long gone.
+    pub fn sweep(&mut self, life: &Life) {
+        let idle = self.wanted.iter().filter(|(claim, _)| !self.in_flight.contains_key(&claim.key));
+        let met = idle.filter(|(claim, wanted)| plan(claim, &wanted.intent, life).is_none());
+        met.map(|(claim, _)| claim.clone()).collect::<Vec<_>>().iter().for_each(|claim| self.retract(claim));
+    }
+
+    pub fn next(&mut self, life: &Life) -> Next {
+        self.queue.release_due();
+        while self.in_flight.len() < MOST_IN_FLIGHT && self.queue.depth() > 0 {
+            if !self.has_leave {
+                if let Err(time) = self.limiter.take() {
+                    return Next::Rest(Some(time));
+                }
+                self.has_leave = true;
+            }
+            let Some((claim, _, wait)) = self.queue.pop() else { break };
+            if self.in_flight.contains_key(&claim.key) {
+                self.queue.push_at(claim, Instant::now() + TAKING_TURNS);
+                continue;
+            }
+            let Some(intent) = self.wanted.get(&claim).map(|wanted| wanted.intent.clone()) else { continue };
+            let Some(plan) = plan(&claim, &intent, life) else {
+                self.skipped.inc();
+                self.retract(&claim);
+                continue;
+            };
+            life.waited_in_queue(wait);
+            self.has_leave = false;
+            self.in_flight.insert(claim.key.clone(), claim.owner);
+            return Next::Send(claim, intent, plan);
+        }
+        Next::Rest(self.queue.next_due())
+    }
+
+    pub fn finish(&mut self, claim: Claim, outcome: Outcome) {
+        self.in_flight.remove(&claim.key);
+        let superseded = self.superseded.remove(&claim);
+        let Some(wanted) = self.wanted.get_mut(&claim) else { return };
+        wanted.failing = matches!(outcome, Outcome::Failed(_));
+        let at_least = match outcome {
+            Outcome::Failed(error) => {
+                let (kind, object) = (claim.kind.name, &claim.key);
+                if error.is(409) {
+                    tracing::debug!(kind, %object, "a write met a conflict and will be recomputed");
+                } else {
+                    tracing::warn!(kind, %object, %error, "a write failed and will be retried");
+                }
+                error.retry_after()
+            }
+            _ if superseded => return self.queue.push(claim, Urgency::Live),
+            Outcome::Held(at_least) => at_least,
+            Outcome::Written | Outcome::Needless => return self.retract(&claim),
+        };
+        self.queue.push_at(claim, Instant::now() + wanted.backoff.next_delay().max(at_least));
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.in_flight.len()
+    }
+}
+
+/// A panic in one reconciler's comparison must not take the other reconcilers' writes with it.
+pub(super) fn plan(claim: &Claim, intent: &Intent, life: &Life) -> Option<Plan> {
+    life.contain(&claim.key, || intent.plan()).flatten()
+}

@@ -1,0 +1,45 @@
+//! The rate limit on writes.
+
+use std::{num::NonZeroU32, time::Duration};
+
+use governor::{
+    Quota, RateLimiter,
+    clock::Clock,
+    middleware::NoOpMiddleware,
+    state::{InMemoryState, NotKeyed},
+};
+use tokio::time::Instant;
+
+/// Writes a second for each kind, as client-go limits each of its clients.
+#[derive(Clone, Copy, Debug)]
+pub struct Pace {
+    pub per_second: NonZeroU32,
+    pub burst: NonZeroU32,
+}
+
+/// tokio's clock, so that the limit holds in virtual time too.
+#[derive(Clone, Copy)]
+struct Since(Instant);
+
+impl Clock for Since {
+    type Instant = Duration;
+
+    fn now(&self) -> Duration {
+        self.0.elapsed()
+    }
+}
+
+pub(super) struct Limiter(Option<RateLimiter<NotKeyed, InMemoryState, Since, NoOpMiddleware<Duration>>>);
+
+impl Limiter {
+    pub fn new(pace: Option<Pace>) -> Self {
+        let quota = pace.map(|pace| Quota::per_second(pace.per_second).allow_burst(pace.burst));
+        Self(quota.map(|quota| RateLimiter::direct_with_clock(quota, Since(Instant::now()))))
+    }
+
+    /// Takes leave for one write, or says when there will be some.
+    pub fn take(&self) -> Result<(), Instant> {
+        let Some(limiter) = &self.0 else { return Ok(()) };
+        limiter.check().map_err(|refusal| limiter.clock().0 + refusal.earliest_possible())
+    }
+}
