@@ -1,1 +1,7 @@
-fn main() {}
+use std::process::ExitCode;
+
+use headroom::{commands, flags::Cli};
+
+fn main() -> ExitCode {
+    commands::run(Cli::from_environment())
+}

@@ -6,11 +6,13 @@ pub mod gates;
 pub mod json;
 pub mod kind;
 pub mod names;
+pub mod options;
 pub mod reservation;
 pub mod settings;
 pub mod views;
 pub mod wire;
 
+mod escape;
 mod key;
 mod labels;
 mod quantity;
@@ -20,10 +22,12 @@ mod shared;
 mod units;
 mod view;
 
+pub use escape::escaped;
 pub use jiff::Timestamp;
 pub use key::Key;
 pub use kind::Kind;
 pub use labels::Labels;
+pub use options::Options;
 pub use quantity::{Format, Quantity, QuantityError};
 pub use resources::Resources;
 pub use selector::{Selector, SelectorError};

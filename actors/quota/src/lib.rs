@@ -12,3 +12,13 @@ mod sums;
 
 pub use hierarchy::Hierarchy;
 pub use ledger::Ledger;
+
+/// The controller `elasticquota`.
+pub fn controller(_options: &headroom_model::Options) -> Vec<headroom_runtime::Child> {
+    Vec::new()
+}
+
+/// The controller `quotaprofile`.
+pub fn profile_controller(_options: &headroom_model::Options) -> Vec<headroom_runtime::Child> {
+    Vec::new()
+}

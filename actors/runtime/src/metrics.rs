@@ -51,10 +51,15 @@ impl Metrics {
         if let Some(known) = families.get(name).and_then(|family| family.downcast_ref::<C>()) {
             return known.clone();
         }
-        let register = |family: C| self.registry(page).register(Box::new(family.clone())).map(|()| family);
+        let register = |family: C| self.register(page, family.clone()).map(|()| family);
         let family = make().and_then(register).unwrap_or_else(|error| panic!("the metric {name}: {error}"));
         families.insert(name.into(), Box::new(family.clone()));
         family
+    }
+
+    /// For a collector that is made once in the life of the process.
+    pub fn register(&self, page: Page, collector: impl Collector + 'static) -> prometheus::Result<()> {
+        self.registry(page).register(Box::new(collector))
     }
 
     /// Runs `refresh` before each scrape, on the scraper's thread, in place of any earlier one of that name.

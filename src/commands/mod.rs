@@ -1,0 +1,87 @@
+//! One module for each command.
+
+mod check;
+mod completions;
+mod crds;
+mod explain;
+mod plan;
+mod record;
+mod replay;
+
+use std::{
+    io::{self, BufWriter, Write},
+    process::ExitCode,
+};
+
+use clap::{Subcommand, ValueEnum};
+use headroom_model::escaped;
+use tracing::level_filters::LevelFilter;
+
+use crate::{flags::Cli, logging, operator};
+
+/// A command that could not do its job. One that did, and found a fault, exits with 1.
+const TROUBLE: u8 = 2;
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Show how a node's lent amounts or a quota's share come about
+    Explain(explain::Args),
+    /// Find every fault in settings, quotas and profiles, with no cluster
+    Check(check::Args),
+    /// Show what new settings or quotas would change, before they are applied
+    Plan(plan::Args),
+    /// Record a live cluster, to replay later
+    Record(record::Args),
+    /// Run the controllers on a recording, or on what kubectl printed
+    Replay(replay::Args),
+    /// Print minimal CRDs, for a test cluster without Koordinator
+    Crds(crds::Args),
+    /// Print a shell's completion script
+    Completions(completions::Args),
+}
+
+/// The value of `-o`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum Output {
+    #[default]
+    Text,
+    Json,
+}
+
+pub fn run(cli: Cli) -> ExitCode {
+    let Some(command) = &cli.command else {
+        logging::start(&cli.log, LevelFilter::INFO);
+        return actix::System::new().block_on(operator::run(&cli)).map_or_else(
+            |error| {
+                tracing::error!("{error:#}");
+                ExitCode::FAILURE
+            },
+            |()| ExitCode::SUCCESS,
+        );
+    };
+    logging::start(&cli.log, LevelFilter::WARN);
+    let out = &mut BufWriter::new(io::stdout().lock());
+    let ran = match command {
+        Command::Explain(args) => explain::run(args, &cli, out),
+        Command::Check(args) => check::run(args, &cli, out),
+        Command::Plan(args) => plan::run(args, &cli, out),
+        Command::Record(args) => record::run(args, &cli, out),
+        Command::Replay(args) => replay::run(args, &cli, out),
+        Command::Crds(args) => crds::run(args, &cli, out),
+        Command::Completions(args) => completions::run(args, out),
+    };
+    match ran.and_then(|code| Ok(out.flush().map(|()| code)?)) {
+        Ok(code) => code,
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            writeln!(io::stderr(), "error: {}", escaped(&format!("{error:#}"))).ok();
+            ExitCode::from(TROUBLE)
+        }
+    }
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    let direct = error.downcast_ref::<io::Error>().map(io::Error::kind);
+    let in_json = || error.downcast_ref::<serde_json::Error>()?.io_error_kind();
+    direct.or_else(in_json) == Some(io::ErrorKind::BrokenPipe)
+}

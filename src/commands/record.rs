@@ -1,0 +1,14 @@
+//! `headroom record`.
+
+use std::{io::Write, process::ExitCode};
+
+use anyhow::{Result, bail};
+
+use crate::flags::Cli;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {}
+
+pub fn run(_args: &Args, _cli: &Cli, _out: &mut dyn Write) -> Result<ExitCode> {
+    bail!("record is not built yet")
+}

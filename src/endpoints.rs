@@ -1,0 +1,112 @@
+//! The plain HTTP endpoints: probes on one address, and metrics and the supervision tree on another.
+
+use std::{net::TcpListener, time::Duration};
+
+use actix::prelude::*;
+use actix_web::{
+    App, HttpResponse, HttpServer,
+    dev::ServerHandle,
+    web::{self, Data, ServiceConfig},
+};
+use headroom_runtime::{BoxError, Child, Handle, Life, Page, Stage, Supervised, Tree};
+
+use crate::flags::Listen;
+
+/// A supervisor that takes longer to answer shares its thread with an actor that is stuck.
+const SUPERVISOR_DEADLINE: Duration = Duration::from_secs(10);
+const MOST_CONNECTIONS: usize = 256;
+
+pub fn child(probes: Listen, metrics: Listen) -> Child {
+    Child::new("endpoints", Stage::Endpoints, move |handle, life, ctx| {
+        let mut endpoints = Endpoints { servers: Vec::new(), life };
+        endpoints.serve("--health-probe-addr", &probes, probe_routes, handle, ctx)?;
+        endpoints.serve("--metrics-addr", &metrics, metric_routes, handle, ctx)?;
+        endpoints.life.ready();
+        Ok(endpoints)
+    })
+}
+
+fn probe_routes(routes: &mut ServiceConfig) {
+    routes.route("/healthz", web::get().to(healthz));
+    routes.service(web::resource(["/readyz", "/readyz/webhook-ready"]).get(readyz));
+}
+
+fn metric_routes(routes: &mut ServiceConfig) {
+    let pages: [(&str, &'static [Page]); 4] = [
+        ("/metrics", &[Page::Main]),
+        ("/internal-metrics", &[Page::Internal]),
+        ("/external-metrics", &[]),
+        ("/all-metrics", &[Page::Main, Page::Internal]),
+    ];
+    for (path, pages) in pages {
+        routes.route(path, web::get().to(move |handle| metrics(handle, pages)));
+    }
+    routes.route("/actors", web::get().to(actors));
+}
+
+async fn tree(handle: &Handle) -> actix_web::Result<Tree> {
+    let asking = async { handle.supervisor()?.tree().await.ok() };
+    let tree = tokio::time::timeout(SUPERVISOR_DEADLINE, asking).await.ok().flatten();
+    tree.ok_or_else(|| actix_web::error::ErrorInternalServerError("the supervisor does not answer"))
+}
+
+async fn healthz(handle: Data<Handle>) -> actix_web::Result<&'static str> {
+    tree(&handle).await.map(|_| "ok")
+}
+
+async fn readyz(handle: Data<Handle>) -> actix_web::Result<&'static str> {
+    let unready = tree(&handle).await?.unready;
+    if unready.is_empty() { Ok("ok") } else { Err(actix_web::error::ErrorInternalServerError(unready.join("\n"))) }
+}
+
+async fn actors(handle: Data<Handle>) -> actix_web::Result<web::Json<Tree>> {
+    tree(&handle).await.map(web::Json)
+}
+
+async fn metrics(handle: Data<Handle>, pages: &[Page]) -> actix_web::Result<HttpResponse> {
+    let text: Result<String, _> = pages.iter().map(|page| handle.metrics.render(*page)).collect();
+    Ok(HttpResponse::Ok()
+        .content_type(prometheus::TEXT_FORMAT)
+        .body(text.map_err(actix_web::error::ErrorInternalServerError)?))
+}
+
+struct Endpoints {
+    servers: Vec<ServerHandle>,
+    life: Life,
+}
+
+impl Endpoints {
+    /// Each address gets a thread of its own, so that a large scrape never delays a probe.
+    fn serve(
+        &mut self,
+        flag: &str,
+        Listen(addresses): &Listen,
+        routes: fn(&mut ServiceConfig),
+        handle: &Handle,
+        ctx: &mut Context<Self>,
+    ) -> Result<(), BoxError> {
+        let Some(first) = addresses.first() else { return Ok(()) };
+        let listener =
+            TcpListener::bind(&addresses[..]).map_err(|error| format!("cannot listen on {flag}={first}: {error}"))?;
+        let handle = Data::new(handle.clone());
+        let server = HttpServer::new(move || App::new().app_data(handle.clone()).configure(routes));
+        let server = server.workers(1).max_connections(MOST_CONNECTIONS).disable_signals().listen(listener)?.run();
+        self.servers.push(server.handle());
+        ctx.spawn(fut::wrap_future(actix::spawn(server)).map(|_, _: &mut Self, ctx| ctx.stop()));
+        Ok(())
+    }
+}
+
+impl Actor for Endpoints {
+    type Context = Context<Self>;
+}
+
+impl Supervised for Endpoints {}
+
+/// However the actor ends, its ports must be free for the next one.
+impl Drop for Endpoints {
+    fn drop(&mut self) {
+        // The command is sent at once; the future only awaits its completion.
+        self.servers.iter().for_each(|server| drop(server.stop(false)));
+    }
+}

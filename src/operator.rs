@@ -1,0 +1,69 @@
+//! `headroom` with no command: the operator.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use headroom_model::{Key, Options};
+use headroom_runtime::{Child, Clock, Handle, Leadership, LeaseTiming, Supervisor, cluster::Connection};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{connect, endpoints, flags::Cli, registry, shadow};
+
+const LEASE: &str = "koordinator-manager";
+
+pub async fn run(cli: &Cli) -> Result<()> {
+    let (flags, mut options) = (&cli.operator, cli.options());
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let config = connect::config(&cli.cluster).await?;
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), server = %config.cluster_url, "starting");
+    warn_of_unknown_words(cli, &options);
+    if options.election_namespace.is_empty() {
+        options.election_namespace.clone_from(&config.default_namespace);
+    }
+
+    let connection = Connection::new(config, flags.deadlines());
+    let mut children = vec![endpoints::child(flags.health_probe_addr.clone(), flags.metrics_addr.clone())];
+    children.extend(registry::controllers(&options));
+    children.extend(if flags.shadow { shadow::reporter(flags.shadow_patience) } else { registry::webhooks(&options) });
+    if flags.enable_leader_election && !flags.shadow {
+        children.push(election(&options, connection.clone()));
+    }
+    let unopposed = !flags.enable_leader_election && !flags.shadow;
+    let leadership = if unopposed { Leadership::unopposed() } else { Leadership::standing_by() };
+
+    let handle = Handle::new(Arc::new(connection.open()?), Clock::default(), leadership);
+    #[cfg(target_os = "linux")]
+    handle
+        .metrics
+        .register(headroom_runtime::Page::Main, prometheus::process_collector::ProcessCollector::for_self())?;
+    let supervisor = Supervisor::start(&handle, children, flags.namespace(), Some(flags.pace()));
+    tokio::select! {
+        ended = supervisor.ended() => return Ok(ended?),
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    tracing::info!("stopping");
+    supervisor.stop();
+    Ok(supervisor.ended().await?)
+}
+
+fn election(options: &Options, connection: Connection) -> Child {
+    let host = gethostname::gethostname();
+    let identity = format!("{}_{}", host.to_string_lossy(), uuid::Uuid::new_v4());
+    let lease = Key::new(&options.election_namespace, LEASE);
+    headroom_runtime::election(lease, identity, LeaseTiming::default(), move || Ok(Arc::new(connection.open()?)))
+        .on_own_thread()
+}
+
+/// koord-manager ignores these in silence, and so they cannot be errors.
+fn warn_of_unknown_words(cli: &Cli, options: &Options) {
+    for word in &cli.stray {
+        tracing::warn!(word, "ignoring an argument that is no flag; a switch takes its value as --flag=false");
+    }
+    for (flag, list, known) in [
+        ("--controllers", &options.controllers, registry::controller_names()),
+        ("--noderesource-plugins", &options.plugins, headroom_node_resource::plugin_names()),
+    ] {
+        list.strangers(&known).for_each(|name| tracing::warn!(flag, name, ?known, "ignoring an unknown name"));
+    }
+}

@@ -1,0 +1,1 @@
+//! Runs the actors on a recording, in virtual time.
