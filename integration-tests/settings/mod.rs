@@ -1,3 +1,4 @@
 //! Settings, NodeMetrics and NodeSLOs.
 
+mod controllers;
 mod docs;
