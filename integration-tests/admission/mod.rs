@@ -1,1 +1,4 @@
 //! The webhooks.
+
+mod quota;
+mod strategic_merge;

@@ -1,11 +1,29 @@
-//! The admission webhooks.
+//! The admission webhooks. Every replica serves them, leader or not, from the watchers' stores.
+//!
+//! ```text
+//! server ─► review ─► route ─► pod | quota | settings | node_status | profiles ─► verdict
+//! ```
 
-/// The webhook server, and whatever it alone needs.
-pub fn server(_options: &headroom_model::Options) -> Vec<headroom_runtime::Child> {
-    Vec::new()
-}
+pub mod quota;
+pub mod settings;
 
-/// The paths that these gates serve.
-pub fn served_paths(_gates: &headroom_model::gates::Gates) -> Vec<&'static str> {
-    Vec::new()
-}
+mod actor;
+mod node_status;
+mod pod;
+mod profiles;
+mod report;
+mod review;
+mod route;
+mod server;
+mod steps;
+#[cfg(test)]
+mod testing;
+mod verdict;
+mod webhooks;
+
+pub use actor::{NAME, Sources, server};
+pub use headroom_colocation_profile::{Draft, Json};
+pub use review::{Operation, Request, Review};
+pub use route::{Hook, ROUTES, Route, served_paths};
+pub use server::{Judge, Listening, listen, listen_addresses};
+pub use verdict::{Admitted, Quoted, Refusal, Verdict};

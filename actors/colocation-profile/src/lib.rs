@@ -1,6 +1,14 @@
-//! Applies ClusterColocationProfiles to pods.
+//! Applies ClusterColocationProfiles: for the pod and Reservation webhooks, and as a controller to waiting pods.
 
-/// The controller `colocationprofile`, if its gate is on.
-pub fn controller(_options: &headroom_model::Options) -> Vec<headroom_runtime::Child> {
-    Vec::new()
-}
+pub mod strategic;
+
+mod apply;
+mod controller;
+mod draft;
+mod faults;
+mod settle;
+
+pub use apply::{admit, is_drawn, selects_labels, selects_namespace};
+pub use controller::{controller, warnings};
+pub use draft::{Draft, Fields, Json};
+pub use faults::{Fault, faults};

@@ -1,0 +1,111 @@
+//! The server's place under the supervisor.
+
+use std::{sync::Arc, time::Duration};
+
+use actix::prelude::*;
+use headroom_certificates::Resolver;
+use headroom_model::{
+    Options, View,
+    gates::Gate,
+    views::{colocation_profile::ColocationProfile, namespace::Namespace, priority_class::PriorityClass},
+};
+use headroom_runtime::{Child, Event, Feed, Handle, Life, Stage, Supervised, Wake, Watch};
+
+use crate::{
+    Listening, listen, listen_addresses, pod::RequiredLabels, quota, report::reporter, settings, webhooks::Webhooks,
+};
+
+pub const NAME: &str = "webhooks";
+/// A Service goes on sending to a pod for a moment after that has been told to stop.
+const LINGER: Duration = Duration::from_secs(5);
+/// How long a client may take over a handshake, a request's head, or its body.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// What the rules are built from.
+pub struct Sources<'a> {
+    pub handle: &'a Handle,
+    life: &'a Life,
+    reader: Recipient<Wake>,
+}
+
+impl Sources<'_> {
+    pub(crate) fn assemble(handle: &Handle, life: &Life, reader: Recipient<Wake>, options: &Options) -> Arc<Webhooks> {
+        let webhooks = Webhooks::new(&Sources { handle, life, reader }, options);
+        webhooks.quotas.observe();
+        Arc::new(webhooks)
+    }
+
+    /// For rules that keep an index of their own; the others read `handle.store()`.
+    pub fn feed<V: View>(&self) -> Feed<V> {
+        Feed::new(self.handle.store(), self.reader.clone(), self.life.clone())
+    }
+}
+
+/// The server of the paths whose gates are on, which listens once their stores have synced, and what runs beside it.
+pub fn server(options: &Options) -> Vec<Child> {
+    let own = options.clone();
+    let server = Child::new(NAME, Stage::Webhooks, move |handle, life, ctx: &mut Context<Server>| {
+        let webhooks = Sources::assemble(handle, &life, ctx.address().recipient(), &own);
+        let addresses = listen_addresses(own.webhook.host.as_deref(), own.webhook.port);
+        let certificate = Arc::new(handle.shared::<Resolver>());
+        let listening = listen(webhooks.clone(), own.gates, &handle.metrics, &addresses, certificate, PATIENCE)
+            .map_err(|error| format!("cannot listen on port {}: {error}", own.webhook.port))?;
+        tracing::info!(address = %listening.address, "serving the webhooks");
+        Ok(Server { webhooks, listening, life })
+    });
+    with_surroundings(server, options)
+}
+
+/// Gives `server` its watches, and adds the actors that its rules need.
+pub(crate) fn with_surroundings(mut server: Child, options: &Options) -> Vec<Child> {
+    let (is_on, mut children) = (|gate| options.gates.is_on(gate), quota::companions(options));
+    if is_on(Gate::PodMutatingWebhook) || is_on(Gate::ReservationMutatingWebhook) {
+        let profiles = Watch::all::<ColocationProfile>();
+        server = server.wants(profiles.clone()).needs(Watch::all::<PriorityClass>());
+        children.push(reporter("profile-checks", profiles, headroom_colocation_profile::warnings));
+    }
+    if is_on(Gate::PodMutatingWebhook) {
+        server = server.needs(Watch::all::<Namespace>());
+    }
+    if is_on(Gate::PodValidatingWebhook) && is_on(Gate::EnablePodEnhancedValidator) {
+        let rules = Watch::one::<RequiredLabels>(&options.enhanced_validator_config);
+        server = server.needs(rules.clone());
+        children.push(reporter("required-label-checks", rules, |key, required: &RequiredLabels| {
+            let warn = |cause| Event::warning::<RequiredLabels>(key, NAME, "InvalidRequiredLabels", cause);
+            required.unreadable.iter().map(warn).collect()
+        }));
+    }
+    children.push(settings::watches(quota::watches(server, options), options).outliving_restarts());
+    children
+}
+
+/// Reviews never pass through this actor's mailbox: they are received and judged on the HTTP server's own thread.
+struct Server {
+    webhooks: Arc<Webhooks>,
+    listening: Listening,
+    life: Life,
+}
+
+impl Actor for Server {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        ctx.spawn(self.listening.ended().into_actor(self).map(|(), _, ctx| ctx.stop()));
+        self.life.ready();
+    }
+}
+
+impl Supervised for Server {
+    fn wind_down(&mut self, ctx: &mut Context<Self>) {
+        ctx.run_later(LINGER, |server, _| server.listening.finish());
+    }
+}
+
+impl Handler<Wake> for Server {
+    type Result = ();
+
+    fn handle(&mut self, _: Wake, _: &mut Context<Self>) {
+        let _handling = self.life.handling();
+        self.webhooks.quotas.observe();
+    }
+}

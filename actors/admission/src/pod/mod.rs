@@ -1,0 +1,80 @@
+//! The two pod webhooks, step by step.
+
+mod required_labels;
+mod resources;
+mod rules;
+
+use headroom_model::{gates::Gate, views::pod::Wire as Pod};
+pub use required_labels::RequiredLabels;
+
+use crate::{
+    Admitted, Operation, Refusal, Request, Verdict,
+    steps::Steps,
+    webhooks::{PROFILE_STEP, QUOTA_STEP, Webhooks},
+};
+
+pub async fn mutate(webhooks: &Webhooks, request: &Request<'_>, steps: &mut Steps<'_>) -> Verdict {
+    if request.operation != Operation::Create {
+        return Ok(Admitted::default());
+    }
+    let (mut pod, mut warnings) = (request.draft()?, Vec::new());
+    let profiled = webhooks.profiles.apply_to_pod(&mut pod, &request.namespace, &mut warnings).await;
+    let renamed = profiled.and_then(|selecting| {
+        let keeps_names = selecting.is_empty()
+            || selecting.iter().any(|profile| profile.keeps_resource_names)
+            || webhooks.is_on(Gate::ColocationProfileSkipMutatingResources);
+        if keeps_names { Ok(()) } else { resources::rename(&mut pod) }
+    });
+    let mut step = |name, outcome| steps.done(name, outcome).map_err(Refusal::internal);
+    step(PROFILE_STEP, renamed)?;
+    step("ExtendedResourceSpec", resources::annotate(&mut pod))?;
+    step("MultiQuotaTree", webhooks.quotas.add_tree_affinity(request, &mut pod))?;
+    step("DeviceResourceSpec", resources::share_gpus(&mut pod))?;
+    Ok(Admitted { warnings, ..pod.into() })
+}
+
+pub async fn validate(webhooks: &Webhooks, request: &Request<'_>, steps: &mut Steps<'_>) -> Verdict {
+    let old: Option<Pod> = match request.operation {
+        Operation::Create => None,
+        Operation::Update => Some(request.old_object()?),
+        Operation::Delete | Operation::Connect => return Ok(Admitted::default()),
+    };
+    let (pod, old) = (&request.object::<Pod>()?, old.as_ref());
+    steps.done("ClusterReservation", Refusal::all(new_faults(pod, old, rules::reservation_faults)))?;
+
+    let priority_label_may_change = webhooks.is_on(Gate::ColocationProfileSkipValidatingPriority);
+    let changes = old.into_iter().flat_map(|old| rules::forbidden_changes(old, pod, priority_label_may_change));
+    steps.done(PROFILE_STEP, Refusal::all(changes.chain(new_faults(pod, old, rules::class_faults))))?;
+    steps.done(QUOTA_STEP, webhooks.quotas.check_pod(request, pod, old))?;
+
+    if webhooks.is_on(Gate::ValidatePodDeviceResource) {
+        steps.done("DeviceResource", Refusal::all(new_faults(pod, old, rules::gpu_faults)))?;
+    }
+    // The store holds the one ConfigMap, and is empty unless the gate is on.
+    if let Some(required) = webhooks.required_labels.find_map(|_, required| Some(required.clone())) {
+        let faults = |pod: &Pod| required.faults(&request.namespace, &pod.metadata);
+        steps.done("EnhancedValidation", Refusal::all(new_faults(pod, old, faults)))?;
+    }
+    // Last, so that a pod which another rule refuses takes no room from those behind it.
+    if old.is_none() {
+        steps.done("EvaluateQuota", webhooks.quotas.charge(request, pod).await)?;
+    }
+    Ok(Admitted::default())
+}
+
+/// An update is judged on what it changes. Otherwise a pod admitted under older rules could not even lose a finalizer.
+fn new_faults(pod: &Pod, old: Option<&Pod>, faults_of: impl Fn(&Pod) -> Vec<Refusal>) -> Vec<Refusal> {
+    let mut faults = faults_of(pod);
+    if let Some(old) = old.filter(|_| !faults.is_empty()) {
+        let known: std::collections::BTreeSet<_> = faults_of(old).into_iter().map(|fault| fault.message).collect();
+        faults.retain(|fault| !known.contains(&fault.message));
+    }
+    faults
+}
+
+#[cfg(test)]
+mod tests {
+    mod profiles;
+    mod resources;
+    mod validation;
+}

@@ -1,0 +1,161 @@
+//! The mutations of a pod's resources: batch and mid names, the annotation for the node's agent, and GPU shares.
+
+use std::collections::BTreeMap;
+
+use headroom_colocation_profile::{Draft, Json};
+use headroom_model::{
+    Format, Quantity,
+    class::{Class, Qos},
+    json::{self, or_default},
+    names::{self, BATCH_CPU, BATCH_MEMORY, CPU, GPU, GPU_CORE, GPU_MEMORY, GPU_MEMORY_RATIO, GPU_SHARED, MEMORY},
+    views::pod::Spec,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::Refusal;
+
+pub const EXTENDED_SPEC_ANNOTATION: &str = "node.koordinator.sh/extended-resource-spec";
+const REQUESTS: &str = "requests";
+const LIMITS: &str = "limits";
+/// The core or memory ratio of one whole GPU.
+pub const WHOLE_GPU: i64 = 100;
+
+/// A batch or mid pod asks for what its node lends, in place of `cpu` and `memory`.
+pub fn rename(pod: &mut Draft) -> Result<(), Refusal> {
+    let (cpu, memory) = match class_of(pod)? {
+        Class::Batch => (BATCH_CPU, BATCH_MEMORY),
+        Class::Mid => (names::MID_CPU, names::MID_MEMORY),
+        Class::Prod | Class::Free => return Ok(()),
+    };
+    let rename_in = |owner: &mut Json, list: &str| {
+        if let Some(cores) = amount(owner, &[list, CPU])? {
+            owner.remove(&[list, CPU]);
+            owner.set(&[list, cpu], count(cores.millis()));
+        }
+        if let Some(bytes) = owner.remove(&[list, MEMORY]) {
+            owner.set(&[list, memory], bytes);
+        }
+        Ok(())
+    };
+    for containers in ["initContainers", "containers"] {
+        edit_resources(pod, containers, |resources| {
+            rename_in(resources, REQUESTS)?;
+            rename_in(resources, LIMITS)?;
+            for name in [cpu, memory] {
+                if let (None, Some(limit)) = (resources.get(&[REQUESTS, name]), resources.get(&[LIMITS, name])) {
+                    resources.set(&[REQUESTS, name], limit.clone());
+                }
+            }
+            Ok(())
+        })?;
+    }
+    pod.get_mut(&["spec"]).map_or(Ok(()), |spec| rename_in(spec, "overhead").map_err(|refusal| refusal.under("spec")))
+}
+
+fn class_of(pod: &Draft) -> Result<Class, Refusal> {
+    let priority = pod.get(&["spec", "priority"]).and_then(Json::as_i64).and_then(|priority| priority.try_into().ok());
+    if let Some(class) = Class::declared(pod.label(names::CLASS_LABEL), priority) {
+        return Ok(class);
+    }
+    let qos = pod.label(names::QOS_LABEL).and_then(Qos::from_name);
+    let best_effort = match pod.text(&["status", "qosClass"]).unwrap_or_default() {
+        // Only a pod with no QoS is worth reading whole.
+        "" if qos.is_none() => {
+            let spec = pod.read::<Spec>(&["spec"]).map_err(|error| Refusal::unreadable("spec", error))?;
+            spec.unwrap_or_default().is_best_effort().map_err(|error| Refusal::unreadable("spec", error))?
+        }
+        stated => stated == "BestEffort",
+    };
+    Ok(Class::implied(qos, best_effort))
+}
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct ExtendedSpec {
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    containers: BTreeMap<String, Sides>,
+}
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Sides {
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "BTreeMap::is_empty")]
+    limits: BTreeMap<String, Quantity>,
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "BTreeMap::is_empty")]
+    requests: BTreeMap<String, Quantity>,
+}
+
+/// The container runtime sees annotations but no extended resources, so the batch amounts are repeated there.
+pub fn annotate(pod: &mut Draft) -> Result<(), Refusal> {
+    let mut wanted = ExtendedSpec::default();
+    for (index, container) in pod.get(&["spec", "containers"]).and_then(Json::items).into_iter().flatten().enumerate() {
+        let batch_amounts = |side| {
+            let found = [BATCH_CPU, BATCH_MEMORY].into_iter().filter_map(|name| {
+                amount(container, &["resources", side, name]).transpose().map(|amount| Ok((name.to_owned(), amount?)))
+            });
+            let amounts: Result<BTreeMap<_, _>, Refusal> = found.collect();
+            amounts.map_err(|refusal| refusal.under(format_args!("spec.containers[{index}]")))
+        };
+        let sides = Sides { limits: batch_amounts(LIMITS)?, requests: batch_amounts(REQUESTS)? };
+        if sides != Sides::default() {
+            wanted.containers.insert(container.text(&["name"]).unwrap_or_default().to_owned(), sides);
+        }
+    }
+    let stored = pod.annotation(EXTENDED_SPEC_ANNOTATION);
+    let current = stored.map(json::from_str::<ExtendedSpec>).transpose().map_err(|error| {
+        Refusal::annotation(EXTENDED_SPEC_ANNOTATION, stored, format_args!("it must be JSON, or left out: {error}"))
+    })?;
+    if current.unwrap_or_default() != wanted {
+        pod.set_annotation(EXTENDED_SPEC_ANNOTATION, &serde_json::to_string(&wanted).map_err(Refusal::because)?);
+    }
+    Ok(())
+}
+
+/// Spells `gpu` out as core and memory, and says over how many GPUs a container's share is spread.
+pub fn share_gpus(pod: &mut Draft) -> Result<(), Refusal> {
+    edit_resources(pod, "containers", |resources| {
+        let set = |resources: &mut Json, name, units| {
+            [REQUESTS, LIMITS].into_iter().for_each(|side| resources.set(&[side, name], count(units)));
+        };
+        let mentions = |name| [REQUESTS, LIMITS].into_iter().any(|side| resources.get(&[side, name]).is_some());
+        if ![GPU, GPU_CORE, GPU_MEMORY, GPU_MEMORY_RATIO, GPU_SHARED].into_iter().any(mentions) {
+            return Ok(());
+        }
+        if let Some(gpu) = amount(resources, &[REQUESTS, GPU])? {
+            resources.remove(&[REQUESTS, GPU]);
+            resources.remove(&[LIMITS, GPU]);
+            set(resources, GPU_CORE, gpu.units());
+            set(resources, GPU_MEMORY_RATIO, gpu.units());
+        }
+        if resources.get(&[REQUESTS, GPU_SHARED]).is_none() {
+            let share = amount(resources, &[REQUESTS, GPU_MEMORY_RATIO])?.or(amount(resources, &[REQUESTS, GPU_CORE])?);
+            let whole_gpus = share.map(Quantity::units).filter(|share| *share > 0 && share % WHOLE_GPU == 0);
+            set(resources, GPU_SHARED, whole_gpus.map_or(1, |share| share / WHOLE_GPU));
+        }
+        Ok(())
+    })
+}
+
+fn edit_resources(
+    pod: &mut Draft,
+    containers: &str,
+    edit: impl Fn(&mut Json) -> Result<(), Refusal>,
+) -> Result<(), Refusal> {
+    for (index, container) in
+        pod.get_mut(&["spec", containers]).and_then(Json::items_mut).into_iter().flatten().enumerate()
+    {
+        if let Some(resources) = container.get_mut(&["resources"]) {
+            edit(resources).map_err(|refusal| refusal.under(format_args!("spec.{containers}[{index}].resources")))?;
+        }
+    }
+    Ok(())
+}
+
+/// The quantity at `path`, which a profile's patch may have written as a number, or miswritten.
+fn amount(owner: &Json, path: &[&str]) -> Result<Option<Quantity>, Refusal> {
+    owner.read(path).map_err(|error| Refusal::unreadable(path.join("."), error))
+}
+
+fn count(units: i64) -> String {
+    Quantity::from_units(units, Format::Decimal).to_string()
+}

@@ -1,0 +1,164 @@
+//! An AdmissionReview as it arrives. Versions v1 and v1beta1 have the same fields.
+
+use std::borrow::Cow;
+
+use headroom_colocation_profile::Draft;
+use headroom_model::{Encoding, Key, View};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::Refusal;
+
+/// Far above any real object: a pod with its managed fields is about fifteen levels deep.
+pub const MAX_DEPTH: usize = 1000;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Version {
+    #[default]
+    #[serde(rename = "admission.k8s.io/v1")]
+    V1,
+    #[serde(rename = "admission.k8s.io/v1beta1")]
+    V1Beta1,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Review<'a> {
+    #[serde(default)]
+    pub api_version: Version,
+    #[serde(borrow)]
+    pub request: Request<'a>,
+}
+
+impl<'a> Review<'a> {
+    pub fn parse(body: &'a [u8]) -> Result<Self, Refusal> {
+        if is_too_deep(body) {
+            return Err(Refusal::because(format_args!("the review is nested more than {MAX_DEPTH} levels deep")));
+        }
+        let text = str::from_utf8(body).map_err(|error| Refusal::unreadable("the review", error))?;
+        serde_json::from_str(text).map_err(|error| Refusal::unreadable("the review", error))
+    }
+}
+
+/// serde_json limits the depth of what it builds, but not of what it skips.
+fn is_too_deep(body: &[u8]) -> bool {
+    // Counted in bytes, which the compiler does many at a time. Few reviews have enough brackets to need the walk.
+    let opened =
+        |chunk: &[u8]| chunk.iter().map(|byte| u8::from(matches!(byte, b'{' | b'['))).fold(0, u8::wrapping_add);
+    if body.chunks(128).map(|chunk| usize::from(opened(chunk))).sum::<usize>() <= MAX_DEPTH {
+        return false;
+    }
+    let (mut depth, mut in_string, mut bytes) = (0_usize, false, body.iter());
+    while let Some(byte) = bytes.next().filter(|_| depth <= MAX_DEPTH) {
+        match byte {
+            b'\\' => drop(bytes.next()),
+            b'"' => in_string = !in_string,
+            b'{' | b'[' if !in_string => depth += 1,
+            b'}' | b']' if !in_string => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+    depth > MAX_DEPTH
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Operation {
+    Create,
+    Update,
+    Delete,
+    Connect,
+}
+
+impl Operation {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Create => "CREATE",
+            Self::Update => "UPDATE",
+            Self::Delete => "DELETE",
+            Self::Connect => "CONNECT",
+        }
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Request<'a> {
+    #[serde(borrow, default)]
+    pub uid: Cow<'a, str>,
+    pub operation: Operation,
+    #[serde(borrow)]
+    pub resource: Resource<'a>,
+    #[serde(borrow, default)]
+    pub sub_resource: Cow<'a, str>,
+    #[serde(borrow, default)]
+    pub namespace: Cow<'a, str>,
+    /// Empty while the API server has yet to generate it.
+    #[serde(borrow, default)]
+    pub name: Cow<'a, str>,
+    /// Nothing will be stored, so nothing may be remembered or written.
+    #[serde(default, deserialize_with = "headroom_model::json::or_default")]
+    pub dry_run: bool,
+    #[serde(borrow)]
+    object: Option<&'a RawValue>,
+    #[serde(borrow)]
+    old_object: Option<&'a RawValue>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Resource<'a> {
+    /// The plural, such as `pods`.
+    #[serde(borrow)]
+    pub resource: Cow<'a, str>,
+}
+
+impl<'a> Request<'a> {
+    pub fn key(&self) -> Key {
+        Key::new(&self.namespace, &self.name)
+    }
+
+    /// The fields of the incoming object that `T` names. A DELETE has no such object.
+    pub fn object<T: Deserialize<'a>>(&self) -> Result<T, Refusal> {
+        read("object", self.object, serde_json::from_str)
+    }
+
+    /// The stored object, which an UPDATE and a DELETE have.
+    pub fn old_object<T: Deserialize<'a>>(&self) -> Result<T, Refusal> {
+        read("oldObject", self.old_object, serde_json::from_str)
+    }
+
+    /// The incoming object as its watcher would see it.
+    pub fn view<V: View>(&self) -> Result<V, Refusal> {
+        read("object", self.object, project)
+    }
+
+    pub fn old_view<V: View>(&self) -> Result<V, Refusal> {
+        read("oldObject", self.old_object, project)
+    }
+
+    /// The incoming object, to be edited.
+    pub fn draft(&self) -> Result<Draft<'a>, Refusal> {
+        read("object", self.object, Draft::parse)
+    }
+
+    /// What a message calls the object: `namespace/name`, or `namespace/prefix*` before the name is generated.
+    pub fn subject(&self) -> Key {
+        let Some(draft) = self.name.is_empty().then(|| self.draft().ok()).flatten() else { return self.key() };
+        let field = |name| draft.text(&["metadata", name]);
+        let generated = || format!("{}*", field("generateName").unwrap_or_default());
+        Key::new(&self.namespace, &field("name").map_or_else(generated, str::to_owned))
+    }
+}
+
+fn project<V: View>(text: &str) -> Result<V, headroom_model::DecodeError> {
+    headroom_model::decode(Encoding::Json, text.as_bytes()).map(|(_, view)| view)
+}
+
+fn read<'a, T, E: std::fmt::Display>(
+    field: &str,
+    raw: Option<&'a RawValue>,
+    parse: impl FnOnce(&'a str) -> Result<T, E>,
+) -> Result<T, Refusal> {
+    let raw = raw.ok_or_else(|| Refusal::because(format_args!("the review has no {field}")))?;
+    parse(raw.get()).map_err(|error| Refusal::unreadable(format_args!("the review's {field}"), error))
+}

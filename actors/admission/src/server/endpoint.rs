@@ -1,0 +1,95 @@
+//! One path: from an HTTP request to its reply.
+
+use std::{panic::AssertUnwindSafe, sync::Arc};
+
+use actix_web::{HttpRequest, HttpResponse, http::header::CONTENT_LENGTH, web::Payload};
+use futures::FutureExt;
+use headroom_runtime::{Metrics, Page};
+use prometheus::{Gauge, Histogram, IntCounter};
+
+use super::{Judge, body::Budget, reply::Reply};
+use crate::{Admitted, Refusal, Request, Review, Route, Verdict, review::Version};
+
+pub struct Endpoint<J> {
+    pub route: &'static Route,
+    judge: Arc<J>,
+    budget: Arc<Budget>,
+    requests: IntCounter,
+    panics: IntCounter,
+    in_flight: Gauge,
+    latency: Histogram,
+}
+
+impl<J: Judge> Endpoint<J> {
+    pub fn new(route: &'static Route, judge: Arc<J>, budget: Arc<Budget>, metrics: &Metrics) -> Self {
+        let counter = |name, help, labels| metrics.counter(Page::Main, name, help, labels);
+        let help = "Reviews answered, by HTTP status. A refusal is a 200 too.";
+        let requests = counter("controller_runtime_webhook_requests_total", help, &["webhook", "code"]);
+        // Error-rate queries divide by this series, and expect it to exist.
+        requests.with_label_values(&[route.path, "500"]);
+        let panics = counter("controller_runtime_webhook_panics_total", "Reviews that ended in a panic.", &[]);
+        let (name, help) = ("controller_runtime_webhook_requests_in_flight", "Reviews being received or judged.");
+        let in_flight = metrics.gauge(Page::Main, name, help, &["webhook"]);
+        let (name, help) = ("controller_runtime_webhook_latency_seconds", "Time to receive and judge a review.");
+        let latency = metrics.histogram(Page::Main, name, help, &["webhook"], prometheus::DEFAULT_BUCKETS);
+        Self {
+            route,
+            judge,
+            budget,
+            requests: requests.with_label_values(&[route.path, "200"]),
+            panics: panics.with_label_values::<&str>(&[]),
+            in_flight: in_flight.with_label_values(&[route.path]),
+            latency: latency.with_label_values(&[route.path]),
+        }
+    }
+
+    pub async fn serve(self: Arc<Self>, head: HttpRequest, payload: Payload) -> HttpResponse {
+        let (_timer, _in_flight) = (self.latency.start_timer(), InFlight::enter(&self.in_flight));
+        let announced = head.headers().get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
+        let body = self.budget.read(payload, announced).await;
+        let response = match body.as_ref().map_err(Refusal::clone).and_then(|body| Review::parse(&body.bytes)) {
+            Ok(Review { api_version, request }) => {
+                let verdict = self.verdict(&request).await;
+                HttpResponse::Ok().json(Reply::new(api_version, &request.uid, verdict))
+            }
+            Err(refusal) => {
+                tracing::info!(path = self.route.path, reason = refusal.message, "refused a request");
+                HttpResponse::Ok().json(Reply::new(Version::V1, "", Err(refusal)))
+            }
+        };
+        self.requests.inc();
+        response
+    }
+
+    async fn verdict(&self, request: &Request<'_>) -> Verdict {
+        if !self.route.judges(request) {
+            return Ok(Admitted::default());
+        }
+        let verdict = AssertUnwindSafe(self.judge.judge(self.route, request)).catch_unwind().await;
+        let verdict = verdict.unwrap_or_else(|_| {
+            self.panics.inc();
+            Err(Refusal::because("the webhook panicked; Headroom's log has the cause").internal())
+        });
+        verdict.map_err(|Refusal { code, message }| {
+            let message = format!("{} {}: {message}", self.route.kind, request.subject().as_str().escape_debug());
+            tracing::info!(path = self.route.path, operation = request.operation.name(), reason = message, "refused");
+            Refusal { code, message }
+        })
+    }
+}
+
+/// A guard, because a request whose client hangs up is dropped half-way.
+struct InFlight<'a>(&'a Gauge);
+
+impl<'a> InFlight<'a> {
+    fn enter(gauge: &'a Gauge) -> Self {
+        gauge.inc();
+        Self(gauge)
+    }
+}
+
+impl Drop for InFlight<'_> {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
+}

@@ -1,0 +1,174 @@
+//! The controller that applies profiles to pods which exist already and wait for a node.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use headroom_model::{
+    Key, Options, Timestamp,
+    gates::Gate,
+    options::ProfileOptions,
+    views::{Pod, colocation_profile::ColocationProfile, namespace::Namespace},
+};
+use headroom_runtime::{Change, Child, Desired, Event, Feed, Handle, Reconciler, Turn, Watch, cluster::ClusterError};
+use serde_json::Value;
+
+use crate::{Draft, Fault, faults, settle::Treatment};
+
+const NAME: &str = "colocationprofile";
+const COMPONENT: &str = "colocationprofile-controller";
+/// Whatever the flag says, so that a waiting pod is not read without a pause.
+const SHORTEST_REVISIT: Duration = Duration::from_secs(1);
+
+pub fn controller(options: &Options) -> Vec<Child> {
+    if !options.gates.is_on(Gate::ColocationProfileController) {
+        return Vec::new();
+    }
+    let options = options.colocation_profile.clone();
+    let child = Child::reconciler(NAME, move |wiring| Controller {
+        options: options.clone(),
+        handle: wiring.handle.clone(),
+        profile_feed: wiring.feed(),
+        namespaces: wiring.feed(),
+        pods: wiring.feed(),
+        profiles: Vec::new(),
+        waiting: BTreeMap::new(),
+        booked_until: Timestamp::MIN,
+    });
+    vec![child.needs(Watch::all::<ColocationProfile>()).needs(Watch::all::<Namespace>()).needs(Watch::all::<Pod>())]
+}
+
+/// A Warning for each of a profile's [`faults`].
+pub fn warnings(key: &Key, profile: &ColocationProfile) -> Vec<Event> {
+    faults(profile).iter().map(|fault| warning(key, fault)).collect()
+}
+
+fn warning(profile: &Key, fault: &Fault) -> Event {
+    Event::warning::<ColocationProfile>(profile, COMPONENT, "InvalidProfile", fault.to_string())
+}
+
+enum Visit {
+    None,
+    /// It has its place under the rate limit.
+    Booked(Timestamp),
+    Made {
+        treatment: Arc<Treatment>,
+        next: Timestamp,
+    },
+}
+
+struct Controller {
+    options: ProfileOptions,
+    handle: Handle,
+    profile_feed: Feed<ColocationProfile>,
+    namespaces: Feed<Namespace>,
+    pods: Feed<Pod>,
+    profiles: Vec<Arc<ColocationProfile>>,
+    waiting: BTreeMap<Key, Visit>,
+    booked_until: Timestamp,
+}
+
+impl Controller {
+    /// `None` if no profile has anything for this pod.
+    fn treatment(&self, key: &Key) -> Option<Treatment> {
+        let (pod, namespace) = (self.pods.stored(key.as_str())?, self.namespaces.get(key.namespace()?)?);
+        let treatment = Treatment::new(&self.profiles, self.options.reconcile_by_default, &namespace.labels, &pod.uid);
+        treatment.selects(pod.view.waiting_labels.as_ref()?).then_some(treatment)
+    }
+
+    /// Hands out times instead of refusing, so that each of many waiting pods is woken once. A rate of zero is no limit.
+    fn book(&mut self, now: Timestamp) -> Timestamp {
+        let gap = Duration::try_from_secs_f64(self.options.update_pod_qps.recip()).unwrap_or_default();
+        let earliest =
+            now.checked_sub(gap.saturating_mul(self.options.update_pod_burst.saturating_sub(1))).unwrap_or(now);
+        let slot = self.booked_until.max(earliest);
+        self.booked_until = later(slot, gap);
+        slot
+    }
+}
+
+fn later(time: Timestamp, by: Duration) -> Timestamp {
+    time.checked_add(by).unwrap_or(Timestamp::MAX)
+}
+
+impl Reconciler for Controller {
+    fn observe(&mut self, turn: &mut Turn) {
+        let mut profiles_changed = false;
+        self.profile_feed.drain(|update| {
+            profiles_changed = true;
+            update.new.iter().flat_map(|profile| warnings(&update.key, profile)).for_each(|event| turn.report(event));
+        });
+        if profiles_changed {
+            self.profiles = self.profile_feed.all().into_iter().map(|(_, profile)| profile).collect();
+            self.waiting.keys().for_each(|pod| turn.enqueue_backlog(pod.clone()));
+        }
+        self.namespaces.drain(|update| {
+            let pods = self.waiting.range(Key::new(update.key.as_str(), "")..).map(|(pod, _)| pod);
+            let inside = pods.take_while(|pod| pod.namespace() == Some(update.key.as_str()));
+            inside.for_each(|pod| turn.enqueue(pod.clone()));
+        });
+        self.pods.drain(|update| {
+            if update.new.as_ref().is_some_and(|pod| pod.waiting_labels.is_some()) {
+                self.waiting.entry(update.key.clone()).or_insert(Visit::None);
+                turn.enqueue(update.key.clone());
+            } else if self.waiting.remove(&update.key).is_some() {
+                turn.retract::<Pod>(update.key.clone());
+            }
+        });
+    }
+
+    fn reconcile(&mut self, key: &Key, turn: &mut Turn) {
+        let Some(treatment) = self.treatment(key) else { return turn.retract::<Pod>(key.clone()) };
+        let now = turn.now();
+        let due = match self.waiting.get(key) {
+            None => return,
+            Some(Visit::Made { treatment: last, next }) if **last == treatment && now < *next => {
+                return turn.enqueue_at(key.clone(), *next);
+            }
+            Some(Visit::Booked(due)) => *due,
+            Some(_) => self.book(now),
+        };
+        if now < due {
+            // Whatever still waits in the writer came from profiles that have changed since.
+            turn.retract::<Pod>(key.clone());
+            self.waiting.insert(key.clone(), Visit::Booked(due));
+            return turn.enqueue_at(key.clone(), due);
+        }
+        let (treatment, next) = (Arc::new(treatment), later(now, self.options.force_update_pod.max(SHORTEST_REVISIT)));
+        turn.ensure(
+            key.clone(),
+            Treated { pod: key.clone(), treatment: treatment.clone(), handle: self.handle.clone() },
+        );
+        turn.enqueue_at(key.clone(), next);
+        self.waiting.insert(key.clone(), Visit::Made { treatment, next });
+    }
+}
+
+struct Treated {
+    pod: Key,
+    treatment: Arc<Treatment>,
+    handle: Handle,
+}
+
+impl Desired for Treated {
+    type View = Pod;
+
+    /// A pod's view has neither its annotations nor its spec, so the patch is made from a live read.
+    fn change(&self, stored: Option<&Pod>) -> Option<Change> {
+        stored?.waiting_labels.as_ref()?;
+        let (treatment, handle) = (self.treatment.clone(), self.handle.clone());
+        Some(Change::edit(move |pod: Value| {
+            let text = pod.to_string();
+            let mut pod =
+                Draft::parse(&text).ok().filter(|pod| pod.text(&["spec", "nodeName"]).is_none_or(str::is_empty))?;
+            treatment
+                .settle(&mut pod)
+                .iter()
+                .for_each(|(profile, fault)| handle.report(warning(&(*profile).into(), fault)));
+            serde_json::to_value(pod.merge_patch()?).ok()
+        }))
+    }
+
+    fn attempted(&self, _: &str, result: Result<(), &ClusterError>) -> Option<Event> {
+        let refusal = result.err().filter(|error| matches!(error.code(), Some(400 | 403 | 422)))?;
+        Some(Event::warning::<Pod>(&self.pod, COMPONENT, "ProfileNotApplied", refusal.to_string()))
+    }
+}

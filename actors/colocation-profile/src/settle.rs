@@ -1,0 +1,69 @@
+//! What the controller makes of a waiting pod: a state that the same profiles leave as it is.
+
+use std::sync::Arc;
+
+use headroom_model::{Labels, views::colocation_profile::ColocationProfile};
+
+use crate::{Draft, Fault, Json, apply::reapply, is_drawn, selects_labels, selects_namespace};
+
+/// One profile can write what another selects or copies, so one round may not be the last.
+const MOST_ROUNDS: usize = 8;
+
+/// The profiles as they bear on one pod.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Treatment {
+    /// A new pod under an old name is treated anew.
+    uid: Box<str>,
+    /// Those that the controller applies, in name order, as far as the pod's namespace and lot allow.
+    eligible: Vec<Arc<ColocationProfile>>,
+    /// All that append a suffix, the webhook's included.
+    suffixing: Vec<Arc<ColocationProfile>>,
+}
+
+impl Treatment {
+    pub fn new(all: &[Arc<ColocationProfile>], manage_all: bool, namespace: &Labels, uid: &str) -> Self {
+        let eligible = all.iter().filter(|profile| {
+            (profile.managed || manage_all)
+                && !profile.terminating
+                // Unlike in the webhook, an absent selector matches nothing.
+                && profile.selector.is_some()
+                && selects_namespace(profile, namespace)
+                && is_drawn(profile, lot(uid, &profile.name)) == Ok(true)
+        });
+        let suffixing = all.iter().filter(|profile| !profile.changes.label_suffixes.is_empty());
+        Self { uid: uid.into(), eligible: eligible.cloned().collect(), suffixing: suffixing.cloned().collect() }
+    }
+
+    pub fn selects(&self, labels: &Labels) -> bool {
+        self.eligible.iter().any(|profile| selects_labels(profile, |key| labels.get(key)))
+    }
+
+    /// Applies the profiles until they change nothing more. Returns those that could not be applied, by name.
+    pub fn settle(&self, pod: &mut Draft) -> Vec<(&str, Fault)> {
+        let (original, mut changing) = (Json::clone(pod), Vec::new());
+        for _ in 0..MOST_ROUNDS {
+            let (start, mut faults) = (Json::clone(pod), Vec::new());
+            let selects = |profile: &&Arc<_>| selects_labels(profile, |key| start.text(&["metadata", "labels", key]));
+            for profile in self.eligible.iter().filter(selects) {
+                let before = Json::clone(pod);
+                if let Err(fault) = reapply(pod, &profile.changes, &self.suffixing) {
+                    **pod = before;
+                    faults.push((profile.name.as_str(), fault));
+                } else if **pod != before && !changing.contains(&profile.name.as_str()) {
+                    changing.push(profile.name.as_str());
+                }
+            }
+            if **pod == start {
+                return faults;
+            }
+        }
+        **pod = original;
+        changing.into_iter().map(|name| (name, Fault::NeverSettles)).collect()
+    }
+}
+
+/// One of 0 to 99, the same on every replica and in every release, which the standard library's hash does not promise.
+fn lot(uid: &str, profile: &str) -> u8 {
+    let stir = |hash: u64, byte| (hash.rotate_left(23) ^ u64::from(byte)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    ((profile.bytes().chain(uid.bytes()).fold(0, stir) >> 32) % 100) as u8
+}

@@ -1,0 +1,1 @@
+//! The ElasticQuota webhooks, and the quota steps of the pod webhooks.
