@@ -1,27 +1,47 @@
 //! The webhooks that guard the SLO settings: ConfigMap and node validation.
 
-use headroom_model::Options;
-use headroom_runtime::Child;
+mod rules;
+#[cfg(test)]
+mod tests;
 
-use crate::{Admitted, Request, Sources, Verdict};
+use headroom_model::{Key, Options, gates::Gate, settings::Settings, views::Node};
+use headroom_runtime::{Child, Store, Watch};
+
+use crate::{Request, Sources, Verdict};
 
 /// Adds what these rules need watched to the server's entry.
-pub fn watches(server: Child, _options: &Options) -> Child {
-    server
+pub fn watches(server: Child, options: &Options) -> Child {
+    let needed = [
+        (Gate::ConfigMapValidatingWebhook, Watch::all::<Node>()),
+        (Gate::NodeValidatingWebhook, Watch::one::<Settings>(&options.slo_config)),
+    ];
+    needed.into_iter().filter(|(gate, _)| options.gates.is_on(*gate)).map(|(_, watch)| watch).fold(server, Child::needs)
 }
 
-pub struct Checks;
+pub struct Checks {
+    slo_config: Key,
+    need_names: bool,
+    settings: Store<Settings>,
+    nodes: Store<Node>,
+}
 
 impl Checks {
-    pub fn new(_sources: &Sources, _options: &Options) -> Self {
-        Self
+    pub fn new(sources: &Sources, options: &Options) -> Self {
+        Self {
+            slo_config: options.slo_config.clone(),
+            need_names: options.check_rule_names,
+            settings: sources.handle.store(),
+            nodes: sources.handle.store(),
+        }
     }
 
-    pub fn validate_config_map(&self, _request: &Request) -> Verdict {
-        Ok(Admitted::default())
+    pub fn validate_config_map(&self, request: &Request) -> Verdict {
+        let nodes = self.nodes.all();
+        let labels = nodes.iter().map(|(name, node)| (name, &node.labels));
+        rules::validate_config_map(request, &self.slo_config, self.need_names, labels)
     }
 
-    pub fn validate_node(&self, _request: &Request) -> Verdict {
-        Ok(Admitted::default())
+    pub fn validate_node(&self, request: &Request) -> Verdict {
+        rules::validate_node(request, &self.settings.get(self.slo_config.as_str()).unwrap_or_default())
     }
 }
