@@ -4,6 +4,7 @@ pub mod charge;
 pub mod hierarchy;
 pub mod ledger;
 pub mod pool;
+pub mod rules;
 pub mod share;
 
 #[cfg(test)]

@@ -1,0 +1,37 @@
+//! What a new quota is given where it says nothing.
+
+use headroom_model::{
+    Text,
+    views::quota::{PARENT_LABEL, Quota, ROOT, TREE_LABEL, WEIGHT_ANNOTATION},
+};
+
+use super::{Fault, Rule, family};
+use crate::Hierarchy;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Defaults {
+    pub labels: Vec<(&'static str, Text)>,
+    /// Whether its weight is to be rewritten with exactly the keys of its max, taking max's amount where it has none.
+    pub aligns_weight: bool,
+}
+
+pub fn defaults(quota: &Quota, quotas: &Hierarchy) -> Result<Defaults, Box<Fault>> {
+    let mut defaults = Defaults::default();
+    if quota.name.as_str() == ROOT {
+        return Ok(defaults);
+    }
+    if quota.labels.get(PARENT_LABEL).is_none_or(str::is_empty) {
+        defaults.labels.push((PARENT_LABEL, ROOT.into()));
+    }
+    if quota.place.tree.is_none() {
+        let inherited = family::parent(quota, quotas)?.and_then(|parent| parent.place.tree.clone());
+        defaults.labels.extend(inherited.map(|tree| (TREE_LABEL, tree)));
+    }
+    if let Some(problem) = quota.problem(WEIGHT_ANNOTATION) {
+        return Err(Fault::problem(quota, problem, Rule::Unreadable).into());
+    }
+    let max_keys = quota.max.iter().map(|(name, _)| name);
+    defaults.aligns_weight =
+        quota.shared_weight.as_ref().is_none_or(|weight| !weight.iter().map(|(name, _)| name).eq(max_keys));
+    Ok(defaults)
+}

@@ -1,0 +1,101 @@
+//! What may be done to an ElasticQuota. The webhooks and `headroom check` both ask here.
+//!
+//! A change is judged against its quota's ancestors, siblings and children, never against all quotas. Whatever the
+//! hierarchy holds under the quota's own key is disregarded, so a request that is tried again is not in its own way.
+
+mod defaults;
+mod family;
+mod fault;
+mod own;
+mod set;
+#[cfg(test)]
+mod tests;
+
+use headroom_model::{
+    Text,
+    gates::Gates,
+    views::quota::{IS_PARENT_LABEL, Place, Quota, ROOT, SYSTEM, TREE_LABEL},
+};
+
+pub use self::{
+    defaults::{Defaults, defaults},
+    fault::{Fault, Field, Occupants, Relative, Rule},
+    set::{check_all, with_defaults},
+};
+use crate::Hierarchy;
+
+/// How many pods there are, finished ones included.
+pub trait PodCounts {
+    fn labelled(&self, quota: &str) -> usize;
+
+    fn living_in(&self, namespace: &str) -> usize;
+}
+
+pub fn check_create(quota: &Quota, quotas: &Hierarchy, gates: Gates) -> Vec<Fault> {
+    if let Some(holder) = quotas.namesakes(&quota.name).iter().find(|other| other.key != quota.key) {
+        return vec![Fault::name(quota, Rule::NameTaken(holder.key.clone()))];
+    }
+    standing_faults(quota, quotas, gates)
+}
+
+/// Whether an update touches anything that the rules are about. Any other, such as a status write, passes unchecked.
+pub fn reshapes(old: &Quota, new: &Quota) -> bool {
+    let Place { parent, tree, is_parent, namespaces, is_root: _ } = &old.place;
+    (&old.min, &old.max) != (&new.min, &new.max)
+        || (parent, tree, is_parent, namespaces)
+            != (&new.place.parent, &new.place.tree, &new.place.is_parent, &new.place.namespaces)
+}
+
+pub fn check_update(old: &Quota, new: &Quota, quotas: &Hierarchy, pods: &impl PodCounts, gates: Gates) -> Vec<Fault> {
+    if !reshapes(old, new) {
+        return Vec::new();
+    }
+    if [ROOT, SYSTEM].contains(&new.name.as_str()) {
+        return vec![Fault::name(new, Rule::Fixed)];
+    }
+    if old.place.tree != new.place.tree {
+        return vec![Fault::label(new, TREE_LABEL, Rule::TreeChanged(old.place.tree.clone()))];
+    }
+    let keeps_its_role = match (old.place.is_parent, new.place.is_parent) {
+        (true, false) => children(old, quotas).map(|(count, first)| Rule::StaysParent { count, first }),
+        (false, true) => labelled(old, pods).or_else(|| living(old, pods)).map(Rule::StaysLeaf),
+        _ => None,
+    };
+    let mut faults = standing_faults(new, quotas, gates);
+    faults.extend(keeps_its_role.map(|rule| Fault::label(new, IS_PARENT_LABEL, rule)));
+    faults
+}
+
+pub fn check_delete(quota: &Quota, quotas: &Hierarchy, pods: &impl PodCounts) -> Vec<Fault> {
+    // Children and pods go by the name, which the other one keeps. This is how a stored duplicate is mended.
+    if quotas.namesakes(&quota.name).iter().any(|other| other.key != quota.key) {
+        return Vec::new();
+    }
+    let rules = [
+        quota.is_built_in().then_some(Rule::Permanent),
+        children(quota, quotas).map(|(count, first)| Rule::HasChildren { count, first }),
+        labelled(quota, pods).map(Rule::HasPods),
+    ];
+    rules.into_iter().flatten().map(|rule| Fault::name(quota, rule)).collect()
+}
+
+fn standing_faults(quota: &Quota, quotas: &Hierarchy, gates: Gates) -> Vec<Fault> {
+    [own::faults(quota), own::taken_namespaces(quota, quotas), family::faults(quota, quotas, gates)].concat()
+}
+
+fn children(quota: &Quota, quotas: &Hierarchy) -> Option<(usize, Text)> {
+    let mut children = quotas.children(&quota.name).filter(|child| child.name != quota.name);
+    children.next().map(|first| (1 + children.count(), first.name.clone()))
+}
+
+fn labelled(quota: &Quota, pods: &impl PodCounts) -> Option<Occupants> {
+    let count = pods.labelled(&quota.name);
+    (count > 0).then(|| Occupants::Labelled { count, quota: quota.name.clone() })
+}
+
+fn living(quota: &Quota, pods: &impl PodCounts) -> Option<Occupants> {
+    [&quota.name].into_iter().chain(&quota.place.namespaces).find_map(|namespace| {
+        let count = pods.living_in(namespace);
+        (count > 0).then(|| Occupants::Living { count, namespace: namespace.clone() })
+    })
+}

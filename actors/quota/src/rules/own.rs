@@ -1,0 +1,55 @@
+//! The rules that need nothing of a quota's family.
+
+use std::collections::BTreeSet;
+
+use headroom_model::{
+    Resources, Text,
+    views::quota::{Figure, NAMESPACES_ANNOTATION, Problem, Quota, STRICT_KEYS_ANNOTATION, WEIGHT_ANNOTATION},
+};
+use serde_json::json;
+
+use super::{Fault, Rule};
+use crate::Hierarchy;
+
+/// Any other annotation that does not parse counts as absent.
+const MUST_PARSE: [&str; 2] = [WEIGHT_ANNOTATION, STRICT_KEYS_ANNOTATION];
+
+pub fn faults(quota: &Quota) -> Vec<Fault> {
+    let unreadable = |problem: &Problem| {
+        Fault::problem(
+            quota,
+            problem,
+            if MUST_PARSE.contains(&problem.field) { Rule::Unreadable } else { Rule::Ignored },
+        )
+    };
+    let mut faults: Vec<_> = quota.problems.iter().map(unreadable).collect();
+    faults.extend(negative(&quota.max).map(|name| Fault::max(quota, name, Rule::Negative(name.clone()))));
+    faults.extend(negative(&quota.min).map(|name| Fault::min(quota, name, Rule::Negative(name.clone()))));
+    faults.extend(quota.shared_weight.iter().flat_map(negative).map(|name| {
+        Fault::annotation(quota, WEIGHT_ANNOTATION, json!(quota.shared_weight), Rule::Negative(name.clone()))
+    }));
+    faults.extend(quota.min.iter().filter_map(|(name, min)| match quota.max.get(name) {
+        None => Some(Fault::min(quota, name, Rule::MinWithoutMax)),
+        Some(max) => (min > max).then(|| Fault::min(quota, name, Rule::MinAboveMax(Resources::quantity_of(name, max)))),
+    }));
+    faults.extend(quota.strict_keys.iter().filter_map(|name| {
+        let used = quota.stored[Figure::Used].get(name).filter(|used| *used > quota.max.amount(name))?;
+        Some(Fault::max(quota, name, Rule::MaxBelowUsed(Resources::quantity_of(name, used))))
+    }));
+    faults
+}
+
+fn negative(amounts: &Resources) -> impl Iterator<Item = &Text> {
+    amounts.iter().filter(|(_, amount)| *amount < 0).map(|(name, _)| name)
+}
+
+/// The namespaces that it lists and another quota holds.
+pub fn taken_namespaces(quota: &Quota, quotas: &Hierarchy) -> Vec<Fault> {
+    let listed = &quota.place.namespaces;
+    let taken = BTreeSet::from_iter(listed).into_iter().filter_map(|namespace| {
+        let holder = quotas.listing(namespace).find(|other| other.name != quota.name)?.key.clone();
+        let rule = Rule::NamespaceTaken { namespace: namespace.clone(), holder };
+        Some(Fault::annotation(quota, NAMESPACES_ANNOTATION, json!([namespace]), rule))
+    });
+    taken.collect()
+}
