@@ -1,12 +1,15 @@
 //! The webhooks' certificates, and the configurations that trust them.
 
+mod configuration;
+mod files;
+mod issue;
+mod keeper;
+mod material;
+mod renewal;
 mod resolver;
+mod round;
+mod vault;
+mod views;
 
-use headroom_model::Options;
-use headroom_runtime::Child;
+pub use keeper::keeper;
 pub use resolver::Resolver;
-
-/// The actor that keeps the certificate in the [`Resolver`], and the webhook configurations trusting it.
-pub fn keeper(_options: &Options, _served_paths: Vec<&'static str>) -> Vec<Child> {
-    Vec::new()
-}

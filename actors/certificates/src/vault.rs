@@ -1,0 +1,102 @@
+//! Where the material is kept.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use base64::prelude::*;
+use headroom_model::{Key, Version, options::WebhookOptions};
+use headroom_runtime::{
+    Handle,
+    cluster::{Target, Write},
+};
+use serde_json::{Map, Value, json};
+use tokio::task::spawn_blocking;
+
+use crate::{configuration::Trust, files, material::Material, views::Secret};
+
+#[derive(Clone)]
+pub enum Vault {
+    Secret(Key),
+    Files(PathBuf),
+    /// Something else issues and renews it.
+    Mounted(PathBuf),
+}
+
+pub struct Kept {
+    pub material: Material,
+    /// The Secret's, if there is one.
+    version: Option<Version>,
+}
+
+impl Vault {
+    pub fn chosen_by(options: &WebhookOptions) -> Self {
+        let default = if options.host.is_some() { "fs" } else { "secret" };
+        match options.cert_writer.as_deref().unwrap_or(default).trim().to_lowercase().as_str() {
+            "fs" => Self::Files(options.cert_dir.clone()),
+            "external" => Self::Mounted(options.cert_dir.clone()),
+            "secret" => Self::Secret(options.secret.clone()),
+            other => {
+                tracing::warn!(value = other, "WEBHOOK_CERT_WRITER is not secret, fs or external; using the Secret");
+                Self::Secret(options.secret.clone())
+            }
+        }
+    }
+
+    pub fn trust<'a>(&self, material: &'a Material) -> Trust<'a> {
+        if matches!(self, Self::Secret(_)) { Trust::Exactly(&material.bundle) } else { Trust::Also(&material.bundle) }
+    }
+
+    pub async fn read(&self, handle: &Handle) -> Result<Kept> {
+        let material = match self.clone() {
+            Self::Secret(key) => {
+                let stored = handle.store::<Secret>().stored(key.as_str());
+                let version = stored.as_ref().map(|stored| stored.version);
+                return Ok(Kept { material: stored.map(|stored| stored.view.0.clone()).unwrap_or_default(), version });
+            }
+            Self::Files(folder) => spawn_blocking(move || files::read(&folder)),
+            Self::Mounted(folder) => spawn_blocking(move || files::read_mounted(&folder)),
+        };
+        Ok(Kept { material: material.await??, version: None })
+    }
+
+    /// Whether it has moved on from `material`, by a live read: the Secret's watch can lag behind the others.
+    pub async fn has_replaced(&self, material: &Material, handle: &Handle) -> Result<bool> {
+        self.refresh(handle).await?;
+        Ok(self.read(handle).await?.material != *material)
+    }
+
+    async fn refresh(&self, handle: &Handle) -> Result<()> {
+        if let Self::Secret(key) = self {
+            let secrets = handle.store::<Secret>();
+            secrets.refresh(&*handle.cluster, key).await.with_context(|| format!("cannot read the Secret {key}"))?;
+        }
+        Ok(())
+    }
+
+    /// Writes only over `kept`. Tells whether it did; if not, another replica came first, and its material counts.
+    pub async fn replace(&self, kept: &Kept, material: Material, handle: &Handle) -> Result<bool> {
+        let key = match self.clone() {
+            Self::Secret(key) => key,
+            Self::Files(folder) => {
+                let expected = kept.material.clone();
+                return spawn_blocking(move || files::write(&folder, &material, Some(&expected))).await?;
+            }
+            Self::Mounted(folder) => bail!("the certificate in {folder:?} is not ours to replace"),
+        };
+        let encode = |(name, content): (&str, &[u8])| (name.to_owned(), Value::from(BASE64_STANDARD.encode(content)));
+        let data: Map<_, _> = material.entries().into_iter().map(encode).collect();
+        let target = Target::of::<Secret>(key);
+        let write = match kept.version {
+            Some(version) => Write::Patch(json!({"metadata": {"resourceVersion": version.to_string()}, "data": data})),
+            None => Write::create(&target, json!({"data": data})),
+        };
+        match handle.send(&target, write).await {
+            Err(error) if error.is(409) => self.refresh(handle).await.map(|()| false),
+            reply => {
+                let reply = reply.with_context(|| format!("cannot write the Secret {}", target.key))?;
+                handle.store::<Secret>().absorb(&reply);
+                Ok(true)
+            }
+        }
+    }
+}
