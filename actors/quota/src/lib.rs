@@ -1,25 +1,23 @@
 //! Accounts for quota trees and shares the cluster among them.
+//!
+//! [`Hierarchy`] says how quotas nest and whose a pod is, and [`Ledger`] works out their figures. Neither needs a
+//! runtime. [`controller`] publishes the figures, and [`profile_controller`] makes root quotas from groups of nodes.
 
 pub mod charge;
 pub mod hierarchy;
 pub mod ledger;
 pub mod pool;
+pub mod profile;
 pub mod rules;
 pub mod share;
 
 #[cfg(test)]
 mod fixtures;
+mod patch;
+mod status;
 mod sums;
 
 pub use hierarchy::Hierarchy;
 pub use ledger::Ledger;
-
-/// The controller `elasticquota`.
-pub fn controller(_options: &headroom_model::Options) -> Vec<headroom_runtime::Child> {
-    Vec::new()
-}
-
-/// The controller `quotaprofile`.
-pub fn profile_controller(_options: &headroom_model::Options) -> Vec<headroom_runtime::Child> {
-    Vec::new()
-}
+pub use profile::profile_controller;
+pub use status::controller;

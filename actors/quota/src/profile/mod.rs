@@ -1,0 +1,165 @@
+//! The reconciler that keeps each ElasticQuotaProfile's root quota as large as the nodes that it selects.
+
+pub mod root;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use headroom_model::{
+    Key, Options, Text, names,
+    views::{
+        Node,
+        quota::{Quota, TREE_LABEL},
+        quota_profile::QuotaProfile,
+    },
+};
+use headroom_runtime::{Change, Child, Desired, Event, Feed, Reconciler, Turn, Update, Watch, cluster::ClusterError};
+use serde_json::json;
+
+use self::root::{RootQuota, quota_key, selects, tree_id};
+
+const COMPONENT: &str = "quotaprofile-controller";
+/// Nodes tend to join and leave in groups.
+const NODE_DELAY: Duration = Duration::from_millis(500);
+/// What nodes lend moves with every report, and would otherwise rewrite the quota as often.
+const LENDING_DELAY: Duration = Duration::from_secs(10);
+const LENT: [&str; 4] = [names::BATCH_CPU, names::BATCH_MEMORY, names::MID_CPU, names::MID_MEMORY];
+
+/// The controller `quotaprofile`.
+pub fn profile_controller(_: &Options) -> Vec<Child> {
+    let child = Child::reconciler("quotaprofile", |wiring| Profiles {
+        profiles: wiring.feed(),
+        nodes: wiring.feed(),
+        quotas: wiring.feed(),
+        claims: BTreeMap::new(),
+        wanted: BTreeMap::new(),
+    });
+    vec![child.needs(Watch::all::<QuotaProfile>()).needs(Watch::all::<Quota>()).needs(Watch::all::<Node>())]
+}
+
+/// Its keys are those of quotas, so that two profiles which name one quota cannot take turns at it.
+struct Profiles {
+    profiles: Feed<QuotaProfile>,
+    nodes: Feed<Node>,
+    quotas: Feed<Quota>,
+    /// The profiles that name each quota. The first has it.
+    claims: BTreeMap<Key, BTreeMap<Key, Arc<QuotaProfile>>>,
+    wanted: BTreeMap<Key, Arc<RootQuota>>,
+}
+
+impl Reconciler for Profiles {
+    fn observe(&mut self, turn: &mut Turn) {
+        self.profiles.drain(|Update { key, old, new }| {
+            if let Some(quota) = old.as_deref().map(quota_key) {
+                self.claims.entry(quota.clone()).or_default().remove(key);
+                turn.enqueue(quota);
+            }
+            if let Some(profile) = new {
+                self.claims.entry(quota_key(profile)).or_default().insert(key.clone(), profile.clone());
+                turn.enqueue(quota_key(profile));
+            }
+        });
+        self.nodes.drain(|update| {
+            if self.wanted.is_empty() {
+                return;
+            }
+            let Some(due) = delay_for(update).and_then(|delay| turn.now().checked_add(delay).ok()) else { return };
+            for (quota, profiles) in &self.claims {
+                let sides = || update.old.iter().chain(&update.new);
+                if profiles.values().next().is_some_and(|profile| sides().any(|node| selects(profile, node))) {
+                    turn.enqueue_at(quota.clone(), due);
+                }
+            }
+        });
+        self.quotas.drain(|Update { key, new, .. }| {
+            if self.wanted.get(key).is_some_and(|root| new.as_ref().is_none_or(|quota| !root.is_stored_in(quota))) {
+                turn.enqueue(key.clone());
+            }
+        });
+    }
+
+    fn reconcile(&mut self, quota: &Key, turn: &mut Turn) {
+        let profiles: Vec<_> = self.claims.get(quota).into_iter().flat_map(BTreeMap::values).cloned().collect();
+        if profiles.is_empty() {
+            self.claims.remove(quota);
+        }
+        let mut owner = None;
+        for profile in &profiles {
+            turn.ensure(profile.key.clone(), TreeLabel(tree_id(profile)));
+            let obstacle = obstacle(profile, &profiles[0]);
+            for fault in
+                profile.problems.iter().map(|problem| format!("{problem}; it counts as absent")).chain(obstacle.clone())
+            {
+                let message = format!("{}: {fault}", profile.key);
+                turn.report(Event::warning::<QuotaProfile>(&profile.key, COMPONENT, "InvalidProfile", message));
+            }
+            owner = owner.or(obstacle.is_none().then_some(profile));
+        }
+        let Some(profile) = owner else {
+            self.wanted.remove(quota);
+            return turn.retract::<Quota>(quota.clone());
+        };
+        let nodes = self.nodes.all();
+        let root = Arc::new(RootQuota::of(profile, nodes.iter().map(|(_, node)| &**node)));
+        self.wanted.insert(quota.clone(), root.clone());
+        turn.ensure(quota.clone(), Wanted { profile: profile.key.clone(), root });
+    }
+}
+
+/// How long a profile may wait to take in this change of a node; `None` if no profile can care.
+fn delay_for(update: &Update<Node>) -> Option<Duration> {
+    let firm = |node: &Node| {
+        let mut allocatable = node.allocatable.clone();
+        allocatable.retain(|name, _| !LENT.contains(&name));
+        allocatable
+    };
+    if update.changes(|node| (&node.labels, node.cordoned, node.ready, firm(node))) {
+        return Some(NODE_DELAY);
+    }
+    update.changes(|node| &node.allocatable).then_some(LENDING_DELAY)
+}
+
+/// Why this profile leaves its quota as it is.
+fn obstacle(profile: &QuotaProfile, first: &QuotaProfile) -> Option<String> {
+    match &profile.selector {
+        _ if profile.quota_name.is_empty() => Some("spec.quotaName is empty".into()),
+        _ if profile.key != first.key => Some(format!("its quota already belongs to the profile {}", first.key)),
+        Err(error) => Some(format!("spec.nodeSelector is not valid, so its quota is left as it is: {error}")),
+        Ok(_) => None,
+    }
+}
+
+struct TreeLabel(Text);
+
+impl Desired for TreeLabel {
+    type View = QuotaProfile;
+
+    fn change(&self, stored: Option<&QuotaProfile>) -> Option<Change> {
+        let patch = || Change::patch(json!({"metadata": {"labels": {TREE_LABEL: self.0}}})).if_unchanged();
+        stored?.tree.is_none().then(patch)
+    }
+}
+
+struct Wanted {
+    profile: Key,
+    root: Arc<RootQuota>,
+}
+
+impl Desired for Wanted {
+    type View = Quota;
+
+    fn change(&self, stored: Option<&Quota>) -> Option<Change> {
+        match stored {
+            None => Some(Change::create(self.root.fields(None))),
+            Some(quota) => (!self.root.is_stored_in(quota)).then(|| Change::patch(self.root.fields(stored))),
+        }
+    }
+
+    fn attempted(&self, verb: &str, result: Result<(), &ClusterError>) -> Option<Event> {
+        // A conflict only means that our view was behind.
+        let error = result.err().filter(|error| !error.is(409))?;
+        let (reason, verb) =
+            if verb == "create" { ("CreateQuotaFailed", verb) } else { ("UpdateQuotaFailed", "update") };
+        let message = format!("{}: cannot {verb} its quota: {error}", self.profile);
+        Some(Event::warning::<QuotaProfile>(&self.profile, COMPONENT, reason, message))
+    }
+}

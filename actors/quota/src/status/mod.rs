@@ -1,0 +1,205 @@
+//! The reconciler that keeps the ledger, and publishes each quota's figures.
+
+mod arrivals;
+mod authority;
+mod desired;
+mod metrics;
+
+use std::{collections::BTreeSet, mem, sync::Arc, time::Duration};
+
+use headroom_model::{
+    Key, Options, Timestamp,
+    gates::Gate,
+    options::QuotaStatus,
+    views::{
+        Node, Pod,
+        quota::{Figure, Quota},
+    },
+};
+use headroom_runtime::{Child, Event, Feed, Reconciler, Turn, Update, Watch, Wiring};
+
+use self::{
+    arrivals::Arrivals,
+    authority::{Authority, Lease, MOST_REVERTS, SCHEDULER_LEASE, STAND_BACK, SchedulerLease, Stance, after},
+    desired::{Status, owned},
+    metrics::{Meters, Row},
+};
+use crate::Ledger;
+
+const COMPONENT: &str = "elasticquota-controller";
+/// The queue's key for settling the ledger, which no quota can have.
+const SETTLE: &str = "*";
+/// More quotas than this in one settlement is a shift of shares, which can wait for those whose own pods changed.
+const MOST_URGENT: usize = 100;
+
+/// The controller `elasticquota`.
+pub fn controller(options: &Options) -> Vec<Child> {
+    let (lease, mode) = (Key::new(&options.election_namespace, SCHEDULER_LEASE), options.quota_status);
+    let options = options.clone();
+    let child = Child::reconciler("elasticquota", move |wiring| Accountant::new(wiring, &options))
+        .needs(Watch::all::<Quota>())
+        .needs(Watch::all::<Node>())
+        .needs(Watch::all::<Pod>());
+    vec![if mode == QuotaStatus::Auto { child.wants(Watch::one::<SchedulerLease>(&lease)) } else { child }]
+}
+
+/// The least time between settlements. One can visit every quota, so the more there are, the more changes it takes in.
+fn pause(quotas: usize) -> Duration {
+    (Duration::from_millis(50) + Duration::from_micros(100 * quotas as u64)).min(Duration::from_secs(1))
+}
+
+struct Accountant {
+    quotas: Feed<Quota>,
+    nodes: Feed<Node>,
+    pods: Feed<Pod>,
+    lease: Feed<SchedulerLease>,
+    ledger: Ledger,
+    arrivals: Arrivals,
+    authority: Authority,
+    stance: Option<Stance>,
+    charging: bool,
+    /// Quotas whose objects changed. They are decided after the next settlement, which may change their figures.
+    touched: BTreeSet<Key>,
+    settled_at: Option<Timestamp>,
+    meters: Meters,
+}
+
+impl Reconciler for Accountant {
+    fn observe(&mut self, turn: &mut Turn) {
+        let mut news = false;
+        self.nodes.drain(|Update { old, new, .. }| {
+            self.ledger.node_changed(old.as_deref(), new.as_deref());
+            news = true;
+        });
+        self.quotas.drain(|update| {
+            let watchful = self.stance.is_some_and(Stance::writes);
+            if watchful
+                && is_revert(update, &self.ledger, self.charging)
+                && self.authority.reverted(&update.key, turn.now())
+            {
+                turn.report(contested(&update.key));
+            }
+            self.ledger.quota_changed(&update.key, update.new.clone());
+            self.arrivals.quota_changed(&update.key, update.new.as_deref());
+            self.touched.insert(update.key.clone());
+            news = true;
+        });
+        self.pods.drain(|Update { key, old, new }| {
+            self.ledger.pod_changed(old.as_deref(), new.as_deref());
+            if old.is_none() {
+                self.arrivals.pod_created(key);
+            }
+            news = true;
+        });
+        // The first settlement comes before any quota is decided.
+        match self.settled_at.map(|last| after(last.min(turn.now()), pause(self.ledger.quotas().len()))) {
+            None => self.settle(turn),
+            Some(_) if !news => {}
+            Some(due) if due <= turn.now() => turn.enqueue(SETTLE.into()),
+            Some(due) => turn.enqueue_at(SETTLE.into(), due),
+        }
+        self.take_stance(turn);
+    }
+
+    fn reconcile(&mut self, key: &Key, turn: &mut Turn) {
+        if key.as_str() == SETTLE { self.settle(turn) } else { self.publish(key, turn) }
+    }
+}
+
+impl Accountant {
+    fn new(wiring: &Wiring, options: &Options) -> Self {
+        Self {
+            quotas: wiring.feed(),
+            nodes: wiring.feed(),
+            pods: wiring.feed(),
+            lease: wiring.feed(),
+            ledger: Ledger::new(options.gates),
+            arrivals: Arrivals::default(),
+            authority: Authority::new(options.quota_status),
+            stance: None,
+            charging: options.gates.is_on(Gate::EnableQuotaAdmission),
+            touched: BTreeSet::new(),
+            settled_at: None,
+            meters: Meters::new(&wiring.handle.metrics),
+        }
+    }
+
+    fn take_stance(&mut self, turn: &mut Turn) {
+        self.lease.changed();
+        self.authority.resume(turn.now());
+        let stance = self.authority.stance(match self.lease.count() {
+            0 if self.lease.is_synced() => Lease::Absent,
+            0 => Lease::Unknown,
+            _ => Lease::Present,
+        });
+        if self.stance.replace(stance) == Some(stance) {
+            return;
+        }
+        let action = if stance.writes() { "writing" } else { "computing but not writing" };
+        tracing::info!("{action} the figures of ElasticQuotas: {}", stance.reason().1);
+        self.meters.show_stance(stance);
+        self.quotas.all().into_iter().for_each(|(key, _)| turn.enqueue_backlog(key));
+    }
+
+    fn settle(&mut self, turn: &mut Turn) {
+        self.settled_at = Some(turn.now());
+        let mut keys = mem::take(&mut self.touched);
+        for key in self.ledger.settle() {
+            self.authority.forget_reverts(&key);
+            keys.insert(key);
+        }
+        keys.extend(self.arrivals.settle(|key| self.quotas.get(key.as_str()), |pod| self.pods.get(pod).is_some()));
+        let few = keys.len() <= MOST_URGENT;
+        for key in keys {
+            if few || self.own_pods_changed(&key) { turn.enqueue(key) } else { turn.enqueue_backlog(key) }
+        }
+    }
+
+    fn own_pods_changed(&self, key: &Key) -> bool {
+        let Some(standing) = self.ledger.standing_of(key) else { return false };
+        let differs = |figure| standing.quota.is_some_and(|quota| quota.stored[figure] != standing.figures[figure]);
+        differs(Figure::Used) || differs(Figure::Request)
+    }
+
+    fn publish(&mut self, key: &Key, turn: &mut Turn) {
+        let (Some(quota), Some(standing)) = (self.quotas.get(key.as_str()), self.ledger.standing_of(key)) else {
+            self.authority.forget_reverts(key);
+            self.meters.show(key, None, 0);
+            return turn.retract::<Quota>(key.clone());
+        };
+        let faults = standing.faults();
+        for fault in &faults {
+            turn.report(Event::warning::<Quota>(key, COMPONENT, "InvalidQuota", format!("{key}: {fault}")));
+        }
+        let (figures, role, now) = (Arc::new(standing.figures.clone()), standing.role, turn.now());
+        self.meters.show(key, Some(Row { quota: quota.clone(), figures: figures.clone(), role }), faults.len());
+
+        let contested_until = self.authority.contested_until(key);
+        let expiries = quota.charges.pods.values().map(|charge| charge.expires).filter(|expires| *expires > now);
+        if let Some(time) = expiries.chain(contested_until).min() {
+            turn.enqueue_at(key.clone(), time);
+        }
+        let publishes = self.stance.is_some_and(Stance::writes) && contested_until.is_none();
+        let counted = self.arrivals.counted(key);
+        turn.ensure(key.clone(), Status { figures, role, publishes, charging: self.charging, counted, now });
+    }
+}
+
+/// Whether a quota that held the ledger's figures has been given others. A webhook's charge is not that.
+fn is_revert(update: &Update<Quota>, ledger: &Ledger, charging: bool) -> bool {
+    let (Some(old), Some(new), Some(standing)) = (&update.old, &update.new, ledger.standing_of(&update.key)) else {
+        return false;
+    };
+    let ours = || owned(standing.role).filter(|figure| !(charging && *figure == Figure::ChildRequest));
+    let agrees = |quota: &Quota| ours().all(|figure| quota.stored[figure] == standing.figures[figure]);
+    agrees(old) && !agrees(new)
+}
+
+fn contested(key: &Key) -> Event {
+    let message = format!(
+        "{key}: another writer has reverted its figures {MOST_REVERTS} times within a minute, so Headroom leaves them \
+         alone for {} minutes. Stop that writer, or pass --quota-status=observe",
+        STAND_BACK.as_secs() / 60
+    );
+    Event::warning::<Quota>(key, COMPONENT, "QuotaStatusContested", message).anew()
+}
