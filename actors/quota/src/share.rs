@@ -54,11 +54,13 @@ pub struct Division {
 ///
 /// `None` is a resource that no node offers. Nothing is dealt, but the mins stand, as they do in koord-scheduler.
 pub fn divide(pool: Option<i64>, bids: &[Bid]) -> Division {
-    let min_sum: i128 = bids.iter().map(|bid| i128::from(bid.min)).sum();
+    // A min above max is a mistake, which must not shrink the siblings' mins as well.
+    let min_of = |bid: &Bid| bid.min.min(bid.max);
+    let min_sum: i128 = bids.iter().map(|bid| i128::from(min_of(bid))).sum();
     let too_small = pool.map(i128::from).filter(|pool| *pool < min_sum);
     let start = |bid: &Bid| {
-        let scaled_min = too_small.map_or(bid.min, |pool| narrow(pool * i128::from(bid.min) / min_sum));
-        let entitled = scaled_min.min(bid.max).max(bid.guaranteed);
+        let scaled_min = too_small.map_or(min_of(bid), |pool| narrow(pool * i128::from(min_of(bid)) / min_sum));
+        let entitled = scaled_min.max(bid.guaranteed);
         let start = if bid.lends { entitled.min(bid.request) } else { entitled };
         Share { scaled_min, start, total: start }
     };
@@ -135,6 +137,11 @@ mod tests {
     #[test]
     fn mins_shrink_in_proportion_where_the_pool_is_too_small() {
         assert_eq!(totals(50, &[bid(100, 75, 0), bid(100, 25, 0)]), [37, 12]);
+    }
+
+    #[test]
+    fn a_min_above_max_takes_nothing_from_the_siblings_mins() {
+        assert_eq!(totals(100, &[Bid { max: 10, ..bid(10, i64::MAX, 0) }, bid(100, 60, 0)]), [10, 60]);
     }
 
     #[test]
