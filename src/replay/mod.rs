@@ -1,1 +1,154 @@
 //! Runs the actors on a recording, in virtual time.
+//!
+//! [`Replay::play`] does it all. A test that steers by hand calls [`Replay::start`] inside [`in_virtual_time`].
+
+mod opening;
+mod rebase;
+mod session;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use headroom_model::{Key, Kind, Options, Timestamp};
+use headroom_runtime::{
+    Handle,
+    cluster::{Cluster, MemoryCluster, Written},
+};
+use serde_json::Value;
+
+pub use self::session::Session;
+use self::{opening::Opening, rebase::Rebaser};
+use crate::input::{Entry, InputError};
+
+/// Idle timers make even an empty day cost something, so a mistyped year must not be waited for.
+const LONGEST_DAYS: i64 = 366;
+
+type Wrap = dyn FnOnce(Arc<MemoryCluster>) -> Arc<dyn Cluster>;
+
+pub struct Replay {
+    options: Options,
+    wrap: Box<Wrap>,
+}
+
+/// Told what happens, in order. An error ends the replay.
+pub trait Observer {
+    /// The controllers made a write.
+    fn wrote(&mut self, _time: Timestamp, _written: Written) -> Result<()> {
+        Ok(())
+    }
+
+    /// The input changed or removed an object, which now stands so. The opening state has no time.
+    fn took(&mut self, _time: Option<Timestamp>, _kind: &'static Kind, _key: &Key, _object: Option<&Value>) {}
+}
+
+impl Observer for () {}
+
+impl Observer for Vec<(Timestamp, Written)> {
+    fn wrote(&mut self, time: Timestamp, written: Written) -> Result<()> {
+        self.push((time, written));
+        Ok(())
+    }
+}
+
+/// Where a replay's objects and events come from.
+pub trait Source: Iterator<Item = Result<Entry, InputError>> {
+    /// How long time goes on after the last entry; asked once that is taken.
+    fn end(&self) -> Option<Timestamp> {
+        None
+    }
+}
+
+impl Source for crate::input::Input {
+    fn end(&self) -> Option<Timestamp> {
+        self.notes().end
+    }
+}
+
+/// Any iterator of entries, as a [`Source`].
+pub struct Entries<I>(pub I);
+
+impl<I: Iterator<Item = Entry>> Iterator for Entries<I> {
+    type Item = Result<Entry, InputError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.0.next().map(Ok)
+    }
+}
+
+impl<I: Iterator<Item = Entry>> Source for Entries<I> {}
+
+/// How things stood when the input ran out.
+pub struct Outcome {
+    pub cluster: Arc<MemoryCluster>,
+    /// Has the stores, the metrics, and the clock at the end.
+    pub handle: Handle,
+    pub start: Timestamp,
+    /// False if the input has no times, so that the clock stood at its newest report.
+    pub timed: bool,
+    pub entries: u64,
+    /// Objects that were left out, with a warning, because they do not decode.
+    pub undecodable: u64,
+}
+
+impl Replay {
+    pub fn new(options: &Options) -> Self {
+        Self { options: options.clone(), wrap: Box::new(|cluster| cluster) }
+    }
+
+    /// The actors reach the cluster through what `wrap` makes of it.
+    pub fn through(self, wrap: impl FnOnce(Arc<MemoryCluster>) -> Arc<dyn Cluster> + 'static) -> Self {
+        Self { wrap: Box::new(wrap), ..self }
+    }
+
+    /// Starts the controllers on `cluster`, with the clock standing at `time`, and waits until they are idle.
+    pub async fn start(self, cluster: Arc<MemoryCluster>, time: Timestamp) -> Result<Session> {
+        Session::start(&self.options, cluster.clone(), (self.wrap)(cluster), time).await
+    }
+
+    /// Plays `source` to its end. It needs a thread that runs no other async runtime.
+    pub fn play(self, source: &mut impl Source, observer: &mut impl Observer) -> Result<Outcome> {
+        let mut rebaser = Rebaser::new(self.options.slo_config.clone());
+        let Opening { start, timed, changes } = Opening::load(source, &mut rebaser, observer)?;
+        in_virtual_time(async {
+            let session = self.start(rebaser.cluster.clone(), start).await?;
+            let clock = &session.handle.clock;
+            let reach = async |time: Timestamp, observer: &mut dyn Observer| {
+                session.pass(clock.until(time)).await?;
+                session.report(observer)
+            };
+            session.report(observer)?;
+            for entry in changes.into_iter().map(Ok).chain(source.by_ref()) {
+                let entry = entry?;
+                match entry.time {
+                    Some(time) => {
+                        reach(within_reach(start, time).map_err(|e| entry.origin.fault(e))?, observer).await?
+                    }
+                    None => session.idle().await.and_then(|()| session.report(observer))?,
+                }
+                rebaser.apply(entry, Some(clock.now()), observer);
+            }
+            if let Some(end) = source.end().filter(|_| timed) {
+                reach(within_reach(start, end).map_err(anyhow::Error::msg)?, observer).await?;
+            }
+            session.settle().await?;
+            session.report(observer)?;
+            session.stop().await?;
+            let Rebaser { cluster, entries, undecodable, .. } = rebaser;
+            Ok(Outcome { cluster, handle: session.handle, start, timed, entries, undecodable })
+        })?
+    }
+}
+
+fn within_reach(start: Timestamp, time: Timestamp) -> Result<Timestamp, String> {
+    if time.duration_since(start).as_hours() < LONGEST_DAYS * 24 {
+        return Ok(time);
+    }
+    Err(format!("the time {time} is more than {LONGEST_DAYS} days after the start, {start}"))
+}
+
+/// Runs `work` on this thread with tokio's clock paused: it jumps to the next timer whenever every actor is idle.
+pub fn in_virtual_time<T>(work: impl Future<Output = T>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build()?;
+    let runtime = std::cell::Cell::new(Some(runtime));
+    Ok(actix::System::with_tokio_rt(|| runtime.take().expect("actix asks for one runtime")).block_on(work))
+}

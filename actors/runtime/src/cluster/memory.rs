@@ -10,7 +10,7 @@ use futures::{
     future::{BoxFuture, ready},
     stream,
 };
-use headroom_model::{Key, Kind, Version};
+use headroom_model::{Encoding, Key, Kind, Version};
 use parking_lot::Mutex;
 use serde_json::Value;
 
@@ -61,6 +61,10 @@ impl MemoryCluster {
         self.0.lock().collection(kind).object(key)
     }
 
+    pub fn contains(&self, kind: &'static Kind, key: &Key) -> bool {
+        self.0.lock().collection(kind).objects.contains_key(key)
+    }
+
     pub fn keys(&self, kind: &'static Kind) -> Vec<Key> {
         self.0.lock().collection(kind).objects.keys().cloned().collect()
     }
@@ -94,7 +98,8 @@ impl Collection {
         if metadata["uid"].is_null() {
             metadata["uid"] = format!("in-memory-{}", self.changes).into();
         }
-        let raw = Raw::json(&object);
+        // Boxed, to shed the spare capacity that printing leaves.
+        let raw = Raw { encoding: Encoding::Json, bytes: object.to_string().into_bytes().into_boxed_slice().into() };
         self.watches
             .retain(|(scope, watch)| !covers(scope, key, &raw) || watch.unbounded_send(event(raw.clone())).is_ok());
         raw

@@ -1,0 +1,106 @@
+//! YAML documents. The text is read whole, but only one object at a time is ever a tree.
+
+use std::{collections::BTreeMap, fmt, io::Read};
+
+use serde::{
+    Deserialize, Deserializer,
+    de::{Error, MapAccess, Visitor},
+};
+use serde_json::{
+    Value,
+    value::{RawValue, to_raw_value},
+};
+use serde_saphyr::{Spanned, UserMessageFormatter};
+
+use super::{
+    InputError,
+    document::{Documents, Fields},
+    source::Text,
+};
+
+const LARGEST_FILE: usize = 512 << 20;
+
+pub fn read(mut text: Text, documents: &mut Documents) -> Result<(), InputError> {
+    let file = documents.file().clone();
+    while text.read_more().map_err(|error| file.fault(error))? {
+        if text.held().len() > LARGEST_FILE {
+            return Err(file.fault(format_args!("YAML is limited to {} MiB; use -o json", LARGEST_FILE >> 20)));
+        }
+    }
+    if text.truncated {
+        return Err(file.fault("the gzip stream is cut off"));
+    }
+    // Size bounds the counts. The library's limits on nesting and on aliases stay.
+    let options = serde_saphyr::options! {
+        strict_booleans: true,
+        with_snippet: false,
+        budget: serde_saphyr::budget! {
+            max_reader_input_bytes: None,
+            max_events: LARGEST_FILE,
+            max_nodes: LARGEST_FILE,
+            max_documents: LARGEST_FILE,
+            max_total_scalar_bytes: LARGEST_FILE,
+        },
+    };
+    let (indent, skipped_lines) = (" ".repeat(text.indent), text.line - 1);
+    let mut whole = indent.as_bytes().chain(text.held());
+    for document in serde_saphyr::read_with_options::<_, Spanned<Document>>(&mut whole, options) {
+        let Spanned { value: Document { fields, items }, referenced, .. } = document.map_err(|error| {
+            let cause = error.without_snippet().render_with_formatter(&UserMessageFormatter);
+            let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
+            let line = error.location().map_or(0, |place| place.line() + skipped_lines);
+            file.at(line).fault(format_args!("not valid YAML: {cause}"))
+        })?;
+        for Spanned { value: Json(item), referenced, .. } in items {
+            documents.item(referenced.line() + skipped_lines, &fields, item)?;
+        }
+        documents.document(referenced.line() + skipped_lines, fields)?;
+    }
+    Ok(())
+}
+
+struct Document {
+    fields: Fields,
+    items: Vec<Spanned<Json>>,
+}
+
+struct Json(Box<RawValue>);
+
+impl<'de> Deserialize<'de> for Json {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        to_raw_value(&Value::deserialize(deserializer)?).map(Self).map_err(D::Error::custom)
+    }
+}
+
+impl<'de> Deserialize<'de> for Document {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(DocumentVisitor)
+    }
+}
+
+struct DocumentVisitor;
+
+impl<'de> Visitor<'de> for DocumentVisitor {
+    type Value = Document;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a Kubernetes object")
+    }
+
+    /// serde's own message would quote the string, which for a file of prose is all of it.
+    fn visit_str<E: Error>(self, _: &str) -> Result<Document, E> {
+        Err(E::custom("expected a Kubernetes object, found plain text; kubectl needs -o yaml or -o json"))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Document, A::Error> {
+        let (mut values, mut items) = (BTreeMap::new(), None);
+        while let Some(name) = map.next_key::<String>()? {
+            if name == "items" {
+                items = map.next_value()?;
+            } else {
+                values.insert(name, map.next_value::<Json>()?.0);
+            }
+        }
+        Ok(Document { fields: Fields { values, has_items: items.is_some() }, items: items.unwrap_or_default() })
+    }
+}

@@ -1,0 +1,87 @@
+//! The registry's controllers, running on an in-memory cluster.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Result, bail};
+use headroom_model::{Options, Timestamp};
+use headroom_runtime::{
+    Clock, Handle, Leadership, Supervisor,
+    cluster::{Cluster, MemoryCluster, Written},
+};
+use parking_lot::Mutex;
+
+use super::Observer;
+use crate::registry;
+
+/// tokio's shortest sleep. On a paused clock it ends only when no actor has anything to do.
+const TICK: Duration = Duration::from_millis(1);
+/// Long enough for a relist, a restart or a few retries.
+const SETTLING: Duration = Duration::from_secs(5);
+
+/// Its clock stands, except during [`pass`](Self::pass). Changes made to `cluster` count as someone else's writes.
+pub struct Session {
+    pub cluster: Arc<MemoryCluster>,
+    pub handle: Handle,
+    supervisor: Supervisor,
+    writes: Arc<Mutex<Vec<(Timestamp, Written)>>>,
+}
+
+impl Session {
+    pub(super) async fn start(
+        options: &Options,
+        cluster: Arc<MemoryCluster>,
+        seen_as: Arc<dyn Cluster>,
+        time: Timestamp,
+    ) -> Result<Self> {
+        let handle = Handle::new(seen_as, Clock::standing_at(time), Leadership::unopposed());
+        let writes: Arc<Mutex<Vec<_>>> = Arc::default();
+        let (log, clock) = (writes.clone(), handle.clock.clone());
+        cluster.on_write(move |written| log.lock().push((clock.now(), written)));
+        let supervisor = Supervisor::start(&handle, registry::controllers(options), None, None);
+        let session = Self { cluster, handle, supervisor, writes };
+        session.idle().await?;
+        Ok(session)
+    }
+
+    /// Lets this much virtual time go by.
+    pub async fn pass(&self, duration: Duration) -> Result<()> {
+        if duration.is_zero() {
+            return Ok(());
+        }
+        self.handle.clock.run();
+        let waited = self.wait(duration).await;
+        self.handle.clock.stand();
+        waited
+    }
+
+    /// Waits until the actors have done all that they can do at once.
+    pub async fn idle(&self) -> Result<()> {
+        self.wait(TICK).await
+    }
+
+    /// Waits for short retries too.
+    pub async fn settle(&self) -> Result<()> {
+        self.wait(SETTLING).await
+    }
+
+    async fn wait(&self, duration: Duration) -> Result<()> {
+        let Ok(ended) = tokio::time::timeout(duration, self.supervisor.ended()).await else { return Ok(()) };
+        ended?;
+        bail!("the controllers have stopped")
+    }
+
+    /// The writes made since the last call, with their virtual times.
+    pub fn take_writes(&self) -> Vec<(Timestamp, Written)> {
+        std::mem::take(&mut self.writes.lock())
+    }
+
+    pub(super) fn report(&self, observer: &mut dyn Observer) -> Result<()> {
+        self.take_writes().into_iter().try_for_each(|(time, written)| observer.wrote(time, written))
+    }
+
+    /// The stores keep their views.
+    pub async fn stop(&self) -> Result<()> {
+        self.supervisor.stop();
+        Ok(self.supervisor.ended().await?)
+    }
+}
