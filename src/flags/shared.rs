@@ -94,6 +94,7 @@ impl DecisionFlags {
     pub fn options(&self, operator: &OperatorFlags) -> Options {
         Options {
             gates: Gates::new(&self.feature_gates.iter().filter_map(|setting| setting.0.clone()).collect()),
+            shadow: operator.shadow,
             controllers: NameList(self.controllers.clone()),
             plugins: NameList(self.noderesource_plugins.clone()),
             slo_config: Key::new(&self.config_namespace, &self.slo_config_name),

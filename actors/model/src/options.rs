@@ -7,6 +7,8 @@ use crate::{Key, gates::Gates};
 #[derive(Clone, Debug)]
 pub struct Options {
     pub gates: Gates,
+    /// Nothing is written, and whatever would be is reported as a disagreement.
+    pub shadow: bool,
     pub controllers: NameList,
     pub plugins: NameList,
     /// The SLO ConfigMap.

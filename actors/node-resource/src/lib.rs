@@ -1,10 +1,38 @@
 //! Lends each node's unused CPU and memory, and publishes its ratios and devices.
+//!
+//! [`Decider`] runs the plugins over one node and returns a [`Decision`]: what should be stored, with the terms that
+//! led to it. The reconciler and `headroom explain` both use it.
+
+pub mod formula;
+pub mod target;
+
+mod decision;
+mod metrics;
+mod plugins;
+mod reconciler;
+
+use headroom_model::{
+    Options,
+    settings::Settings,
+    views::{Node, NodeMetric, Pod},
+};
+use headroom_runtime::{Child, Watch};
+
+pub use self::{
+    decision::{Decider, Decision, Problem, State},
+    plugins::{Batch, Mid, Zone},
+};
 
 /// The controller `noderesource`.
-pub fn controller(_options: &headroom_model::Options) -> Vec<headroom_runtime::Child> {
-    Vec::new()
+pub fn controller(options: &Options) -> Vec<Child> {
+    let (settings, built_from) = (Watch::one::<Settings>(&options.slo_config), options.clone());
+    let child = Child::reconciler("noderesource", move |wiring| reconciler::Lender::new(wiring, &built_from));
+    let needs = [settings, Watch::all::<Node>(), Watch::all::<NodeMetric>(), Watch::all::<Pod>()];
+    let wants = plugins::kinds(options).into_iter().map(|kind| (kind.watch)());
+    vec![wants.fold(needs.into_iter().fold(child, Child::needs), Child::wants)]
 }
 
+/// What `--noderesource-plugins` takes.
 pub fn plugin_names() -> Vec<&'static str> {
-    vec!["BatchResource"]
+    plugins::ALL.iter().map(|entry| entry.name).collect()
 }

@@ -53,6 +53,13 @@ impl Turn {
         self.submissions.push(Submission::Ensure(self.claim::<D::View>(key), intent, self.urgency));
     }
 
+    /// Like [`ensure`](Self::ensure), for a write that is in no hurry.
+    pub fn ensure_in_backlog<D: Desired>(&mut self, key: Key, desired: D) {
+        let urgency = std::mem::replace(&mut self.urgency, Urgency::Backlog);
+        self.ensure(key, desired);
+        self.urgency = urgency;
+    }
+
     /// Takes back what this reconciler wanted for the object, if it is not yet written.
     pub fn retract<V: View>(&mut self, key: Key) {
         self.submissions.push(Submission::Retract(self.claim::<V>(key)));

@@ -1,0 +1,153 @@
+//! One node's decision: whether it lends, and then what each plugin makes of it.
+
+use std::sync::Arc;
+
+use headroom_model::{
+    Compute, Key, Options, Timestamp, names,
+    reservation::Reservation,
+    settings::{Colocation, Finding, Settings, Standing},
+    views::{Node, NodeMetric, Pod, node_metric::Report},
+};
+use headroom_runtime::{Handle, Store};
+use serde::Serialize;
+
+use crate::{
+    Batch, Mid,
+    formula::Load,
+    plugins::{self, Plugin},
+    target::{NodeTarget, ZonesTarget},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum State {
+    Lending,
+    /// Withdrawn: the agent has not reported a usage.
+    NoReport,
+    /// Withdrawn: the report is older than `degradeTimeMinutes`.
+    StaleReport,
+    /// Colocation is off for this node.
+    Disabled,
+    /// `colocation-config` has been broken since start-up, so the node stays as stored.
+    Frozen,
+}
+
+impl State {
+    pub fn is_withdrawn(self) -> bool {
+        matches!(self, Self::NoReport | Self::StaleReport)
+    }
+}
+
+/// Something wrong in the node's own labels, annotations or ratios.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Problem(pub String);
+
+#[derive(Debug)]
+pub struct Decision {
+    pub state: State,
+    pub colocation: Colocation,
+    /// The NodeMetric that the decision rests on.
+    pub metric: Option<Arc<NodeMetric>>,
+    /// When the report turns stale, if it has not yet.
+    pub expires: Option<Timestamp>,
+    /// What uses the node; only while it lends.
+    pub load: Option<Load>,
+    /// The ratio that scales batch CPU, where there is one.
+    pub normalization: Option<f64>,
+    pub mid: Option<Mid>,
+    pub batch: Option<Batch>,
+    pub node: NodeTarget,
+    pub zones: Option<ZonesTarget>,
+    pub problems: Vec<Problem>,
+}
+
+impl Decision {
+    pub fn report(&self) -> Option<&Report> {
+        self.metric.as_ref()?.report.as_ref()
+    }
+
+    pub(crate) fn ignore(&mut self, annotation: &str, cause: impl std::fmt::Display) {
+        self.problems.push(Problem(format!("{annotation}: {cause}; it is ignored")));
+    }
+
+    pub(crate) fn note(&mut self, findings: Vec<Finding>) {
+        self.problems.extend(findings.iter().map(|finding| Problem(format!("{finding}; {}", finding.effect))));
+    }
+}
+
+/// What every plugin sees.
+pub(crate) struct Inputs<'a> {
+    pub name: &'a Key,
+    pub node: &'a Node,
+    pub settings: &'a Settings,
+    /// Whether colocation is known to be on. Only then are ratios and devices kept up.
+    pub enabled: bool,
+}
+
+/// The enabled plugins, reading the handle's stores.
+pub struct Decider {
+    plugins: Vec<Box<dyn Plugin>>,
+    settings: Store<Settings>,
+    settings_key: Key,
+    defaults: Arc<Settings>,
+    metrics: Store<NodeMetric>,
+}
+
+impl Decider {
+    pub fn new(handle: &Handle, options: &Options) -> Self {
+        Self {
+            plugins: plugins::enabled(options).map(|entry| (entry.build)(handle, options)).collect(),
+            settings: handle.store(),
+            settings_key: options.slo_config.clone(),
+            defaults: Arc::default(),
+            metrics: handle.store(),
+        }
+    }
+
+    pub fn settings(&self) -> Arc<Settings> {
+        self.settings.get(self.settings_key.as_str()).unwrap_or_else(|| self.defaults.clone())
+    }
+
+    /// `pods` are those bound to the node.
+    pub fn decide(&self, name: &Key, node: &Node, pods: &[Arc<Pod>], now: Timestamp) -> Decision {
+        let settings = self.settings();
+        let given = settings.colocation(node);
+        let (colocation, known) = (given.value, given.standing != Standing::Unknown);
+        let metric = self.metrics.get(name.as_str());
+        let report = metric.as_ref().and_then(|metric| metric.report.as_ref());
+        let expires = report.map(|report| report.time.checked_add(colocation.degrade_time).unwrap_or(Timestamp::MAX));
+        let state = match expires {
+            _ if known && !colocation.enabled => State::Disabled,
+            None => State::NoReport,
+            Some(expires) if now > expires => State::StaleReport,
+            Some(_) if known => State::Lending,
+            Some(_) => State::Frozen,
+        };
+        let mut decision = Decision {
+            state,
+            colocation,
+            metric: metric.clone(),
+            expires: expires.filter(|_| matches!(state, State::Lending | State::Frozen)),
+            load: None,
+            normalization: None,
+            mid: None,
+            batch: None,
+            node: NodeTarget::new(colocation.diff_threshold),
+            zones: None,
+            problems: Vec::new(),
+        };
+        decision.note(given.problems);
+        if let Some(report) = report.filter(|_| state == State::Lending) {
+            let reservation = Reservation::of(&node.annotations).unwrap_or_else(|error| {
+                decision.ignore(names::RESERVATION_ANNOTATION, error);
+                Reservation::default()
+            });
+            decision.load = Some(Load::new(node, Compute::from(&reservation.resources), report, pods));
+        }
+        if state != State::Frozen {
+            let inputs = Inputs { name, node, settings: &settings, enabled: known && colocation.enabled };
+            self.plugins.iter().for_each(|plugin| plugin.decide(&inputs, &mut decision));
+        }
+        decision
+    }
+}

@@ -1,0 +1,126 @@
+//! What uses a node, and so cannot be lent.
+
+use std::sync::Arc;
+
+use headroom_model::{
+    Bytes, Compute, Key, MilliCpu, Shared,
+    class::{Class, Qos},
+    names,
+    settings::Policy,
+    views::{Node, Pod, node_metric::Report, pod::Phase},
+};
+use serde::Serialize;
+
+use super::Side;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Load {
+    pub capacity: Compute,
+    /// Capacity less allocatable.
+    pub kubelet_reserved: Compute,
+    pub annotation_reserved: Compute,
+    pub node_usage: Option<Compute>,
+    pub system_usage: Compute,
+    pub prod_applications: Compute,
+    pub mid_applications: Compute,
+    pub prod_reclaimable: Compute,
+    /// Everything above batch priority.
+    pub holders: Vec<Holder>,
+}
+
+/// A pod that batch work must leave room for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Holder {
+    pub key: Key,
+    /// `None` for a pod that is in the report, but has finished or gone.
+    pub request: Option<Compute>,
+    /// What it asks of the node's own CPU and memory as a prod pod; zero for any other.
+    pub prod_request: Compute,
+    /// `None` until it is in a report.
+    pub used: Option<Compute>,
+    /// An LSE pod, whose cores nothing else may use.
+    pub exclusive: bool,
+    pub zones: Option<Shared<Vec<i32>>>,
+}
+
+/// Why a pod counts as it does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Basis {
+    Usage,
+    Request,
+    /// Its request, because it has no usage yet.
+    Unmeasured,
+    /// Its request, because its cores are its own.
+    Exclusive,
+    /// The usage last reported of a pod that has finished or gone.
+    Departed,
+}
+
+impl Holder {
+    pub fn holds<U: Side>(&self, policy: Policy) -> (U, Basis) {
+        match (self.request.map(U::of), self.used.map(U::of), policy) {
+            (request, _, Policy::Request) => (request.unwrap_or_default(), Basis::Request),
+            (None, used, _) => (used.unwrap_or_default(), Basis::Departed),
+            (Some(request), None, _) => (request, Basis::Unmeasured),
+            (Some(request), Some(used), Policy::MaxUsageRequest) if request > used => (request, Basis::Request),
+            (Some(request), _, Policy::Usage) if self.exclusive && U::EXCLUSIVE => (request, Basis::Exclusive),
+            (_, Some(used), _) => (used, Basis::Usage),
+        }
+    }
+}
+
+impl Load {
+    pub fn new(node: &Node, annotation_reserved: Compute, report: &Report, pods: &[Arc<Pod>]) -> Self {
+        let capacity = Compute::from(&node.capacity).max(Compute::default());
+        let applications = |class| {
+            report.host_applications.iter().filter(|app| app.class == Some(class)).map(|app| app.used).sum::<Compute>()
+        };
+        Self {
+            capacity,
+            kubelet_reserved: (capacity - Compute::from(&node.allocatable)).max(Compute::default()),
+            annotation_reserved,
+            node_usage: report.node_usage,
+            system_usage: report.system_usage,
+            prod_applications: applications(Class::Prod),
+            mid_applications: applications(Class::Mid),
+            prod_reclaimable: report.prod_reclaimable,
+            holders: holders(report, pods),
+        }
+    }
+
+    pub fn reserved(&self) -> Compute {
+        self.kubelet_reserved.max(self.annotation_reserved)
+    }
+}
+
+fn holders(report: &Report, pods: &[Arc<Pod>]) -> Vec<Holder> {
+    let mut unclaimed: Vec<_> = report.pods.iter().map(Some).collect();
+    let mut holders = Vec::with_capacity(pods.len());
+    for pod in pods.iter().filter(|pod| matches!(pod.phase, Phase::Pending | Phase::Running)) {
+        let position = report.pods.binary_search_by(|usage| usage.key.cmp(&pod.key)).ok();
+        let used = position.and_then(|position| unclaimed[position].take()).map(|usage| usage.used);
+        if pod.class > Class::Batch {
+            let own = Compute::from(&*pod.requests);
+            let (cpu, memory) = (pod.requests.amount(names::MID_CPU), pod.requests.amount(names::MID_MEMORY));
+            holders.push(Holder {
+                key: pod.key.clone(),
+                request: Some(own + Compute { cpu: MilliCpu(cpu), memory: Bytes(memory) }),
+                prod_request: if pod.class == Class::Prod { own } else { Compute::default() },
+                used,
+                exclusive: pod.qos == Some(Qos::Lse),
+                zones: pod.zones.clone(),
+            });
+        }
+    }
+    let departed = unclaimed.into_iter().flatten().filter(|usage| usage.class.is_none_or(|class| class > Class::Batch));
+    holders.extend(departed.map(|usage| Holder {
+        key: usage.key.clone(),
+        request: None,
+        prod_request: Compute::default(),
+        used: Some(usage.used),
+        exclusive: false,
+        zones: None,
+    }));
+    holders
+}

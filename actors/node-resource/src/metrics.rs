@@ -1,0 +1,107 @@
+//! What is lent, as metrics.
+
+use headroom_model::{names, views::Node};
+use headroom_runtime::{Handle, Page, Store, Update};
+use prometheus::{
+    GaugeVec, IntCounter, Opts,
+    core::{Collector, Desc},
+    proto::MetricFamily,
+};
+
+use crate::{State, target::LENT};
+
+const PER_NODE: &str = "slo_controller_node_extended_resource_allocatable_internal";
+
+pub struct Meters {
+    nodes: GaugeVec,
+    withdrawals: IntCounter,
+}
+
+fn label(state: State) -> &'static str {
+    match state {
+        State::Lending => "lending",
+        State::NoReport | State::StaleReport => "withdrawn",
+        State::Disabled => "disabled",
+        State::Frozen => "frozen",
+    }
+}
+
+/// What a node lends, by resource and unit, with CPU in cores.
+fn lent(node: &Node) -> impl Iterator<Item = (&'static str, &'static str, f64)> {
+    LENT.into_iter().filter_map(|resource| {
+        let amount = node.allocatable.get(resource)? as f64;
+        Some(if resource.ends_with(names::CPU) {
+            (resource, "integer", amount / 1000.0)
+        } else {
+            (resource, "byte", amount)
+        })
+    })
+}
+
+impl Meters {
+    pub fn new(handle: &Handle) -> Self {
+        let (metrics, store) = (&handle.metrics, handle.store::<Node>());
+        metrics.family(Page::Internal, PER_NODE, || Ok(PerNode { shape: PerNode::gauges()?, nodes: store.clone() }));
+
+        let totals =
+            metrics.gauge(Page::Main, "headroom_lent", "What all nodes lend, in cores or bytes.", &["resource"]);
+        metrics.before_scrape("lent", move || {
+            let nodes = store.all();
+            for name in LENT {
+                let amounts = nodes.iter().flat_map(|(_, node)| lent(node)).filter(|(resource, ..)| *resource == name);
+                totals.with_label_values(&[name]).set(amounts.fold(0.0, |sum, (.., amount)| sum + amount));
+            }
+        });
+
+        let nodes = metrics.gauge(Page::Main, "headroom_nodes", "Nodes by whether they lend, and why not.", &["state"]);
+        for state in [State::Lending, State::StaleReport, State::Disabled, State::Frozen] {
+            nodes.with_label_values(&[label(state)]).set(0.0);
+        }
+        let help = "Times that a node was seen to lose its batch amounts.";
+        let withdrawals = metrics.counter(Page::Main, "headroom_withdrawals_total", help, &[]);
+        Self { nodes, withdrawals: withdrawals.with_label_values::<&str>(&[]) }
+    }
+
+    pub fn moved(&self, from: Option<State>, to: Option<State>) {
+        if from != to {
+            from.iter().for_each(|state| self.nodes.with_label_values(&[label(*state)]).dec());
+            to.iter().for_each(|state| self.nodes.with_label_values(&[label(*state)]).inc());
+        }
+    }
+
+    pub fn observe(&self, update: &Update<Node>) {
+        let lends = |node: &Node| node.allocatable.get(names::BATCH_CPU).is_some();
+        if update.old.as_deref().is_some_and(lends) && update.new.as_deref().is_some_and(|node| !lends(node)) {
+            self.withdrawals.inc();
+        }
+    }
+}
+
+/// Made afresh for each scrape, so that it costs nothing in between and a deleted node's series go with it.
+#[derive(Clone)]
+struct PerNode {
+    shape: GaugeVec,
+    nodes: Store<Node>,
+}
+
+impl PerNode {
+    fn gauges() -> prometheus::Result<GaugeVec> {
+        GaugeVec::new(Opts::new(PER_NODE, "What each node lends, in cores or bytes."), &["node", "resource", "unit"])
+    }
+}
+
+impl Collector for PerNode {
+    fn desc(&self) -> Vec<&Desc> {
+        self.shape.desc()
+    }
+
+    fn collect(&self) -> Vec<MetricFamily> {
+        let Ok(gauges) = Self::gauges() else { return Vec::new() };
+        for (name, node) in self.nodes.all() {
+            for (resource, unit, amount) in lent(&node) {
+                gauges.with_label_values(&[name.as_str(), resource, unit]).set(amount);
+            }
+        }
+        gauges.collect()
+    }
+}

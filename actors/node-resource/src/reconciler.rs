@@ -1,0 +1,238 @@
+//! When a node is decided, and when what was decided is written.
+
+use std::{
+    collections::HashMap,
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+    time::Duration,
+};
+
+use headroom_model::{
+    Key, Options, Text, Timestamp,
+    settings::Settings,
+    views::{Node, NodeMetric, Pod, topology::Topology},
+};
+use headroom_runtime::{Change, Desired, Event, Feed, Premise, Reconciler, Store, Turn, Wiring};
+
+use crate::{
+    Decider, Decision, Problem, State,
+    metrics::Meters,
+    plugins::{self, Observer},
+    target::{Gap, LENT, Target},
+};
+
+pub struct Lender {
+    decider: Decider,
+    settings: Feed<Settings>,
+    nodes: Feed<Node>,
+    metrics: Feed<NodeMetric>,
+    pods: Feed<Pod>,
+    topologies: Store<Topology>,
+    observers: Vec<Observer>,
+    pods_on: HashMap<Text, Vec<Arc<Pod>>>,
+    records: HashMap<Key, Record>,
+    meters: Meters,
+    /// A shadow allows for the write threshold, so a minor gap never counts.
+    shadow: bool,
+}
+
+/// What is remembered of a node between decisions.
+struct Record {
+    state: State,
+    node: Drift,
+    zones: Drift,
+}
+
+/// Since when an object's lent amounts have stood as they are, whoever wrote them.
+#[derive(Clone, Copy)]
+struct Drift {
+    fingerprint: u64,
+    since: Timestamp,
+    /// False until we have seen them change.
+    seen: bool,
+}
+
+impl Drift {
+    fn new(amounts: impl Hash, now: Timestamp) -> Self {
+        Self { fingerprint: hash(amounts), since: now, seen: false }
+    }
+
+    fn update(&mut self, current: Self) {
+        if current.fingerprint != self.fingerprint {
+            *self = Self { seen: true, ..current };
+        }
+    }
+
+    /// When a minor gap is worth a write. After a start every node would come due at once, so each waits up to a
+    /// quarter longer, by its name.
+    fn due(self, name: &Key, threshold: Duration) -> Timestamp {
+        let spread = if self.seen { Duration::ZERO } else { threshold / 4000 * (hash(name) % 1000) as u32 };
+        self.since.checked_add(threshold + spread).unwrap_or(Timestamp::MAX)
+    }
+}
+
+fn hash(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+impl Lender {
+    pub fn new(wiring: &Wiring, options: &Options) -> Self {
+        Self {
+            decider: Decider::new(wiring.handle, options),
+            settings: wiring.feed(),
+            nodes: wiring.feed(),
+            metrics: wiring.feed(),
+            pods: wiring.feed(),
+            topologies: wiring.handle.store(),
+            observers: plugins::kinds(options).iter().map(|kind| (kind.observer)(wiring)).collect(),
+            pods_on: HashMap::new(),
+            records: HashMap::new(),
+            meters: Meters::new(wiring.handle),
+            shadow: options.shadow,
+        }
+    }
+
+    fn index_pods(&mut self) {
+        self.pods.drain(|update| {
+            if let Some(node) = update.old.as_ref().and_then(|pod| pod.node.as_ref())
+                && let Some(pods) = self.pods_on.get_mut(node)
+            {
+                pods.retain(|pod| pod.key != update.key);
+                if pods.is_empty() {
+                    self.pods_on.remove(node);
+                }
+            }
+            if let Some(pod) = &update.new
+                && let Some(node) = &pod.node
+            {
+                self.pods_on.entry(node.clone()).or_default().push(pod.clone());
+            }
+        });
+    }
+
+    fn remember(
+        &mut self,
+        name: &Key,
+        state: State,
+        node: &Node,
+        topology: Option<&Topology>,
+        now: Timestamp,
+    ) -> [Drift; 2] {
+        let zones =
+            topology.iter().flat_map(|topology| &topology.zones).map(|zone| (zone.batch_cpu, zone.batch_memory));
+        let node = Drift::new(LENT.map(|resource| node.allocatable.get(resource)), now);
+        let zones = Drift::new(zones.collect::<Vec<_>>(), now);
+        let earlier = self.records.get(name).map(|record| record.state);
+        self.meters.moved(earlier, Some(state));
+        let record = self.records.entry(name.clone()).or_insert(Record { state, node, zones });
+        record.state = state;
+        record.node.update(node);
+        record.zones.update(zones);
+        [record.node, record.zones]
+    }
+
+    fn submit<T: Target>(
+        &self,
+        name: &Key,
+        target: T,
+        stored: &T::View,
+        drift: Drift,
+        why: &Decision,
+        turn: &mut Turn,
+    ) {
+        let (gap, due) = (target.gap(stored), drift.due(name, why.colocation.update_time_threshold));
+        let overdue = gap == Gap::Minor && !self.shadow && due <= turn.now();
+        if gap == Gap::Minor && !self.shadow && !overdue {
+            turn.enqueue_at(name.clone(), due);
+        }
+        let silence = why.state.is_withdrawn().then(|| Silence {
+            metrics: self.metrics.clone(),
+            name: name.clone(),
+            seen: why.metric.clone(),
+            calm: 2 * why.colocation.report_interval,
+        });
+        if overdue {
+            turn.ensure_in_backlog(name.clone(), Wanted { target, least: Gap::Minor, silence });
+        } else {
+            turn.ensure(name.clone(), Wanted { target, least: Gap::Major, silence });
+        }
+    }
+}
+
+impl Reconciler for Lender {
+    fn observe(&mut self, turn: &mut Turn) {
+        // A pod change alone decides nothing: the next report does, so that lent amounts swing less.
+        self.index_pods();
+        if self.settings.changed() {
+            self.nodes.all().into_iter().for_each(|(name, _)| turn.enqueue_backlog(name));
+        }
+        self.nodes.drain(|update| {
+            self.meters.observe(update);
+            turn.enqueue(update.key.clone());
+        });
+        self.metrics.drain(|update| {
+            if update.changes(|metric| &metric.report) {
+                turn.enqueue(update.key.clone());
+            }
+        });
+        self.observers.iter_mut().for_each(|observe| observe(turn));
+    }
+
+    fn reconcile(&mut self, name: &Key, turn: &mut Turn) {
+        let Some(node) = self.nodes.get(name.as_str()) else {
+            self.meters.moved(self.records.remove(name).map(|record| record.state), None);
+            turn.retract::<Node>(name.clone());
+            return turn.retract::<Topology>(name.clone());
+        };
+        let now = turn.now();
+        let pods = self.pods_on.get(name.as_str()).map_or(&[][..], Vec::as_slice);
+        let mut decision = self.decider.decide(name, &node, pods, now);
+        for Problem(problem) in &decision.problems {
+            turn.report(Event::warning::<Node>(name, "noderesource-controller", "NodeSettingInvalid", problem));
+        }
+        if let Some(expires) = decision.expires {
+            turn.enqueue_at(name.clone(), expires);
+        }
+
+        let topology = self.topologies.get(name.as_str());
+        let [node_drift, zone_drift] = self.remember(name, decision.state, &node, topology.as_deref(), now);
+        self.submit(name, decision.node.clone(), &node, node_drift, &decision, turn);
+        match decision.zones.take().zip(topology) {
+            Some((zones, stored)) => self.submit(name, zones, &stored, zone_drift, &decision, turn),
+            None => turn.retract::<Topology>(name.clone()),
+        }
+    }
+}
+
+/// The agent's silence, as we saw it. Our own watch may be what is silent, so a live read must agree.
+struct Silence {
+    metrics: Store<NodeMetric>,
+    name: Key,
+    seen: Option<Arc<NodeMetric>>,
+    /// How long agents get to report again after an outage of the API server.
+    calm: Duration,
+}
+
+struct Wanted<T> {
+    target: T,
+    /// The smallest gap that is written.
+    least: Gap,
+    silence: Option<Silence>,
+}
+
+impl<T: Target> Desired for Wanted<T> {
+    type View = T::View;
+
+    fn change(&self, stored: Option<&T::View>) -> Option<Change> {
+        let stored = stored.filter(|stored| self.target.gap(stored) >= self.least)?;
+        let change = self.target.change(stored);
+        Some(match self.silence.as_ref().filter(|_| self.target.withdraws_from(stored)) {
+            Some(Silence { metrics, name, seen, calm }) => {
+                change.provided(Premise::new(metrics.clone(), name.clone(), seen.clone()).after_calm(*calm))
+            }
+            None => change,
+        })
+    }
+}
