@@ -48,6 +48,7 @@ pub fn with_webhooks(gates: &[Gate], objects: &[Value], test: impl AsyncFnOnce(&
 pub fn options(gates: &[Gate]) -> Options {
     let (named, never) = (|name| Key::new("koordinator-system", name), Duration::MAX);
     Options {
+        shadow: false,
         gates: gates.iter().fold(Gates::default(), |gates, gate| gates.with(*gate, true)),
         controllers: NameList(Vec::new()),
         plugins: NameList(Vec::new()),
