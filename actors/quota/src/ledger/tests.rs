@@ -151,7 +151,7 @@ fn any_amounts(random: &mut Rng, most: i64) -> Resources {
     let amount = |random: &mut Rng| if random.u8(..30) == 0 { i64::MAX } else { random.i64(0..most) };
     ["cpu", "memory", "gpu"]
         .into_iter()
-        .filter_map(|name| (random.u8(..4) > 0).then(|| (name, amount(random))))
+        .filter_map(|name| (random.u8(..4) > 0).then_some((name, amount(random))))
         .collect()
 }
 

@@ -163,3 +163,20 @@ impl Desired for Wanted {
         Some(Event::warning::<QuotaProfile>(&self.profile, COMPONENT, reason, message))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::node;
+
+    #[test]
+    fn a_change_in_what_a_node_lends_waits_longer_than_a_cordon() {
+        let delay =
+            |new: Node| delay_for(&Update { key: "n".into(), old: Some(node(4).into()), new: Some(new.into()) });
+        let mut lending = node(4);
+        lending.allocatable.set(names::BATCH_CPU, 1000);
+        assert_eq!(delay(lending), Some(LENDING_DELAY));
+        assert_eq!(delay(Node { cordoned: true, ..node(4) }), Some(NODE_DELAY));
+        assert_eq!(delay(Node { capacity: node(8).allocatable, ..node(4) }), None);
+    }
+}
