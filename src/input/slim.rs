@@ -1,9 +1,13 @@
 //! Cuts an object down to the fields that Headroom reads. Nothing else reaches a recording or a replay's memory.
 
 use headroom_model::{
-    DecodeError, Key, View, kind, names,
+    DecodeError, Key, Kind, View, kind, names,
     settings::{Section, Settings},
-    views::{Node, NodeMetric, Pod, node_slo::NodeSlo, quota::Quota, quota_profile::QuotaProfile},
+    views::{
+        Node, NodeMetric, Pod, colocation_profile::ColocationProfile, device::Device, namespace::Namespace,
+        node_slo::NodeSlo, quota::Quota, quota_profile::QuotaProfile, topology::Topology,
+    },
+    wire,
 };
 use serde_json::Value;
 
@@ -22,12 +26,30 @@ pub trait EachView {
 /// Causes come before their effects: a report is judged by the pods known when it arrives.
 pub fn each_view(each: &mut impl EachView) {
     each.visit::<Settings>();
+    each.visit::<Lease>();
+    each.visit::<Namespace>();
+    each.visit::<ColocationProfile>();
     each.visit::<Node>();
+    each.visit::<Device>();
+    each.visit::<Topology>();
     each.visit::<QuotaProfile>();
     each.visit::<Quota>();
     each.visit::<Pod>();
     each.visit::<NodeMetric>();
     each.visit::<NodeSlo>();
+}
+
+/// All that matters of koord-scheduler's Lease is that it exists.
+#[derive(Debug, PartialEq)]
+struct Lease;
+
+impl View for Lease {
+    const KIND: &'static Kind = kind::LEASE;
+    type Wire = wire::Named;
+
+    fn project(_: &Key, _: wire::Named) -> Result<Self, DecodeError> {
+        Ok(Self)
+    }
 }
 
 impl Entry {

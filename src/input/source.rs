@@ -6,6 +6,7 @@ use std::{
     path::Path,
 };
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
@@ -50,7 +51,7 @@ impl Text {
         let gzipped = start == GZIP_MAGIC;
         let bytes = Cursor::new(start).chain(bytes);
         let bytes: Box<dyn Read> = if gzipped { Box::new(MultiGzDecoder::new(bytes)) } else { Box::new(bytes) };
-        let reader = bytes;
+        let reader = Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes));
         Ok(Self { reader, buffer: Vec::new(), consumed: 0, line: 1, indent: 0, truncated: false })
     }
 

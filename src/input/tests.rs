@@ -45,7 +45,8 @@ fn the_items_of_a_typed_list_take_its_kind_wherever_that_stands() {
 fn yaml_reads_the_same_however_it_was_saved() {
     let yaml = "\n# two documents\n---\nkind: Node\nmetadata: {name: a}\n---\n---\nkind: List\nitems:\n\
                 - kind: Pod # first\n  metadata: {name: n, namespace: y}\n";
-    for saved in [yaml.into(), yaml.replace('\n', "\r\n").into(), gzip(yaml)] {
+    let utf16: Vec<u8> = format!("\u{feff}{yaml}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for saved in [yaml.into(), yaml.replace('\n', "\r\n").into(), format!("\u{feff}{yaml}").into(), utf16, gzip(yaml)] {
         assert_eq!(entries(saved), ["4 Node a", "10 Pod y/n"]);
     }
     assert_eq!(entries("\n  kind: Node\n  metadata: {name: a}"), ["2 Node a"]);

@@ -7,13 +7,13 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use headroom_model::{Key, Kind, Timestamp, kind, names, views::quota::Figure};
+use headroom_node_resource::target::LENT;
 use headroom_runtime::cluster::MemoryCluster;
 use serde_json::{Map, Value};
 
 use super::Observer;
 use crate::input::Entry;
 
-const LENT: [&str; 4] = [names::BATCH_CPU, names::BATCH_MEMORY, names::MID_CPU, names::MID_MEMORY];
 const ORIGIN_ANNOTATION: &str = "node.koordinator.sh/originExtendedAllocatable";
 
 pub struct Rebaser {
@@ -90,7 +90,9 @@ impl Rebaser {
         }
         let mut merged = stored.clone();
         merge(&mut merged, &before, &after);
-        keep_ours(kind, &mut merged, &stored);
+        if !is_wipe(&before, &after) {
+            keep_ours(kind, &mut merged, &stored);
+        }
         (merged != stored).then_some(merged)
     }
 }
@@ -108,6 +110,15 @@ fn merge(stored: &mut Value, before: &Value, after: &Value) {
         merge(fields.entry(name).or_insert(Value::Null), &before[name], &after[name]);
     }
     fields.retain(|_, value| !value.is_null());
+}
+
+/// A kubelet that registers anew zeroes what the node lends. A manager would have changed the annotation too.
+fn is_wipe(before: &Value, after: &Value) -> bool {
+    let is_zeroed = |node: &Value| {
+        [names::BATCH_CPU, names::BATCH_MEMORY].iter().all(|name| node["status"]["allocatable"][name] == "0")
+    };
+    let origin = |node: &Value| node["metadata"]["annotations"][ORIGIN_ANNOTATION].clone();
+    is_zeroed(after) && !is_zeroed(before) && origin(before) == origin(after)
 }
 
 fn keep_ours(kind: &Kind, merged: &mut Value, stored: &Value) {
