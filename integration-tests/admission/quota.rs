@@ -1,1 +1,120 @@
 //! The ElasticQuota webhooks, and the quota steps of the pod webhooks.
+
+use std::thread;
+
+use headroom_harness::{
+    ApiError, ControlPlane, Launch, Manager, eventually, eventually_eq, headroom,
+    objects::{self, With},
+    webhooks::VALIDATING,
+};
+use headroom_model::{
+    names::QUOTA_NAME_LABEL,
+    views::quota::{CHARGES_ANNOTATION, Figure, IS_PARENT_LABEL, PARENT_LABEL},
+};
+use jiff::{Timestamp, ToSpan};
+use serde_json::{Value, json};
+
+const TEAM: &str = "ElasticQuota/default/team";
+
+fn quota(name: &str, min: usize, max: usize) -> Value {
+    objects::quota("default", name, json!({"cpu": min}), json!({"cpu": max}))
+}
+
+fn pod(name: &str) -> Value {
+    objects::pod("default", name, "", json!({"cpu": "1"})).label(QUOTA_NAME_LABEL, "team")
+}
+
+fn child_request() -> &'static str {
+    Figure::ChildRequest.annotation().unwrap()
+}
+
+fn charging(plane: &ControlPlane) -> Launch {
+    headroom!(plane).gate("EnableQuotaAdmission", true).env("WEBHOOK_CERT_WRITER", "secret")
+}
+
+/// Two replicas with one CA. The label `replica=second` sends a pod to the one that does not write quota status.
+fn two_replicas(plane: &ControlPlane) -> [Manager; 2] {
+    let first = charging(plane).webhooks().start();
+    let second = charging(plane).gate("WebhookFramework", true).arg("--controllers=nodemetric").start();
+    let mut webhooks = plane.get(VALIDATING)["webhooks"].as_array().unwrap().clone();
+    let chosen =
+        |operator| json!({"matchExpressions": [{"key": "replica", "operator": operator, "values": ["second"]}]});
+    let for_pods = webhooks.iter_mut().find(|webhook| webhook["name"] == "validate-pod.koordinator.sh").unwrap();
+    for_pods["objectSelector"] = chosen("NotIn");
+    let url = format!("https://127.0.0.1:{}/validate-pod", second.launch.webhook_port);
+    let other = json!({"name": "second.koordinator.sh", "clientConfig": {"url": url}, "objectSelector": chosen("In")});
+    let other = for_pods.clone().with(other);
+    webhooks.push(other);
+    plane.patch(VALIDATING, &json!({"webhooks": webhooks}));
+    eventually("the second replica is asked", || {
+        let answered = plane.dry_run(&pod("probe").label("replica", "second")).is_ok();
+        answered && reviews(&second) > 0.0
+    });
+    [first, second]
+}
+
+fn reviews(manager: &Manager) -> f64 {
+    manager.metrics().sum("controller_runtime_webhook_requests_total", &[("webhook", "/validate-pod")]).unwrap_or(0.0)
+}
+
+/// Creates them all at once, and returns the refusals.
+fn burst(plane: &ControlPlane, objects: impl Iterator<Item = Value>) -> Vec<ApiError> {
+    thread::scope(|scope| {
+        let creates: Vec<_> = objects.map(|object| scope.spawn(move || plane.try_create(&object))).collect();
+        creates.into_iter().filter_map(|create| create.join().unwrap().err()).collect()
+    })
+}
+
+#[test]
+fn a_burst_through_two_replicas_admits_exactly_the_pods_that_fit() {
+    let (fitting, asking) = (45, 60);
+    let plane = ControlPlane::borrow();
+    plane.create(&quota("team", 0, fitting));
+    let replicas = two_replicas(&plane);
+    plane.forget_requests();
+
+    let pods = (0..asking).map(|index| pod(&format!("p{index}")).label("replica", ["first", "second"][index % 2]));
+    let refusals = burst(&plane, pods);
+    for refusal in &refusals {
+        assert!(refusal.message.contains("exceeded quota default/team, which is charged 45 of the 45"), "{refusal}");
+    }
+    assert_eq!((plane.list("Pod").len(), refusals.len()), (fitting, asking - fitting));
+    assert!(replicas.iter().all(|replica| reviews(replica) >= 30.0));
+    eventually_eq("the pods are counted once, and their charges are gone", json!([r#"{"cpu":"45"}"#, null]), || {
+        let annotations = &plane.get(TEAM)["metadata"]["annotations"];
+        json!([annotations[child_request()], annotations[CHARGES_ANNOTATION]])
+    });
+}
+
+#[test]
+fn a_charge_whose_pod_never_appears_gives_its_room_back() {
+    let plane = ControlPlane::borrow();
+    plane.create(&quota("team", 0, 1));
+    let _manager = charging(&plane).webhooks().start();
+    let charge_until = |expires: Timestamp| {
+        let pods = json!({"default/lost": {"requests": {"cpu": "1"}, "expires": expires}});
+        let charges = json!({"total": {"cpu": "1"}, "pods": pods}).to_string();
+        plane.patch(
+            TEAM,
+            &json!({}).annotation(CHARGES_ANNOTATION, &charges).annotation(child_request(), r#"{"cpu":"1"}"#),
+        );
+    };
+
+    charge_until(Timestamp::now() + 1.hour());
+    assert!(plane.try_create(&pod("next")).unwrap_err().message.contains("charged 1 of the 1"));
+    charge_until(Timestamp::now() + 1.second());
+    eventually("the next pod is admitted", || plane.try_create(&pod("next")));
+}
+
+#[test]
+fn of_quotas_created_at_once_only_those_that_fit_their_parent_are_stored() {
+    let plane = ControlPlane::borrow();
+    plane.create(&quota("org", 10, 100).label(IS_PARENT_LABEL, "true"));
+    let _manager = headroom!(&plane).webhooks().start();
+
+    let refusals = burst(&plane, (0..12).map(|index| quota(&format!("q{index}"), 3, 9).label(PARENT_LABEL, "org")));
+    for refusal in &refusals {
+        assert!(refusal.message.contains("the mins under org would add up to 12"), "{refusal}");
+    }
+    assert_eq!((plane.list("ElasticQuota").len(), refusals.len()), (1 + 3, 9));
+}

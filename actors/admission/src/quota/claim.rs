@@ -1,0 +1,123 @@
+//! What a new pod asks of its quota, and whether that fits.
+
+use std::fmt::Display;
+
+use headroom_model::{
+    Key, Resources,
+    gates::{Gate, Gates},
+    names::{self, CPU},
+    views::{
+        pod::{Spec, Wire as Pod},
+        quota::{ADMISSION_ANNOTATION, Figure, Quota},
+    },
+    wire::{self, ResourceList},
+};
+use headroom_quota::charge::Tab;
+use serde_json::json;
+
+use crate::Refusal;
+
+pub const REPLACE_ANNOTATION: &str = "pod.koordinator.sh/replace-resources";
+
+/// A quota whose max has none of these is never charged.
+const CHARGEABLE: [&str; 14] = [
+    CPU,
+    names::MEMORY,
+    "ephemeral-storage",
+    "requests.cpu",
+    "requests.memory",
+    "requests.ephemeral-storage",
+    names::BATCH_CPU,
+    names::BATCH_MEMORY,
+    names::MID_CPU,
+    names::MID_MEMORY,
+    names::GPU,
+    names::GPU_SHARED,
+    names::GPU_MEMORY_RATIO,
+    "nvidia.com/gpu",
+];
+
+pub struct Claim {
+    pod: Key,
+    requests: Resources,
+}
+
+impl Claim {
+    pub fn new(key: Key, pod: &Pod, gates: Gates) -> Result<Self, Refusal> {
+        let replaces =
+            gates.is_on(Gate::ElasticQuotaEvaluationTransformPod) && gates.is_on(Gate::ReplaceResourcesTransformer);
+        let requests = match pod.metadata.annotation(REPLACE_ANNOTATION).filter(|_| replaces) {
+            Some(replacements) => replaced(pod.spec.clone(), replacements)?.requests(),
+            None => pod.spec.requests(),
+        };
+        Ok(Self { pod: key, requests: requests.map_err(unreadable)? })
+    }
+
+    /// The requests that `quota` counts. A pod with none needs no charge.
+    pub fn counted_by(&self, quota: &Quota) -> Resources {
+        let is_charged = CHARGEABLE.iter().any(|name| quota.max.get(name).is_some());
+        let mut counted = self.requests.clone();
+        counted.retain(|name, amount| is_charged && amount > 0 && quota.max.get(name).is_some());
+        counted
+    }
+
+    /// Adds the pod to the tab if it fits.
+    pub fn put_on(&self, tab: &mut Tab, quota: &Quota) -> Result<(), Refusal> {
+        let mut needed = [Figure::ChildRequest.annotation(), Some(ADMISSION_ANNOTATION)].into_iter().flatten();
+        if let Some(problem) = needed.find_map(|annotation| quota.problem(annotation)) {
+            return Err(cannot_charge(&quota.key, problem));
+        }
+        let (limit, source) = match &quota.admission {
+            Some(admission) if !admission.is_empty() => (admission, ADMISSION_ANNOTATION),
+            _ => (&quota.max, "spec.max"),
+        };
+        let (requests, charged) = (self.counted_by(quota), tab.charged(&self.pod));
+        Refusal::all(requests.iter().filter_map(|(name, asked)| {
+            let (charged, most) = (charged.amount(name), limit.get(name)?);
+            (charged.saturating_add(asked) > most).then(|| {
+                let [asked, charged, most] = [asked, charged, most].map(|amount| Resources::quantity_of(name, amount));
+                let rule = format_args!(
+                    "exceeded quota {}, which is charged {charged} of the {most} in its {source}",
+                    quota.key
+                );
+                Refusal::field(format_args!("the pod's total of resources.requests[{name}]"), asked, rule)
+            })
+        }))?;
+        tab.add(&self.pod, &requests);
+        Ok(())
+    }
+}
+
+pub fn cannot_charge(quota: &Key, cause: impl Display) -> Refusal {
+    Refusal::because(format_args!("its quota {quota} cannot be charged: {cause}"))
+}
+
+fn unreadable(error: impl Display) -> Refusal {
+    Refusal::unreadable("the pod's requests", error)
+}
+
+/// Applies `from:to,dropped:`. What is dropped goes first, and an entry of any other form is skipped.
+fn replaced(mut spec: Spec, replacements: &str) -> Result<Spec, Refusal> {
+    let pairs = replacements.split(',').filter_map(|pair| pair.split_once(':')).filter(|(_, to)| !to.contains(':'));
+    let mut pairs: Vec<_> = pairs.map(|(from, to)| (from.trim(), to.trim())).collect();
+    pairs.sort_by_key(|(_, to)| !to.is_empty());
+    let containers = spec.containers.iter_mut().chain(&mut spec.init_containers);
+    for list in containers.map(|container| &mut container.resources.requests).chain([&mut spec.overhead]) {
+        pairs.iter().try_for_each(|(from, to)| replace(list, from, to))?;
+    }
+    Ok(spec)
+}
+
+fn replace(list: &mut ResourceList, from: &str, to: &str) -> Result<(), Refusal> {
+    if list.contains_key(to) {
+        return Ok(());
+    }
+    let Some((name, mut quantity)) = list.remove_entry(from).filter(|_| !to.is_empty()) else { return Ok(()) };
+    // Under any other name, CPU is a plain count of millicores.
+    if from == CPU {
+        let millicores = wire::resources(&[(name, quantity)].into()).map_err(unreadable)?.amount(CPU);
+        quantity = serde_json::from_value(json!(millicores)).map_err(unreadable)?;
+    }
+    list.insert(to.into(), quantity);
+    Ok(())
+}

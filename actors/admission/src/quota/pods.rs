@@ -1,0 +1,112 @@
+//! The quota steps of the pod webhooks.
+
+use std::sync::Arc;
+
+use headroom_model::{
+    Key,
+    gates::Gate,
+    names::{PREEMPTIBLE_LABEL, QUOTA_NAME_LABEL},
+    views::{
+        pod::Wire as Pod,
+        quota::{BUILT_INS, DEFAULT, Quota},
+    },
+};
+
+use super::{Quotas, affinity, claim::Claim};
+use crate::{Draft, Quoted, Refusal, Request};
+
+fn label(pod: &Pod) -> Option<&str> {
+    pod.metadata.label(QUOTA_NAME_LABEL).filter(|name| !name.is_empty())
+}
+
+/// The API server has generated the name by the time it validates.
+fn key(request: &Request, pod: &Pod) -> Key {
+    Key::new(&request.namespace, if pod.metadata.name.is_empty() { &request.uid } else { &pod.metadata.name })
+}
+
+impl Quotas {
+    /// The step MultiQuotaTree, on every CREATE whatever the gates.
+    pub fn add_tree_affinity(&self, request: &Request, pod: &mut Draft) -> Result<(), Refusal> {
+        if !self.gates.is_on(Gate::MultiQuotaTree) {
+            return Ok(());
+        }
+        let name = pod.label(QUOTA_NAME_LABEL).filter(|name| !name.is_empty()).unwrap_or(&request.namespace);
+        let quota = {
+            let tree = self.tree();
+            tree.quotas().get(name).or_else(|| tree.quotas().listing(&request.namespace).next()).cloned()
+        };
+        let Some(tree) = quota.as_ref().and_then(|quota| quota.place.tree.as_ref()) else { return Ok(()) };
+        let profile =
+            self.profiles.find_map(|_, profile| (profile.tree.as_ref() == Some(tree)).then(|| profile.clone()));
+        profile.map_or(Ok(()), |profile| affinity::tie(pod, &profile))
+    }
+
+    /// The step QuotaMetaChecker. An UPDATE has `old`, and is judged on what it changes.
+    pub fn check_pod(&self, request: &Request, pod: &Pod, old: Option<&Pod>) -> Result<(), Refusal> {
+        if let Some(old) = old {
+            let [was, is] = [old, pod].map(|pod| pod.metadata.label(PREEMPTIBLE_LABEL));
+            if was.unwrap_or_default() != is.unwrap_or_default() {
+                let rule = format_args!("it cannot be changed from {}", Quoted(was.unwrap_or_default()));
+                return Err(Refusal::label(PREEMPTIBLE_LABEL, is, rule));
+            }
+            if label(old) == label(pod) {
+                return Ok(());
+            }
+        }
+        if !self.gates.is_on(Gate::SupportParentQuotaSubmitPod) {
+            let tree = self.tree();
+            let name = tree.quotas().asked_by(label(pod), &request.namespace, self.gates);
+            let quota = name.filter(|name| *name != DEFAULT).and_then(|name| tree.quotas().get(name));
+            if let Some(parent) = quota.filter(|quota| quota.place.is_parent) {
+                let rule = format_args!("its quota {} is a parent, and pods belong in a leaf quota", parent.key);
+                return Err(Refusal::label(QUOTA_NAME_LABEL, label(pod), rule));
+            }
+        }
+        // A new pod is expected only once every other rule has passed.
+        if old.is_some() {
+            self.expect(request, pod);
+        }
+        Ok(())
+    }
+
+    /// The step EvaluateQuota, on every CREATE whatever the gates, once every other rule has passed.
+    pub async fn charge(&self, request: &Request<'_>, pod: &Pod) -> Result<(), Refusal> {
+        // Before the wait, during which its quota must not be deleted or become a parent.
+        self.expect(request, pod);
+        let Some(quota) = self.quota_to_charge(request, pod).transpose() else { return Ok(()) };
+        let charged = async {
+            let claim = Claim::new(key(request, pod), pod, self.gates)?;
+            if request.dry_run {
+                self.charger.preview(&*quota?, &claim)
+            } else {
+                self.charger.charge(&*quota?, claim).await
+            }
+        };
+        charged.await.inspect_err(|_| {
+            if !request.dry_run {
+                self.census.lock().forget(&key(request, pod));
+            }
+        })
+    }
+
+    fn expect(&self, request: &Request, pod: &Pod) {
+        if !request.dry_run && self.gates.is_on(Gate::ElasticValidatingWebhook) {
+            self.census.lock().expect(key(request, pod), label(pod));
+        }
+    }
+
+    fn quota_to_charge(&self, request: &Request, pod: &Pod) -> Result<Option<Arc<Quota>>, Refusal> {
+        if !self.gates.is_on(Gate::EnableQuotaAdmission) {
+            return Ok(None);
+        }
+        let tree = self.tree();
+        let name = tree.quotas().asked_by(label(pod), &request.namespace, self.gates);
+        let Some(name) = name.filter(|name| !BUILT_INS.contains(name)) else { return Ok(None) };
+        let rule = match tree.quotas().namesakes(name) {
+            [quota] => return Ok(Some(quota.clone())),
+            [] => "no ElasticQuota has this name".into(),
+            [one, other, ..] => format!("its quota is ambiguous: both {} and {} exist", one.key, other.key),
+        };
+        Err(Refusal::label(QUOTA_NAME_LABEL, label(pod), rule))
+    }
+}

@@ -1,0 +1,166 @@
+use headroom_model::views::quota::{NAMESPACES_ANNOTATION, Quota, ROOT, TREE_LABEL, WEIGHT_ANNOTATION};
+use headroom_runtime::Page;
+
+use super::*;
+use crate::{
+    Hook::{MutateQuota, ValidatePod, ValidateQuota},
+    quota::reservations::LIFETIME,
+    testing::{assert_refused, with_webhooks},
+};
+
+const FULL: &str = "the mins under org would add up to";
+
+async fn delete(fixture: &Fixture, old: &Value) -> Verdict {
+    fixture.judge(ValidateQuota, &review(ValidateQuota, None, Some(old))).await
+}
+
+fn with_min(quota: &Value, min: u32) -> Value {
+    merged(quota.clone(), json!({"spec": {"min": {"cpu": min}}}))
+}
+
+#[test]
+fn a_new_quota_gets_its_parents_tree_and_its_max_as_written_for_a_weight() {
+    with_webhooks(&[], &[labelled(org(), TREE_LABEL, "t")], async |fixture| {
+        let huge = merged(quota("a", "org", 0, 0), json!({"spec": {"max": {"cpu": "1844674407370955161"}}}));
+        let expected =
+            annotated(labelled(huge.clone(), TREE_LABEL, "t"), WEIGHT_ANNOTATION, r#"{"cpu":"1844674407370955161"}"#);
+        assert_eq!(fixture.create(MutateQuota, &huge).await, Ok(expected));
+    });
+}
+
+#[test]
+fn a_given_weight_is_aligned_with_max_and_only_a_defaulted_one_is_exported() {
+    with_webhooks(&[], &[], async |fixture| {
+        let given = annotated(quota("given", "", 0, 4), WEIGHT_ANNOTATION, r#"{"gpu": 1, "memory": "1Gi"}"#);
+        let given = merged(given, json!({"spec": {"max": {"memory": "8Gi"}}}));
+        let metadata = &fixture.create(MutateQuota, &given).await.unwrap()["metadata"];
+        assert_eq!(metadata["annotations"][WEIGHT_ANNOTATION], r#"{"cpu":"4","memory":"1Gi"}"#);
+        assert_eq!(metadata["labels"][PARENT_LABEL], ROOT);
+
+        fixture.create(MutateQuota, &quota("plain", "", 0, 4)).await.unwrap();
+        dry_run(fixture, MutateQuota, &quota("tried", "", 0, 4)).await.unwrap();
+        let page = fixture.handle.metrics.render(Page::Internal).unwrap();
+        let series: Vec<_> = page.lines().filter(|line| line.contains("shared_weight{")).collect();
+        assert_eq!(
+            series,
+            [r#"koord_manager_webhook_quota_shared_weight{elasticquota_name="plain",resource_name="cpu"} 4"#]
+        );
+    });
+}
+
+#[test]
+fn an_unreadable_annotation_is_quoted_in_a_refusal_or_a_warning() {
+    with_webhooks(&[], &[], async |fixture| {
+        let weight = annotated(quota("a", "", 0, 1), WEIGHT_ANNOTATION, "{");
+        assert_refused(fixture.create(MutateQuota, &weight).await, 400, r#"weight] is "{": it must be valid JSON"#);
+        let namespaces = annotated(quota("a", "", 0, 1), NAMESPACES_ANNOTATION, "shop");
+        let warnings = dry_run(fixture, ValidateQuota, &namespaces).await.unwrap().warnings;
+        assert!(warnings[0].contains(r#"namespaces] is "shop": it is ignored"#), "{warnings:?}");
+    });
+}
+
+#[test]
+fn an_admitted_quota_holds_its_min_until_its_reservation_expires() {
+    with_webhooks(&[], &[org()], async |fixture| {
+        fixture.create(ValidateQuota, &quota("a", "org", 6, 9)).await.unwrap();
+        assert_refused(fixture.create(ValidateQuota, &quota("b", "org", 6, 9)).await, 400, FULL);
+        tokio::time::sleep(LIFETIME).await;
+        fixture.create(ValidateQuota, &quota("b", "org", 6, 9)).await.unwrap();
+    });
+}
+
+#[test]
+fn a_confirmed_quota_outlasts_its_reservation_and_a_deleted_one_does_not() {
+    with_webhooks(&[], &[org()], async |fixture| {
+        let (a, b) = (quota("a", "org", 6, 9), quota("b", "org", 6, 9));
+        fixture.store(&fixture.create(ValidateQuota, &a).await.unwrap()).await;
+        fixture.delete::<Quota>("default/a").await;
+        fixture.store(&fixture.create(ValidateQuota, &b).await.unwrap()).await;
+        tokio::time::sleep(LIFETIME).await;
+        assert_refused(fixture.create(ValidateQuota, &a).await, 400, FULL);
+        assert_refused(fixture.create(ValidateQuota, &b).await, 400, "default/b has this one");
+    });
+}
+
+#[test]
+fn neither_a_dry_run_nor_an_earlier_try_is_in_a_creates_way() {
+    with_webhooks(&[], &[org()], async |fixture| {
+        dry_run(fixture, ValidateQuota, &quota("tried", "org", 6, 9)).await.unwrap();
+        for _ in 0..2 {
+            fixture.create(ValidateQuota, &quota("a", "org", 6, 9)).await.unwrap();
+        }
+    });
+}
+
+#[test]
+fn an_admitted_update_counts_until_a_later_version_is_stored() {
+    with_webhooks(&[], &[org(), quota("a", "org", 1, 9), quota("b", "org", 1, 9)], async |fixture| {
+        let (a, b) = (stored(fixture, "a"), stored(fixture, "b"));
+        fixture.update(ValidateQuota, &a, &with_min(&a, 6)).await.unwrap();
+        assert_refused(fixture.update(ValidateQuota, &b, &with_min(&b, 6)).await, 400, FULL);
+        fixture.store(&with_min(&a, 2)).await;
+        fixture.update(ValidateQuota, &b, &with_min(&b, 6)).await.unwrap();
+    });
+}
+
+#[test]
+fn two_quick_moves_cannot_make_a_cycle() {
+    let parents = ["a", "b"].map(|name| labelled(quota(name, "", 0, 9), IS_PARENT_LABEL, "true"));
+    with_webhooks(&[], &parents, async |fixture| {
+        let (a, b) = (stored(fixture, "a"), stored(fixture, "b"));
+        fixture.update(ValidateQuota, &a, &labelled(a.clone(), PARENT_LABEL, "b")).await.unwrap();
+        let closing = fixture.update(ValidateQuota, &b, &labelled(b.clone(), PARENT_LABEL, "a")).await;
+        assert_refused(closing, 400, "one of its descendants");
+    });
+}
+
+#[test]
+fn a_quota_being_deleted_takes_no_child_and_can_be_created_again_at_once() {
+    with_webhooks(&[], &[org()], async |fixture| {
+        for _ in 0..2 {
+            delete(fixture, &stored(fixture, "org")).await.unwrap();
+        }
+        assert_refused(fixture.create(ValidateQuota, &quota("a", "org", 0, 1)).await, 400, "the parent must exist");
+        fixture.create(ValidateQuota, &org()).await.unwrap();
+        fixture.delete::<Quota>("default/org").await;
+        fixture.create(ValidateQuota, &quota("a", "org", 0, 1)).await.unwrap();
+    });
+}
+
+#[test]
+fn a_pod_keeps_its_quota_from_its_admission_until_its_deletion() {
+    with_webhooks(&[], &[quota("a", "", 0, 9)], async |fixture| {
+        let (a, pod) = (stored(fixture, "a"), pod("p", "a", 1));
+        fixture.create(ValidatePod, &pod).await.unwrap();
+        assert_refused(delete(fixture, &a).await, 400, "has 1 with the label");
+        fixture.store(&pod).await;
+        let promoted = fixture.update(ValidateQuota, &a, &labelled(a.clone(), IS_PARENT_LABEL, "true")).await;
+        assert_refused(promoted, 400, "cannot become a parent, and this one has 1 with the label");
+        fixture.delete::<headroom_model::views::Pod>("default/p").await;
+        dry_run(fixture, ValidatePod, &pod).await.unwrap();
+        delete(fixture, &a).await.unwrap();
+    });
+}
+
+#[test]
+fn an_unseen_quota_takes_status_writes_and_nothing_else() {
+    with_webhooks(&[], &[], async |fixture| {
+        let a = quota("a", "", 0, 9);
+        fixture.update(ValidateQuota, &a, &merged(a.clone(), json!({"status": {"used": {"cpu": 1}}}))).await.unwrap();
+        assert_refused(fixture.update(ValidateQuota, &a, &with_min(&a, 1)).await, 400, "has not seen the quota");
+        assert_refused(delete(fixture, &a).await, 400, "has not seen the quota");
+    });
+}
+
+#[test]
+fn the_summary_lists_each_quota_and_its_children() {
+    with_webhooks(&[], &[org(), quota("a", "org", 1, 2)], async |fixture| {
+        let summary = fixture.webhooks.quotas.summary();
+        assert_eq!(summary["quotaHierarchyInfo"], json!({ROOT: ["org"], "org": ["a"], "a": []}));
+        let expected = json!({
+            "name": "a", "parentName": "org", "isParent": false, "allowLentResource": true,
+            "min": {"cpu": "1"}, "max": {"cpu": "2"},
+        });
+        assert_eq!(summary["quotaInfoMap"]["a"], expected);
+    });
+}
