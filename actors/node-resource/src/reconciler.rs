@@ -172,11 +172,8 @@ impl Reconciler for Lender {
             self.meters.observe(update);
             turn.enqueue(update.key.clone());
         });
-        self.metrics.drain(|update| {
-            if update.changes(|metric| &metric.report) {
-                turn.enqueue(update.key.clone());
-            }
-        });
+        // A change of spec counts too, because a withdrawal's premise is the whole NodeMetric.
+        self.metrics.drain(|update| turn.enqueue(update.key.clone()));
         self.observers.iter_mut().for_each(|observe| observe(turn));
     }
 
