@@ -57,6 +57,11 @@ impl Metrics {
         family
     }
 
+    /// The family of that name and type, if anything has made it yet. Not for use inside a collector.
+    pub fn existing<C: Clone + 'static>(&self, name: &str) -> Option<C> {
+        self.families.lock().get(name)?.downcast_ref().cloned()
+    }
+
     /// For a collector that is made once in the life of the process.
     pub fn register(&self, page: Page, collector: impl Collector + 'static) -> prometheus::Result<()> {
         self.registry(page).register(Box::new(collector))
