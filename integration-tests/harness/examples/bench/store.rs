@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
+use std::process::Command;
 use std::time::Instant;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use headroom_harness::{Client, ControlPlane, tools};
+use headroom_harness::{Client, ControlPlane, run, tools};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -52,7 +53,8 @@ fn fingerprint(fleet: &Fleet) -> String {
     let nodes = (0..20).flat_map(|node| fleet.node_objects(node, Timestamp::UNIX_EPOCH));
     let sample = fleet.policies().into_iter().chain(nodes).chain((0..50).map(|pod| fleet.pod(pod)));
     sample.for_each(|object| object.hash(&mut hasher));
-    (tools::tool("kube-apiserver"), std::env::var_os("HEADROOM_TEST_CRDS")).hash(&mut hasher);
+    let server = run(Command::new(tools::tool("kube-apiserver")).arg("--version"));
+    (server, std::env::var_os("HEADROOM_TEST_CRDS")).hash(&mut hasher);
     format!("{} {:x}", Timestamp::now().strftime("%Y-%m"), hasher.finish())
 }
 
