@@ -1,5 +1,7 @@
 //! Every case in `cases/`: those with nothing to do through replay, and the rest on a real control plane.
 
+mod crds;
+
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
