@@ -1,4 +1,5 @@
 //! Settings, NodeMetrics and NodeSLOs.
 
+mod check;
 mod controllers;
 mod docs;

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::Serialize;
 
 use super::Section;
+use crate::escaped;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Finding {
@@ -97,17 +98,8 @@ pub fn nearest<'a>(given: &str, candidates: impl IntoIterator<Item = &'a str>) -
     scored.filter(|(score, _)| *score >= 0.7).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, candidate)| candidate)
 }
 
-/// Users' text, made safe for a terminal or a log line.
-pub fn printable(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for c in text.chars() {
-        if matches!(c, '"' | '\'' | '\\') { safe.push(c) } else { safe.extend(c.escape_debug()) }
-    }
-    safe
-}
-
-/// The start of a text that may be long, made [`printable`].
+/// The start of a text that may be long, made safe to print.
 pub(super) fn excerpt(text: &str) -> String {
     const LONGEST: usize = 80;
-    text.char_indices().nth(LONGEST).map_or_else(|| printable(text), |(end, _)| printable(&text[..end]) + "…")
+    text.char_indices().nth(LONGEST).map_or_else(|| escaped(text), |(end, _)| escaped(&text[..end]) + "…")
 }

@@ -26,12 +26,13 @@ use serde_json::Value;
 
 use self::{finding::excerpt, layers::Layers};
 pub use self::{
-    finding::{Effect, Finding, Refusal, nearest, printable},
+    finding::{Effect, Finding, Refusal, nearest},
     layers::Rule,
     section::Section,
     source::{Setting, Source},
     typed::{Amplification, Colocation, Lending, MidMode, Normalization, Policy},
 };
+pub use crate::escaped as printable;
 use crate::{DecodeError, Key, Kind, Labels, View, json::or_default, kind, views::Node, wire::Meta, wire_object};
 
 /// The default is what a cluster with no ConfigMap gets.

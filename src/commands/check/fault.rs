@@ -1,0 +1,61 @@
+//! One fault, and where it is.
+
+use std::fmt;
+
+use headroom_model::{
+    escaped,
+    settings::{Effect, Finding},
+};
+use serde::Serialize;
+
+use crate::input::{Entry, Origin};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Fault {
+    pub file: String,
+    /// Where the object starts; zero for the file as a whole.
+    pub line: u64,
+    /// Such as `ElasticQuota default/web`.
+    pub object: Option<String>,
+    /// The ConfigMap's key, or the node's label or annotation.
+    pub key: Option<String>,
+    pub path: Option<String>,
+    pub cause: String,
+    pub suggestion: Option<String>,
+    /// For settings: what the controllers would do about it.
+    pub effect: Option<Effect>,
+}
+
+impl Fault {
+    pub fn at(origin: &Origin, cause: impl ToString) -> Self {
+        Self { file: origin.file.to_string(), line: origin.line, cause: cause.to_string(), ..Self::default() }
+    }
+
+    pub fn of(entry: &Entry, path: impl ToString, cause: impl ToString) -> Self {
+        let path = Some(path.to_string()).filter(|path| !path.is_empty());
+        Self { object: Some(format!("{} {}", entry.kind, entry.key)), path, ..Self::at(&entry.origin, cause) }
+    }
+
+    pub fn found(entry: &Entry, finding: &Finding) -> Self {
+        let fault = Self::of(entry, &finding.path, &finding.cause).suggesting(finding.suggestion);
+        Self { key: Some(finding.key.clone()), effect: Some(finding.effect), ..fault }
+    }
+
+    pub fn suggesting(self, suggestion: Option<&str>) -> Self {
+        Self { suggestion: suggestion.map(String::from), ..self }
+    }
+}
+
+/// One line that starts with `file:line`, which editors and CI systems turn into a link.
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let place = Origin { file: self.file.as_str().into(), line: self.line }.to_string();
+        // A key of the SLO ConfigMap says enough about the object.
+        let object = self.object.as_ref().filter(|object| self.key.is_none() || !object.starts_with("ConfigMap"));
+        let parts = [Some(&place), object, self.key.as_ref(), self.path.as_ref(), Some(&self.cause)];
+        let mut line = parts.into_iter().flatten().map(String::as_str).collect::<Vec<_>>().join(": ");
+        line.extend(self.suggestion.iter().map(|suggestion| format!("; did you mean {suggestion}?")));
+        line.extend(self.effect.iter().map(|effect| format!(" ({effect})")));
+        f.write_str(&escaped(&line))
+    }
+}
