@@ -11,7 +11,7 @@ const Q: &str = "quota.scheduling.koordinator.sh/";
 /// The JSON in one of a quota's annotations; null if there is none.
 fn annotation(quota: &Value, name: &str) -> Value {
     let text = quota["metadata"]["annotations"][format!("{Q}{name}")].as_str();
-    text.map_or(Value::Null, |text| serde_json::from_str(text).unwrap())
+    text.map_or(Value::Null, |text| serde_json::from_str(text).expect("the annotation is JSON"))
 }
 
 #[track_caller]
