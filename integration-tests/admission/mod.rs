@@ -1,4 +1,5 @@
 //! The webhooks.
 
 mod quota;
+mod server;
 mod strategic_merge;

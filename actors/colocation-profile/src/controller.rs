@@ -19,10 +19,11 @@ const COMPONENT: &str = "colocationprofile-controller";
 const SHORTEST_REVISIT: Duration = Duration::from_secs(1);
 
 pub fn controller(options: &Options) -> Vec<Child> {
-    if !options.gates.is_on(Gate::ColocationProfileController) {
-        return Vec::new();
-    }
-    let options = options.colocation_profile.clone();
+    let is_on = options.gates.is_on(Gate::ColocationProfileController);
+    is_on.then(|| entry(options.colocation_profile.clone())).into_iter().collect()
+}
+
+pub(crate) fn entry(options: ProfileOptions) -> Child {
     let child = Child::reconciler(NAME, move |wiring| Controller {
         options: options.clone(),
         handle: wiring.handle.clone(),
@@ -33,7 +34,7 @@ pub fn controller(options: &Options) -> Vec<Child> {
         waiting: BTreeMap::new(),
         booked_until: Timestamp::MIN,
     });
-    vec![child.needs(Watch::all::<ColocationProfile>()).needs(Watch::all::<Namespace>()).needs(Watch::all::<Pod>())]
+    child.needs(Watch::all::<ColocationProfile>()).needs(Watch::all::<Namespace>()).needs(Watch::all::<Pod>())
 }
 
 /// A Warning for each of a profile's [`faults`].

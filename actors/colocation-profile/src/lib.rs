@@ -7,6 +7,8 @@ mod controller;
 mod draft;
 mod faults;
 mod settle;
+#[cfg(test)]
+mod tests;
 
 pub use apply::{admit, is_drawn, selects_labels, selects_namespace};
 pub use controller::{controller, warnings};
