@@ -1,5 +1,6 @@
 //! The webhooks.
 
+mod operator;
 mod quota;
 mod server;
 mod strategic_merge;

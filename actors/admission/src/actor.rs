@@ -109,3 +109,47 @@ impl Handler<Wake> for Server {
         self.webhooks.quotas.observe();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::net::{TcpListener, TcpStream};
+
+    use headroom_runtime::{ActorStatus, Clock, Leadership, State, Supervisor, cluster::MemoryCluster};
+
+    use super::*;
+    use crate::testing::options;
+
+    async fn running_after(supervisor: &Supervisor, name: &str, restarts: u64) -> ActorStatus {
+        for _ in 0..3000 {
+            let actors = supervisor.tree().await.unwrap().actors;
+            let actor = actors.into_iter().find(|actor| actor.name == name).unwrap();
+            if actor.state == State::Running && actor.restarts >= restarts {
+                return actor;
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        panic!("{name} is not running");
+    }
+
+    #[test]
+    fn a_standby_keeps_its_port_through_a_watchers_restart_and_takes_it_again_after_its_own() {
+        System::new().block_on(async {
+            let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+            let mut options = options(&[]);
+            options.webhook.port = address.port();
+            let handle = Handle::new(Arc::new(MemoryCluster::default()), Clock::default(), Leadership::standing_by());
+            let supervisor = Supervisor::start(&handle, server(&options), None, None);
+            running_after(&supervisor, NAME, 0).await;
+
+            let watcher = "watcher/clustercolocationprofiles";
+            assert!(supervisor.run_in(watcher, || panic!("as the test asked")).await);
+            running_after(&supervisor, watcher, 1).await;
+            assert_eq!(running_after(&supervisor, NAME, 0).await.restarts, 0);
+            TcpStream::connect(address).unwrap();
+
+            assert!(supervisor.run_in(NAME, || panic!("as the test asked")).await);
+            running_after(&supervisor, NAME, 1).await;
+            TcpStream::connect(address).unwrap();
+        });
+    }
+}

@@ -87,7 +87,7 @@ impl Fixture {
 
     /// How many pod writes the next `seconds` bring.
     async fn writes_in(&self, seconds: u64) -> usize {
-        tokio::time::sleep(Duration::from_millis(seconds * 1000 + 50)).await;
+        tokio::time::sleep(Duration::from_millis(seconds * 1000 + 20)).await;
         self.pod_writes.swap(0, Ordering::Relaxed)
     }
 }
@@ -153,8 +153,8 @@ fn a_pods_lot_is_drawn_once_and_writes_keep_to_the_rate() {
     with_controller(false, async |cluster| {
         (0..1000).for_each(|n| cluster.pod(&format!("p{n}"), "", json!({})));
         cluster.profile("a", json!({"probability": 30, "labels": {"hit": "yes"}}));
-        assert_eq!((cluster.writes_in(0).await, cluster.writes_in(2).await), (100, 21));
-        let drawn = 121 + cluster.writes_in(60).await;
+        assert_eq!((cluster.writes_in(0).await, cluster.writes_in(2).await), (100, 20));
+        let drawn = 120 + cluster.writes_in(60).await;
         assert!((250..350).contains(&drawn), "{drawn}");
         assert_eq!(cluster.writes_in(2 * REVISIT).await, 0);
     });
