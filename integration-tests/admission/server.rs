@@ -177,8 +177,10 @@ fn malformed_or_deeply_nested_json_is_refused() {
     }
     let holding = |inner: String| review("plain").to_string().replace(r#""web-""#, &inner);
     let nested = |depth| holding("[".repeat(depth) + &"]".repeat(depth));
-    assert_refused(&server.post(nested(100_000)), 400, "nested more than 1000 levels deep");
-    assert_refused(&server.post(nested(997)), 400, "nested more than 1000 levels deep");
+    for reply in [100_000, 997].map(|depth| server.post(nested(depth))) {
+        assert_refused(&reply, 400, "Pod ns/plain: the review is nested more than 1000 levels deep");
+        assert_eq!(reply["response"]["uid"], "u");
+    }
     for shallow in
         [nested(996), holding(json!("\"[".repeat(5000)).to_string()), holding(json!(vec![[0]; 5000]).to_string())]
     {

@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use crate::Refusal;
 
 /// Far above any real object: a pod with its managed fields is about fifteen levels deep.
-pub const MAX_DEPTH: usize = 1000;
+const MAX_DEPTH: usize = 1000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Version {
@@ -32,15 +32,20 @@ pub struct Review<'a> {
 
 impl<'a> Review<'a> {
     pub fn parse(body: &'a [u8]) -> Result<Self, Refusal> {
-        if is_too_deep(body) {
-            return Err(Refusal::because(format_args!("the review is nested more than {MAX_DEPTH} levels deep")));
-        }
         let text = str::from_utf8(body).map_err(|error| Refusal::unreadable("the review", error))?;
         serde_json::from_str(text).map_err(|error| Refusal::unreadable("the review", error))
     }
 }
 
-/// serde_json limits the depth of what it builds, but not of what it skips.
+/// serde_json limits the depth of what it builds, but not of what it skips. This is apart from parsing so that the
+/// refusal carries the review's UID: without it the API server sees a failed call, which `Ignore` would let through.
+pub fn check_depth(body: &[u8]) -> Result<(), Refusal> {
+    if is_too_deep(body) {
+        return Err(Refusal::because(format_args!("the review is nested more than {MAX_DEPTH} levels deep")));
+    }
+    Ok(())
+}
+
 fn is_too_deep(body: &[u8]) -> bool {
     // Counted in bytes, which the compiler does many at a time. Few reviews have enough brackets to need the walk.
     let opened =

@@ -4,6 +4,8 @@ mod required_labels;
 mod resources;
 mod rules;
 
+use std::collections::BTreeSet;
+
 use headroom_model::{gates::Gate, views::pod::Wire as Pod};
 pub use required_labels::RequiredLabels;
 
@@ -66,7 +68,7 @@ pub async fn validate(webhooks: &Webhooks, request: &Request<'_>, steps: &mut St
 fn new_faults(pod: &Pod, old: Option<&Pod>, faults_of: impl Fn(&Pod) -> Vec<Refusal>) -> Vec<Refusal> {
     let mut faults = faults_of(pod);
     if let Some(old) = old.filter(|_| !faults.is_empty()) {
-        let known: std::collections::BTreeSet<_> = faults_of(old).into_iter().map(|fault| fault.message).collect();
+        let known: BTreeSet<_> = faults_of(old).into_iter().map(|fault| fault.message).collect();
         faults.retain(|fault| !known.contains(&fault.message));
     }
     faults

@@ -8,7 +8,10 @@ use headroom_runtime::{Metrics, Page};
 use prometheus::{Gauge, Histogram, IntCounter};
 
 use super::{Judge, body::Budget, reply::Reply};
-use crate::{Admitted, Refusal, Request, Review, Route, Verdict, review::Version};
+use crate::{
+    Admitted, Refusal, Request, Review, Route, Verdict,
+    review::{Version, check_depth},
+};
 
 pub struct Endpoint<J> {
     pub route: &'static Route,
@@ -47,9 +50,10 @@ impl<J: Judge> Endpoint<J> {
         let (_timer, _in_flight) = (self.latency.start_timer(), InFlight::enter(&self.in_flight));
         let announced = head.headers().get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
         let body = self.budget.read(payload, announced).await;
-        let response = match body.as_ref().map_err(Refusal::clone).and_then(|body| Review::parse(&body.bytes)) {
-            Ok(Review { api_version, request }) => {
-                let verdict = self.verdict(&request).await;
+        let bytes = body.as_ref().map(|body| &body.bytes[..]).map_err(Refusal::clone);
+        let response = match bytes.and_then(|bytes| Ok((bytes, Review::parse(bytes)?))) {
+            Ok((bytes, Review { api_version, request })) => {
+                let verdict = self.verdict(bytes, &request).await;
                 HttpResponse::Ok().json(Reply::new(api_version, &request.uid, verdict))
             }
             Err(refusal) => {
@@ -61,11 +65,15 @@ impl<J: Judge> Endpoint<J> {
         response
     }
 
-    async fn verdict(&self, request: &Request<'_>) -> Verdict {
+    async fn verdict(&self, body: &[u8], request: &Request<'_>) -> Verdict {
         if !self.route.judges(request) {
             return Ok(Admitted::default());
         }
-        let verdict = AssertUnwindSafe(self.judge.judge(self.route, request)).catch_unwind().await;
+        let judging = async {
+            check_depth(body)?;
+            self.judge.judge(self.route, request).await
+        };
+        let verdict = AssertUnwindSafe(judging).catch_unwind().await;
         let verdict = verdict.unwrap_or_else(|_| {
             self.panics.inc();
             Err(Refusal::because("the webhook panicked; Headroom's log has the cause").internal())

@@ -5,6 +5,7 @@ use headroom_model::{
         QOS_LABEL,
     },
 };
+use headroom_runtime::Page;
 use serde_json::{Value, json};
 
 use crate::{
@@ -195,5 +196,23 @@ fn a_pod_that_breaks_every_rule_already_can_be_updated_but_not_made_worse() {
             webhooks.update(ValidatePod, &old, &updated).await,
             Some(r#"is "500m": the QoS LSR pins cores"#),
         );
+    });
+}
+
+#[test]
+fn the_first_failing_group_ends_the_review_and_each_that_ran_is_timed() {
+    with_webhooks(&[], &[], async |webhooks| {
+        assert_outcome(webhooks.create(ValidatePod, &asking(json!({QOS_LABEL: "BE"}), json!({}))).await, Some("BE"));
+        let page = webhooks.handle.metrics.render(Page::Internal).unwrap();
+        let counts = page
+            .lines()
+            .filter_map(|line| line.strip_prefix("koord_manager_webhook_webhook_duration_milliseconds_count"));
+        let timed = |(step, status)| {
+            format!(
+                r#"{{object_type="pod",operation="CREATE",plugin_name="{step}",status="{status}",webhook_type="validate"}} 1"#
+            )
+        };
+        let want = [("ClusterColocationProfile", "rejected"), ("ClusterReservation", "allowed")].map(timed);
+        assert_eq!(counts.collect::<Vec<_>>(), want);
     });
 }
