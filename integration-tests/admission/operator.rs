@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use headroom_harness::{ControlPlane, NAMESPACE, eventually, eventually_eq, headroom, objects};
+use headroom_harness::{ControlPlane, Metrics, NAMESPACE, eventually, eventually_eq, headroom, objects};
 use headroom_model::kind;
 use serde_json::{Value, json};
 
@@ -31,7 +31,10 @@ fn a_standby_rewrites_and_refuses_pods_and_serves_five_seconds_past_sigterm() {
     plane.create(&profile(json!({"qosClass": "BE", "priorityClassName": "koord-batch", "labels": {"hit": "yes"}})));
     let mut manager = headroom!(&plane).arg("--controllers=").leader_election().webhooks().start();
 
-    let requests = plane.create(&pod())["spec"]["containers"][0]["resources"]["requests"].take();
+    // Larger than the HTTP/2 window, and than what a review may hold by itself.
+    let mut large = pod();
+    large["metadata"]["annotations"] = json!({"filler": "x".repeat(200_000)});
+    let requests = plane.create(&large)["spec"]["containers"][0]["resources"]["requests"].take();
     assert_eq!(requests, json!({"kubernetes.io/batch-cpu": "1k", "kubernetes.io/batch-memory": "1Gi"}));
     let relabel = json!({"metadata": {"labels": {"koordinator.sh/qosClass": "LS"}}});
     let refusal = plane.try_patch("Pod/default/p", &relabel).unwrap_err().to_string();
@@ -45,7 +48,8 @@ fn a_standby_rewrites_and_refuses_pods_and_serves_five_seconds_past_sigterm() {
         ("plugin_name", "ClusterColocationProfile"),
         ("status", "rejected"),
     ];
-    assert_eq!(manager.metrics().sum("koord_manager_webhook_webhook_duration_milliseconds_count", &step), Some(1.0));
+    let internal = Metrics(manager.page("/internal-metrics").unwrap().body);
+    assert_eq!(internal.sum("koord_manager_webhook_webhook_duration_milliseconds_count", &step), Some(1.0));
     plane.delete("Pod/default/p");
 
     let signalled = Instant::now();
