@@ -1,11 +1,14 @@
 //! Every case in `cases/`: those with nothing to do through replay, and the rest on a real control plane.
 
 mod crds;
+mod replayed;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use headroom_harness::case::Case;
+
+use self::replayed::replayed;
 
 fn folder() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("integration-tests/conformance/cases")
@@ -33,7 +36,7 @@ macro_rules! cases {
 }
 
 cases! {
-    live {
+    replayed {
         node_all_1 node_all_2 node_batch_1 node_batch_2 node_devices_1 node_devices_2 node_numa_1 node_numa_2
         node_overrides_1 node_overrides_2 node_policies_1 node_policies_2 node_ratios_1 node_ratios_2 node_slo_1
         node_slo_2 quota_profile_1 quota_profile_2 quota_tree_1 quota_tree_2 quota_tree_3 quota_tree_4
