@@ -5,7 +5,7 @@ use std::thread;
 use headroom_harness::{
     ApiError, ControlPlane, Launch, Manager, eventually, eventually_eq, headroom,
     objects::{self, With},
-    webhooks::VALIDATING,
+    webhooks,
 };
 use headroom_model::{
     names::QUOTA_NAME_LABEL,
@@ -15,6 +15,8 @@ use jiff::{Timestamp, ToSpan};
 use serde_json::{Value, json};
 
 const TEAM: &str = "ElasticQuota/default/team";
+const POD_WEBHOOK: &str = "validate-pod.koordinator.sh";
+const REPLICAS: [&str; 2] = ["first", "second"];
 
 fn quota(name: &str, min: usize, max: usize) -> Value {
     objects::quota("default", name, json!({"cpu": min}), json!({"cpu": max}))
@@ -29,28 +31,32 @@ fn child_request() -> &'static str {
 }
 
 fn charging(plane: &ControlPlane) -> Launch {
-    headroom!(plane).gate("EnableQuotaAdmission", true).env("WEBHOOK_CERT_WRITER", "secret")
+    headroom!(plane).gate("EnableQuotaAdmission", true)
 }
 
-/// Two replicas with one CA. The label `replica=second` sends a pod to the one that does not write quota status.
+/// Two replicas with one CA. A pod's label `replica` says which one validates it. The first writes quota status.
 fn two_replicas(plane: &ControlPlane) -> [Manager; 2] {
-    let first = charging(plane).webhooks().start();
-    let second = charging(plane).gate("WebhookFramework", true).arg("--controllers=nodemetric").start();
-    let mut webhooks = plane.get(VALIDATING)["webhooks"].as_array().unwrap().clone();
-    let chosen =
-        |operator| json!({"matchExpressions": [{"key": "replica", "operator": operator, "values": ["second"]}]});
-    let for_pods = webhooks.iter_mut().find(|webhook| webhook["name"] == "validate-pod.koordinator.sh").unwrap();
-    for_pods["objectSelector"] = chosen("NotIn");
-    let url = format!("https://127.0.0.1:{}/validate-pod", second.launch.webhook_port);
-    let other = json!({"name": "second.koordinator.sh", "clientConfig": {"url": url}, "objectSelector": chosen("In")});
-    let other = for_pods.clone().with(other);
-    webhooks.push(other);
-    plane.patch(VALIDATING, &json!({"webhooks": webhooks}));
-    eventually("the second replica is asked", || {
-        let answered = plane.dry_run(&pod("probe").label("replica", "second")).is_ok();
-        answered && reviews(&second) > 0.0
-    });
-    [first, second]
+    let launch = || charging(plane).gate("WebhookFramework", true).env("WEBHOOK_CERT_WRITER", "secret");
+    let launches = [launch(), launch().arg("--controllers=nodemetric")];
+    let [mutating, mut validating] = webhooks::configurations(launches[0].webhook_port);
+    let entries = validating["webhooks"].as_array_mut().unwrap();
+    let for_pods = entries.remove(entries.iter().position(|entry| entry["name"] == POD_WEBHOOK).unwrap());
+    entries.extend(REPLICAS.iter().zip(&launches).map(|(name, launch)| {
+        for_pods.clone().with(json!({
+            "name": format!("{name}.{POD_WEBHOOK}"),
+            "clientConfig": {"url": format!("https://127.0.0.1:{}/validate-pod", launch.webhook_port)},
+            "objectSelector": {"matchLabels": {"replica": name}},
+        }))
+    }));
+    plane.apply(&mutating);
+    plane.apply(&validating);
+
+    let replicas = launches.map(Launch::start);
+    for (name, replica) in REPLICAS.iter().zip(&replicas) {
+        let answers = || plane.dry_run(&pod("probe").label("replica", name)).is_ok() && reviews(replica) > 0.0;
+        eventually("the API server reaches the replica", answers);
+    }
+    replicas
 }
 
 fn reviews(manager: &Manager) -> f64 {
@@ -71,9 +77,8 @@ fn a_burst_through_two_replicas_admits_exactly_the_pods_that_fit() {
     let plane = ControlPlane::borrow();
     plane.create(&quota("team", 0, fitting));
     let replicas = two_replicas(&plane);
-    plane.forget_requests();
 
-    let pods = (0..asking).map(|index| pod(&format!("p{index}")).label("replica", ["first", "second"][index % 2]));
+    let pods = (0..asking).map(|index| pod(&format!("p{index}")).label("replica", REPLICAS[index % 2]));
     let refusals = burst(&plane, pods);
     for refusal in &refusals {
         assert!(refusal.message.contains("exceeded quota default/team, which is charged 45 of the 45"), "{refusal}");
