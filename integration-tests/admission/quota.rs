@@ -27,7 +27,7 @@ fn pod(name: &str) -> Value {
 }
 
 fn child_request() -> &'static str {
-    Figure::ChildRequest.annotation().unwrap()
+    Figure::ChildRequest.annotation().expect("it is stored in an annotation")
 }
 
 fn charging(plane: &ControlPlane) -> Launch {
@@ -39,8 +39,9 @@ fn two_replicas(plane: &ControlPlane) -> [Manager; 2] {
     let launch = || charging(plane).gate("WebhookFramework", true).env("WEBHOOK_CERT_WRITER", "secret");
     let launches = [launch(), launch().arg("--controllers=nodemetric")];
     let [mutating, mut validating] = webhooks::configurations(launches[0].webhook_port);
-    let entries = validating["webhooks"].as_array_mut().unwrap();
-    let for_pods = entries.remove(entries.iter().position(|entry| entry["name"] == POD_WEBHOOK).unwrap());
+    let entries = validating["webhooks"].as_array_mut().expect("it lists webhooks");
+    let for_pods =
+        entries.remove(entries.iter().position(|entry| entry["name"] == POD_WEBHOOK).expect("one validates pods"));
     entries.extend(REPLICAS.iter().zip(&launches).map(|(name, launch)| {
         for_pods.clone().with(json!({
             "name": format!("{name}.{POD_WEBHOOK}"),
@@ -67,7 +68,7 @@ fn reviews(manager: &Manager) -> f64 {
 fn burst(plane: &ControlPlane, objects: impl Iterator<Item = Value>) -> Vec<ApiError> {
     thread::scope(|scope| {
         let creates: Vec<_> = objects.map(|object| scope.spawn(move || plane.try_create(&object))).collect();
-        creates.into_iter().filter_map(|create| create.join().unwrap().err()).collect()
+        creates.into_iter().filter_map(|create| create.join().expect("no create panics").err()).collect()
     })
 }
 
