@@ -10,12 +10,24 @@ pub(super) const VERSION: u64 = 1;
 /// The type of the last line. A recording without one was cut off.
 pub(super) const END: &str = "END";
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EventType {
+    Added,
+    Modified,
+    Deleted,
+}
+
 pub fn write_header(out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, r#"{{"{HEADER}":{VERSION}}}"#)
 }
 
 /// `object` is JSON on one line.
-pub fn write_event(out: &mut dyn Write, r#type: &str, time: Timestamp, object: &str) -> io::Result<()> {
+pub fn write_event(out: &mut dyn Write, r#type: EventType, time: Timestamp, object: &str) -> io::Result<()> {
+    let r#type = match r#type {
+        EventType::Added => "ADDED",
+        EventType::Modified => "MODIFIED",
+        EventType::Deleted => "DELETED",
+    };
     writeln!(out, r#"{{"type":"{type}","time":"{time:.3}","object":{object}}}"#)
 }
 

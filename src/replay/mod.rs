@@ -32,6 +32,9 @@ pub struct Replay {
 
 /// Told what happens, in order. An error ends the replay.
 pub trait Observer {
+    /// The opening state is in, and the controllers are about to start.
+    fn started(&mut self, _time: Timestamp) {}
+
     /// The controllers made a write.
     fn wrote(&mut self, _time: Timestamp, _written: Written) -> Result<()> {
         Ok(())
@@ -109,6 +112,7 @@ impl Replay {
     pub fn play(self, source: &mut impl Source, observer: &mut impl Observer) -> Result<Outcome> {
         let mut rebaser = Rebaser::new(self.options.slo_config.clone());
         let Opening { start, timed, changes } = Opening::load(source, &mut rebaser, observer)?;
+        observer.started(start);
         in_virtual_time(async {
             let session = self.start(rebaser.cluster.clone(), start).await?;
             let clock = &session.handle.clock;

@@ -1,14 +1,102 @@
 //! `headroom replay`.
 
-use std::{io::Write, process::ExitCode};
+mod backtest;
+mod chart;
+mod page;
+mod summary;
+mod timeline;
+pub(super) mod words;
+mod writes;
 
-use anyhow::{Result, bail};
+use std::{
+    fs,
+    io::Write,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
-use crate::flags::Cli;
+use anyhow::{Context, Result, ensure};
+use headroom_model::{Options, escaped};
+
+use self::{backtest::Backtest, summary::Summary, writes::Writes};
+use super::Output;
+use crate::{
+    flags::Cli,
+    input::{Input, Notes},
+    replay::{Outcome, Replay},
+};
 
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// A recording, watch events, or kubectl's JSON or YAML; - is standard input
+    file: PathBuf,
+    /// Backtest: replay a second time with the SLO ConfigMap in this file, and compare
+    #[arg(long, value_name = "NEW_CONFIG")]
+    with: Option<PathBuf>,
+    /// Plot what is lent over time, in one self-contained page
+    #[arg(long, value_name = "REPORT")]
+    html: Option<PathBuf>,
+    /// json has every write, or a backtest's figures
+    #[arg(short, long, value_enum, default_value_t, value_name = "FORMAT")]
+    output: Output,
+}
 
-pub fn run(_args: &Args, _cli: &Cli, _out: &mut dyn Write) -> Result<ExitCode> {
-    bail!("replay is not built yet")
+/// Exits with 1 if some object had to be left out.
+pub fn run(args: &Args, cli: &Cli, out: &mut dyn Write) -> Result<ExitCode> {
+    let options = cli.options();
+    let undecodable = if args.with.is_some() || args.html.is_some() {
+        backtest(args, &options, out)?
+    } else {
+        replay(args, &options, out)?
+    };
+    Ok(if undecodable == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn replay(args: &Args, options: &Options, out: &mut dyn Write) -> Result<u64> {
+    let mut input = Input::open(&args.file)?;
+    let mut writes = Writes::new((args.output == Output::Json).then_some(&mut *out));
+    let outcome = Replay::new(options).play(&mut input, &mut writes)?;
+    review(&args.file, &outcome, input.notes())?;
+    let summary = Summary::new(&outcome, options, writes.finish()?, input.notes());
+    match args.output {
+        Output::Text => summary.print(out)?,
+        Output::Json => {
+            write!(out, "\"summary\":")?;
+            serde_json::to_writer(&mut *out, &summary)?;
+            writeln!(out, "}}")?;
+        }
+    }
+    Ok(outcome.undecodable)
+}
+
+fn backtest(args: &Args, options: &Options, out: &mut dyn Write) -> Result<u64> {
+    let standard_input = Path::new("-");
+    let both = args.file == standard_input && args.with.as_deref() == Some(standard_input);
+    ensure!(!both, "standard input can be the recording or the new config, but not both");
+    let candidate = args.with.as_deref().map(|path| backtest::candidate(path, options)).transpose()?;
+    let mut input = Input::open(&args.file)?;
+    let (backtest, outcome) = Backtest::run(&mut input, candidate, options)?;
+    review(&args.file, &outcome, input.notes())?;
+    if let Some(path) = &args.html {
+        let mut html = String::new();
+        page::write(&mut html, &backtest, &args.file, args.with.as_deref(), input.notes())?;
+        fs::write(path, html).with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    match args.output {
+        Output::Text => backtest.print(out)?,
+        Output::Json => {
+            serde_json::to_writer_pretty(&mut *out, &backtest)?;
+            writeln!(out)?;
+        }
+    }
+    Ok(outcome.undecodable)
+}
+
+/// Says what the reader of the results must know about the input.
+fn review(file: &Path, outcome: &Outcome, notes: &Notes) -> Result<()> {
+    ensure!(outcome.entries > 0, "{} has no object that Headroom reads", file.display());
+    if let Some(cut) = &notes.cut_off {
+        eprintln!("warning: {}: the input is cut off here, and was replayed up to the cut", escaped(&cut.to_string()));
+    }
+    Ok(())
 }

@@ -1,0 +1,95 @@
+//! `headroom record`: the operator's watchers on a live cluster, with a file where the controllers would be.
+
+mod recorder;
+mod tape;
+
+use std::{io::Write, path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use futures::{StreamExt, channel::mpsc::unbounded};
+use headroom_model::kind;
+use headroom_runtime::{Clock, Handle, Leadership, Stage, State, Supervisor, cluster::Connection};
+use indicatif::ProgressBar;
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    time::{Instant, interval, sleep_until},
+};
+
+use self::tape::Tape;
+use crate::{connect, flags::Cli};
+
+/// How often the file is flushed, and so the most that a killed recorder loses.
+const TICK: Duration = Duration::from_millis(500);
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Where to record; gzipped if it ends in .gz, and standard output if it is -
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// How long to record, such as 10m or 24h; 0s takes a snapshot [default: until Ctrl-C]
+    #[arg(long = "for", value_name = "DURATION")]
+    duration: Option<humantime::Duration>,
+}
+
+pub fn run(args: &Args, cli: &Cli, out: &mut dyn Write) -> Result<ExitCode> {
+    let progress = ProgressBar::new_spinner().with_message("listing the cluster");
+    let recorded = actix::System::new().block_on(record(args, cli, out, &progress));
+    progress.finish_and_clear();
+    eprintln!("Recorded {}.", recorded?);
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Returns what was recorded, in words.
+async fn record(args: &Args, cli: &Cli, out: &mut dyn Write, progress: &ProgressBar) -> Result<String> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut stopped = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+    let connection = Connection::new(connect::config(&cli.cluster).await?, cli.operator.deadlines());
+    let handle = Handle::new(Arc::new(connection.open()?), Clock::default(), Leadership::standing_by());
+    let (sender, mut turns) = unbounded();
+    let supervisor = Supervisor::start(&handle, vec![recorder::child(&cli.options(), sender)], None, None);
+    let mut ticks = interval(TICK);
+
+    let opening = loop {
+        tokio::select! {
+            Some(opening) = turns.next() => break opening,
+            () = stopped() => bail!("stopped before the cluster was listed; nothing was recorded"),
+            _ = ticks.tick() => require_lists(&supervisor).await?,
+        }
+        progress.tick();
+    };
+    require_lists(&supervisor).await?;
+    let deadline = args.duration.and_then(|duration| Instant::now().checked_add(duration.into()));
+    let cannot_write = || format!("cannot write {}", args.output.display());
+    let mut tape = Tape::create(&args.output, out, opening).with_context(cannot_write)?;
+    loop {
+        tokio::select! {
+            Some(turn) = turns.next() => tape.add(turn).with_context(cannot_write)?,
+            () = stopped() => break,
+            () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => break,
+            ended = supervisor.ended() => ended?,
+            _ = ticks.tick() => {
+                tape.flush().with_context(cannot_write)?;
+                progress.set_message(format!("recorded {}; Ctrl-C stops", tape.extent(handle.clock.now())));
+            }
+        }
+    }
+    while let Ok(turn) = turns.try_recv() {
+        tape.add(turn).with_context(cannot_write)?;
+    }
+    let end = handle.clock.now();
+    let extent = tape.extent(end);
+    tape.finish(end).with_context(cannot_write)?;
+    Ok(extent)
+}
+
+/// A recording that lacks a kind would replay to wrong numbers. A CRD that is not installed has no objects to miss,
+/// and the scheduler's Lease only decides who writes quota figures.
+async fn require_lists(supervisor: &Supervisor) -> Result<()> {
+    let actors = supervisor.tree().await?.actors;
+    let mut needed =
+        actors.iter().filter(|actor| actor.stage == Stage::Watchers && !actor.name.ends_with(kind::LEASE.plural));
+    match needed.find(|watcher| matches!(watcher.state, State::Waiting | State::Forbidden)) {
+        Some(watcher) => bail!("{}", watcher.reason.as_deref().unwrap_or(&watcher.name)),
+        None => Ok(()),
+    }
+}

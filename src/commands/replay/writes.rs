@@ -1,0 +1,74 @@
+//! Counts a replay's writes, and prints each as it is made.
+
+use std::{collections::BTreeMap, io::Write};
+
+use anyhow::Result;
+use headroom_model::Timestamp;
+use headroom_runtime::cluster::{self, Written};
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::replay::Observer;
+
+/// By kind, and then by verb.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Counts(pub BTreeMap<&'static str, BTreeMap<&'static str, u64>>);
+
+impl Counts {
+    pub fn add(&mut self, written: &Written) {
+        *self.0.entry(written.kind.name).or_default().entry(written.write.verb()).or_default() += 1;
+    }
+
+    pub fn of(&self, kind: &str) -> u64 {
+        self.0.get(kind).map_or(0, |verbs| verbs.values().sum())
+    }
+}
+
+/// Prints the start of a JSON object, up to and including the comma after its field `writes`.
+pub struct Writes<'a> {
+    out: Option<&'a mut dyn Write>,
+    counts: Counts,
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    time: Timestamp,
+    verb: &'static str,
+    kind: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    namespace: Option<&'a str>,
+    name: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    subresource: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    body: Option<&'a Value>,
+}
+
+const OPENING: &str = "{\"writes\":[";
+
+impl<'a> Writes<'a> {
+    pub fn new(out: Option<&'a mut (dyn Write + '_)>) -> Self {
+        Self { out: out.map(|out| out as _), counts: Counts::default() }
+    }
+
+    pub fn finish(self) -> Result<Counts> {
+        if let Some(out) = self.out {
+            write!(out, "{}\n],", if self.counts.0.is_empty() { OPENING } else { "" })?;
+        }
+        Ok(self.counts)
+    }
+}
+
+impl Observer for Writes<'_> {
+    fn wrote(&mut self, time: Timestamp, written: Written) -> Result<()> {
+        if let Some(out) = &mut self.out {
+            let Written { kind, key, write } = &written;
+            let subresource = matches!(write, cluster::Write::PatchStatus(_)).then_some("status");
+            let (verb, namespace, name, body) = (write.verb(), key.namespace(), key.name(), write.body());
+            writeln!(out, "{}", if self.counts.0.is_empty() { OPENING } else { "," })?;
+            serde_json::to_writer(out, &Line { time, verb, kind: kind.name, namespace, name, subresource, body })?;
+        }
+        self.counts.add(&written);
+        Ok(())
+    }
+}
