@@ -87,6 +87,10 @@ pub fn check(entry: &Entry, object: &mut Value, faults: &mut Vec<Fault>) {
             lint.keeps(&format!("metadata.{name}"), form, marks);
         }
     }
+    // Our reader forgives letter case here, and kubectl does not.
+    if let Some(given) = object["kind"].as_str().filter(|given| *given != entry.kind.name) {
+        lint.report("kind", format_args!("there is no kind {given}"), Some(entry.kind.name));
+    }
     let common = [("apiVersion", Any), ("kind", Any), ("metadata", Any)];
     lint.object("", &[&common[..], &body(entry.kind)].concat(), object);
 }

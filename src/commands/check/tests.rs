@@ -107,10 +107,16 @@ fn nodes_are_held_against_the_rules_and_names_are_checked_on_request() {
 #[test]
 fn a_file_that_does_not_parse_or_a_misspelt_kind_does_not_stop_the_rest() {
     assert_faults(
-        &["kind: [", "kind: Configmap", &quota("\"a\\e[2J\"", "", "min: {cpu: 1}")],
+        &[
+            "kind: [",
+            "kind: ConfigMaps",
+            "kind: node\nmetadata: {name: n1}",
+            &quota("\"a\\e[2J\"", "", "min: {cpu: 1}"),
+        ],
         &[
             "not valid YAML",
-            "b: there is no kind Configmap; did you mean ConfigMap?",
+            "b: there is no kind ConfigMaps; did you mean ConfigMap?",
+            "there is no kind node; did you mean Node?",
             "ElasticQuota a\\u{1b}[2J: spec.",
         ],
     );
