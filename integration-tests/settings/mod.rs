@@ -1,4 +1,5 @@
 //! Settings, NodeMetrics and NodeSLOs.
+#![cfg(test)]
 
 mod check;
 mod controllers;
