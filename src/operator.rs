@@ -12,8 +12,21 @@ use crate::{connect, endpoints, flags::Cli, registry, shadow};
 const LEASE: &str = "koordinator-manager";
 
 pub async fn run(cli: &Cli) -> Result<()> {
-    let (flags, mut options) = (&cli.operator, cli.options());
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (_, supervisor) = start(cli).await?;
+    tokio::select! {
+        ended = supervisor.ended() => return Ok(ended?),
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    tracing::info!("stopping");
+    supervisor.stop();
+    Ok(supervisor.ended().await?)
+}
+
+/// Hands the registry to a supervisor, on the calling thread's actix system.
+pub async fn start(cli: &Cli) -> Result<(Handle, Supervisor)> {
+    let (flags, mut options) = (&cli.operator, cli.options());
     let config = connect::config(&cli.cluster).await?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), server = %config.cluster_url, "starting");
     warn_of_unknown_words(cli, &options);
@@ -37,14 +50,7 @@ pub async fn run(cli: &Cli) -> Result<()> {
         .metrics
         .register(headroom_runtime::Page::Main, prometheus::process_collector::ProcessCollector::for_self())?;
     let supervisor = Supervisor::start(&handle, children, flags.namespace(), Some(flags.pace()));
-    tokio::select! {
-        ended = supervisor.ended() => return Ok(ended?),
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
-    }
-    tracing::info!("stopping");
-    supervisor.stop();
-    Ok(supervisor.ended().await?)
+    Ok((handle, supervisor))
 }
 
 fn election(options: &Options, connection: Connection) -> Child {
