@@ -58,7 +58,7 @@ pub fn server(options: &Options) -> Vec<Child> {
 
 /// Gives `server` its watches, and adds the actors that its rules need.
 pub(crate) fn with_surroundings(mut server: Child, options: &Options) -> Vec<Child> {
-    let (is_on, mut children) = (|gate| options.gates.is_on(gate), quota::companions(options));
+    let (is_on, mut children) = (|gate| options.gates.is_on(gate), Vec::new());
     if is_on(Gate::PodMutatingWebhook) || is_on(Gate::ReservationMutatingWebhook) {
         let profiles = Watch::all::<ColocationProfile>();
         server = server.wants(profiles.clone()).needs(Watch::all::<PriorityClass>());

@@ -88,8 +88,3 @@ impl Quotas {
         census
     }
 }
-
-/// Actors of their own that these rules need.
-pub fn companions(_options: &Options) -> Vec<Child> {
-    Vec::new()
-}

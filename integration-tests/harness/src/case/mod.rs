@@ -12,6 +12,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
+pub use self::observe::view;
 use crate::key_of;
 
 #[derive(Debug, Deserialize)]
