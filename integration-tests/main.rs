@@ -1,4 +1,5 @@
 //! The integration tests, as one binary.
+#![cfg(test)]
 
 mod admission;
 mod certificates;

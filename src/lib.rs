@@ -10,4 +10,5 @@ pub mod registry;
 pub mod replay;
 pub mod shadow;
 
+mod difference;
 mod endpoints;

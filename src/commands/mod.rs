@@ -4,9 +4,12 @@ mod check;
 mod completions;
 mod crds;
 mod explain;
+mod lent;
 mod plan;
 mod record;
 mod replay;
+mod snapshot;
+mod words;
 
 use std::{
     io::{self, BufWriter, Write},
@@ -46,6 +49,24 @@ pub enum Output {
     #[default]
     Text,
     Json,
+}
+
+/// What a command found, as JSON for programs or as text for people.
+trait Report: serde::Serialize {
+    fn print(&self, out: &mut dyn Write) -> io::Result<()>;
+}
+
+impl Output {
+    fn show(self, report: &impl Report, out: &mut dyn Write) -> anyhow::Result<()> {
+        match self {
+            Self::Text => report.print(out)?,
+            Self::Json => {
+                serde_json::to_writer_pretty(&mut *out, report)?;
+                writeln!(out)?;
+            }
+        }
+        Ok(())
+    }
 }
 
 pub fn run(cli: Cli) -> ExitCode {

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use headroom_model::{DecodeError, Key, Kind, Timestamp, View};
+use headroom_model::{DecodeError, Key, Kind, Timestamp, View, kind};
 use serde_json::Value;
 
 #[derive(Clone, Debug)]
@@ -22,6 +22,14 @@ impl Entry {
     /// An entry that comes from no file.
     pub fn new(kind: &'static Kind, key: Key, object: &Value) -> Self {
         Self { origin: Origin::file("input"), time: None, deleted: false, kind, key, json: object.to_string() }
+    }
+
+    /// A manifest may leave its namespace to `kubectl apply -n`.
+    pub fn place(&mut self, slo_config: &Key) {
+        if self.kind.namespaced && self.key.namespace().is_none() {
+            let is_settings = self.kind == kind::CONFIG_MAP && self.key.name() == slo_config.name();
+            self.key = if is_settings { slo_config.clone() } else { Key::new("default", self.key.name()) };
+        }
     }
 
     pub fn value(&self) -> Result<Value, InputError> {

@@ -25,7 +25,7 @@ impl Opening {
         let (mut kinds, mut listing) = (BTreeSet::new(), None);
         for entry in source {
             let mut entry = entry?;
-            rebaser.place(&mut entry);
+            entry.place(&rebaser.slo_config);
             first_time = first_time.or(entry.time);
             if first_time.is_none() && entry.kind == kind::NODE_METRIC {
                 newest_report =

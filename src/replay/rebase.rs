@@ -7,20 +7,18 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use headroom_model::{Key, Kind, Timestamp, kind, names, views::quota::Figure};
-use headroom_node_resource::target::LENT;
+use headroom_node_resource::target::{LENT, ORIGIN_ANNOTATION};
 use headroom_runtime::cluster::MemoryCluster;
 use serde_json::{Map, Value};
 
 use super::Observer;
 use crate::input::Entry;
 
-const ORIGIN_ANNOTATION: &str = "node.koordinator.sh/originExtendedAllocatable";
-
 pub struct Rebaser {
     pub cluster: Arc<MemoryCluster>,
     pub entries: u64,
     pub undecodable: u64,
-    slo_config: Key,
+    pub slo_config: Key,
     /// The last entry for each object that both sides write, as JSON.
     recorded: BTreeMap<(&'static Kind, Key), Box<str>>,
 }
@@ -30,16 +28,8 @@ impl Rebaser {
         Self { cluster: Arc::default(), entries: 0, undecodable: 0, slo_config, recorded: BTreeMap::new() }
     }
 
-    /// A manifest may leave its namespace to `kubectl apply -n`.
-    pub fn place(&self, entry: &mut Entry) {
-        if entry.kind.namespaced && entry.key.namespace().is_none() {
-            let is_settings = entry.kind == kind::CONFIG_MAP && entry.key.name() == self.slo_config.name();
-            entry.key = if is_settings { self.slo_config.clone() } else { Key::new("default", entry.key.name()) };
-        }
-    }
-
     pub fn apply(&mut self, mut entry: Entry, time: Option<Timestamp>, observer: &mut dyn Observer) {
-        self.place(&mut entry);
+        entry.place(&self.slo_config);
         self.entries += 1;
         let (kind, key) = (entry.kind, &entry.key);
         if entry.deleted {

@@ -28,3 +28,7 @@ pub const PREEMPTIBLE_LABEL: &str = "quota.scheduling.koordinator.sh/preemptible
 pub const NODE_PREFIX: &str = "node.koordinator.sh/";
 pub const RESERVATION_ANNOTATION: &str = "node.koordinator.sh/reservation";
 pub const AMPLIFICATION_ANNOTATION: &str = "node.koordinator.sh/resource-amplification-ratio";
+
+pub fn is_in_bytes(resource: &str) -> bool {
+    resource.ends_with("memory") || resource.ends_with("storage") || resource.starts_with(HUGE_PAGES)
+}

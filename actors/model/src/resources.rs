@@ -23,8 +23,7 @@ impl Resources {
         if name == names::CPU {
             return Quantity::from_millis(amount, Format::Decimal);
         }
-        let in_bytes = name.ends_with("memory") || name.ends_with("storage") || name.starts_with(names::HUGE_PAGES);
-        Quantity::from_units(amount, if in_bytes { Format::Binary } else { Format::Decimal })
+        Quantity::from_units(amount, if names::is_in_bytes(name) { Format::Binary } else { Format::Decimal })
     }
 
     fn position(&self, name: &str) -> Result<usize, usize> {

@@ -187,7 +187,7 @@ impl Reconciler for Lender {
         let pods = self.pods_on.get(name.as_str()).map_or(&[][..], Vec::as_slice);
         let mut decision = self.decider.decide(name, &node, pods, now);
         for Problem(problem) in &decision.problems {
-            turn.report(Event::warning::<Node>(name, "noderesource-controller", "NodeSettingInvalid", problem));
+            turn.report(Event::warning::<Node>(name, "noderesource-controller", "InvalidNodeSetting", problem));
         }
         if let Some(expires) = decision.expires {
             turn.enqueue_at(name.clone(), expires);

@@ -5,7 +5,8 @@ use std::cmp::Reverse;
 use crate::sums::narrow;
 
 /// What one quota brings to a division. No amount is negative.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Bid {
     /// Already capped at max.
     pub request: i64,
@@ -17,7 +18,8 @@ pub struct Bid {
     pub lends: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Share {
     /// Its min, less in proportion where the mins add up to more than the pool.
     pub scaled_min: i64,

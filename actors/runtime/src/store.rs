@@ -109,6 +109,22 @@ impl<V: View> Store<V> {
         Ok(live.map(|live| self.absorb(&live)).is_some())
     }
 
+    /// Takes `view` for the object's next state, where `None` is its deletion. For a store that no watcher fills.
+    pub fn assume(&self, key: Key, view: Option<V>) {
+        let mut contents = self.0.write();
+        match view {
+            Some(view) => contents.put(Identity { key, uid: "".into(), version: Version(0) }, view, false),
+            None => contents.remove(key, Version(0)),
+        }
+    }
+
+    pub fn mark_synced(&self) {
+        let mut contents = self.0.write();
+        if !std::mem::replace(&mut contents.synced, true) {
+            contents.inboxes.iter().filter_map(Weak::upgrade).for_each(|inbox| inbox.wake());
+        }
+    }
+
     /// Starts sending updates to `inbox`, and returns the views that they build on.
     pub(crate) fn subscribe(&self, inbox: Weak<Inbox<V>>) -> Vec<(Key, Arc<V>)> {
         let mut contents = self.0.write();
@@ -148,9 +164,8 @@ impl<V: View> Store<V> {
         let gone: Vec<_> = unlisted.map(|(key, _)| key.clone()).collect();
         gone.into_iter().for_each(|key| contents.remove(key, version));
         contents.cursor = version;
-        if !std::mem::replace(&mut contents.synced, true) {
-            contents.inboxes.iter().filter_map(Weak::upgrade).for_each(|inbox| inbox.wake());
-        }
+        drop(contents);
+        self.mark_synced();
     }
 
     pub(crate) fn applied(&self, object: &Raw) -> Result<(), Unreadable> {

@@ -1,14 +1,93 @@
-//! `headroom explain`.
+//! `headroom explain`: a reason for every number, from the operator's own decision code.
 
-use std::{io::Write, process::ExitCode};
+mod node;
+mod node_text;
+mod nodes;
+mod quota;
+mod quota_text;
 
-use anyhow::{Result, bail};
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
 
+use anyhow::Result;
+use headroom_model::{escaped, kind, views::Node};
+
+use super::{
+    Output,
+    snapshot::{FOR_LENDING, FOR_QUOTA, Needs, Snapshot, Source},
+};
 use crate::flags::Cli;
 
-#[derive(Debug, clap::Args)]
-pub struct Args {}
+const SUGGESTIONS: usize = 3;
 
-pub fn run(_args: &Args, _cli: &Cli, _out: &mut dyn Write) -> Result<ExitCode> {
-    bail!("explain is not built yet")
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    subject: Subject,
+    #[command(flatten)]
+    source: Source,
+    /// In json, amounts are integer millicores and bytes
+    #[arg(short, long, global = true, value_enum, default_value_t, value_name = "FORMAT")]
+    output: Output,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Subject {
+    /// What a node lends, term by term; with no name, a table of all nodes
+    #[command(alias = "nodes")]
+    Node { name: Option<String> },
+    /// How a quota's share arose; with no name, the whole tree
+    #[command(alias = "quotas")]
+    Quota { name: Option<String> },
+}
+
+/// Exits with 1 if there is no node or quota of that name.
+pub fn run(args: &Args, cli: &Cli, out: &mut dyn Write) -> Result<ExitCode> {
+    let take = |kinds, node| Snapshot::take(&args.source, cli, Needs { kinds, node });
+    match &args.subject {
+        Subject::Node { name: None } => args.output.show(&nodes::Nodes::new(&take(FOR_LENDING, None)?), out)?,
+        Subject::Node { name: Some(name) } => {
+            let snapshot = take(FOR_LENDING, Some(name))?;
+            let Some(decided) = snapshot.decided().find(|decided| decided.name.as_str() == name) else {
+                let all = if args.source.is_live() { take(&[kind::NODE], None)? } else { snapshot };
+                let nodes = all.handle.store::<Node>().all();
+                return Ok(unknown("node", name, nodes.iter().map(|(name, _)| name.as_str())));
+            };
+            args.output.show(&node::Explanation::new(&snapshot, decided), out)?;
+        }
+        Subject::Quota { name } => {
+            let snapshot = take(FOR_QUOTA, None)?;
+            let ledger = snapshot.ledger(snapshot.handle.store::<Node>().all().iter().map(|(_, node)| &**node));
+            let Some(name) = name else {
+                args.output.show(&quota::Tree::new(&ledger), out)?;
+                return Ok(ExitCode::SUCCESS);
+            };
+            let standing =
+                if name.contains('/') { ledger.standing_of(&name.as_str().into()) } else { ledger.standing(name) };
+            let Some(standing) = standing else {
+                return Ok(unknown("quota", name, ledger.quotas().iter().map(|quota| quota.name.as_str())));
+            };
+            args.output.show(&quota::Explanation::new(standing), out)?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn unknown<'a>(what: &str, name: &str, known: impl Iterator<Item = &'a str>) -> ExitCode {
+    let asked = name.to_lowercase();
+    let likeness =
+        |known: &str| if known.contains(&asked) { 1.0 } else { strsim::normalized_damerau_levenshtein(&asked, known) };
+    let mut near: Vec<_> =
+        known.map(|known| (likeness(known), known)).filter(|(likeness, _)| *likeness >= 0.5).collect();
+    near.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let near: Vec<_> = near.into_iter().take(SUGGESTIONS).map(|(_, known)| known).collect();
+    let hint = if near.is_empty() {
+        format!("`explain {what}` lists them")
+    } else {
+        format!("did you mean {}?", near.join(", "))
+    };
+    writeln!(io::stderr(), "error: {}", escaped(&format!("there is no {what} {name}; {hint}"))).ok();
+    ExitCode::FAILURE
 }

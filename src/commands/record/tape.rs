@@ -11,7 +11,7 @@ use headroom_model::Timestamp;
 
 use super::recorder::Moment;
 use crate::{
-    commands::replay::words::{count, span},
+    commands::words::{count, span},
     input::format,
 };
 

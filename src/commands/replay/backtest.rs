@@ -17,9 +17,12 @@ use serde::Serialize;
 use tracing::subscriber::{NoSubscriber, with_default};
 
 use super::{
-    timeline::{Lent, Sample, Timeline, Withdrawal},
-    words::{cores, span, table},
+    timeline::{Sample, Timeline, Withdrawal},
     writes::Counts,
+};
+use crate::commands::{
+    lent::Lent,
+    words::{cores, span, table},
 };
 use crate::{
     input::{Entry, Input, InputError},

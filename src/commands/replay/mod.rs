@@ -5,7 +5,6 @@ mod chart;
 mod page;
 mod summary;
 mod timeline;
-pub(super) mod words;
 mod writes;
 
 use std::{

@@ -10,8 +10,8 @@ use headroom_model::escaped;
 use super::{
     backtest::{AMOUNTS, Backtest, Rows},
     chart,
-    words::{GIB, span},
 };
+use crate::commands::words::{GIB, span};
 use crate::input::Notes;
 
 const STYLE: &str = include_str!("page.css");

@@ -18,10 +18,10 @@ use headroom_node_resource::{Decider, State};
 use headroom_quota::{Ledger, ledger::Role};
 use serde::Serialize;
 
-use super::{
-    timeline::Lent,
-    words::{cores, count, gibibytes, span, table},
-    writes::Counts,
+use super::writes::Counts;
+use crate::commands::{
+    lent::Lent,
+    words::{self, cores, count, gibibytes, span, table},
 };
 use crate::{input::Notes, replay::Outcome};
 
@@ -74,9 +74,7 @@ impl Summary {
             NodeRow {
                 name: name.clone(),
                 state: decision.state,
-                rule: settings
-                    .rule_for(Section::Colocation, &node.labels)
-                    .map(|rule| if rule.name.is_empty() { rule.path.clone() } else { rule.name.clone() }),
+                rule: settings.rule_for(Section::Colocation, &node.labels).map(words::rule),
                 reported: decision.report().map(|report| report.time),
                 lent: Lent::of(&node.allocatable),
                 gpus: node.allocatable.amount(names::GPU_CORE) / 100,
@@ -150,13 +148,7 @@ fn quota_rows(outcome: &Outcome, nodes: &[(Key, Arc<Node>)], options: &Options) 
 
 impl NodeRow {
     fn cells(&self, now: Timestamp) -> Vec<String> {
-        let state = match (self.state, self.reported) {
-            (State::Lending, _) => "lending".into(),
-            (State::StaleReport, Some(time)) => format!("silent for {}m", now.duration_since(time).as_mins()),
-            (State::NoReport | State::StaleReport, _) => "no report".into(),
-            (State::Disabled, _) => "colocation off".into(),
-            (State::Frozen, _) => "settings broken".into(),
-        };
+        let state = words::state(self.state, self.reported, now);
         node_cells([self.name.as_str(), self.rule.as_deref().unwrap_or("-"), &state], self.lent, self.gpus)
     }
 }
@@ -169,12 +161,10 @@ fn node_cells(names: [&str; 3], lent: Option<Lent>, gpus: i64) -> Vec<String> {
 
 impl QuotaRow {
     fn cells(&self) -> Vec<String> {
-        /// Deeper levels are shown at this one, so that a chain of thousands stays readable.
-        const DEEPEST: usize = 16;
         let figures = [Some(self.used), Some(self.request), self.share];
         let cpu = figures.map(|figure| figure.map_or("-".into(), |figure| cores(figure.cpu.0)));
         let memory = figures.map(|figure| figure.map_or("-".into(), |figure| gibibytes(figure.memory.0)));
-        let name = "  ".repeat(self.depth.saturating_sub(1).min(DEEPEST)) + self.name.name();
+        let name = words::indented(self.name.name(), self.depth);
         [name].into_iter().chain(cpu).chain(memory).collect()
     }
 }

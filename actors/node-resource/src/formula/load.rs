@@ -13,7 +13,8 @@ use serde::Serialize;
 
 use super::Side;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Load {
     pub capacity: Compute,
     /// Capacity less allocatable.
@@ -25,6 +26,7 @@ pub struct Load {
     pub mid_applications: Compute,
     pub prod_reclaimable: Compute,
     /// Everything above batch priority.
+    #[serde(skip)]
     pub holders: Vec<Holder>,
 }
 

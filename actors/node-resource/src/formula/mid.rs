@@ -17,28 +17,35 @@ pub struct MidTerms<U> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(tag = "mode", rename_all = "camelCase", rename_all_fields = "camelCase")]
+#[serde(tag = "mode", rename_all = "camelCase")]
 pub enum MidBase<U> {
-    Static {
-        percent: Percent,
-        share: U,
-    },
-    Usage {
-        reclaimable: U,
-        /// Capacity less the node's use; zero if the report does not give that.
-        unused: U,
-        /// The smaller of the two, and at least zero.
-        reclaimed: U,
-        /// System use and the prod host applications.
-        system: U,
-        reserved: U,
-        prod_requests: U,
-        /// capacity − max(system, reserved) − prod requests, and at least zero.
-        unallocated: U,
-        percent: Percent,
-        /// That percentage of what is unallocated.
-        spare: U,
-    },
+    Static(StaticTerms<U>),
+    Usage(UsageTerms<U>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct StaticTerms<U> {
+    pub percent: Percent,
+    pub share: U,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct UsageTerms<U> {
+    pub reclaimable: U,
+    /// Capacity less the node's use; zero if the report does not give that.
+    pub unused: U,
+    /// The smaller of the two, and at least zero.
+    pub reclaimed: U,
+    /// System use and the prod host applications.
+    pub system: U,
+    pub reserved: U,
+    pub prod_requests: U,
+    /// capacity − max(system, reserved) − prod requests, and at least zero.
+    pub unallocated: U,
+    pub percent: Percent,
+    /// That percentage of what is unallocated.
+    pub spare: U,
 }
 
 impl<U: Side> MidTerms<U> {
@@ -47,7 +54,7 @@ impl<U: Side> MidTerms<U> {
         let (base, uncapped) = match colocation.mid_mode {
             MidMode::Static => {
                 let share = capacity.times(lending.mid_static.ratio());
-                (MidBase::Static { percent: lending.mid_static, share }, share)
+                (MidBase::Static(StaticTerms { percent: lending.mid_static, share }), share)
             }
             MidMode::Usage => {
                 let reclaimable = U::of(load.prod_reclaimable);
@@ -59,7 +66,7 @@ impl<U: Side> MidTerms<U> {
                 let unallocated = (capacity - system.max(reserved) - prod_requests).max(zero);
                 let percent = colocation.mid_unallocated;
                 let spare = unallocated.times(percent.ratio());
-                let base = MidBase::Usage {
+                let terms = UsageTerms {
                     reclaimable,
                     unused,
                     reclaimed,
@@ -70,7 +77,7 @@ impl<U: Side> MidTerms<U> {
                     percent,
                     spare,
                 };
-                (base, reclaimed + spare)
+                (MidBase::Usage(terms), reclaimed + spare)
             }
         };
         let cap = capacity.times(lending.mid_threshold.ratio());

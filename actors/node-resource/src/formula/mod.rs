@@ -15,7 +15,7 @@ use serde::Serialize;
 pub use self::{
     batch::{BatchTerms, Room},
     load::{Basis, Holder, Load},
-    mid::{MidBase, MidTerms},
+    mid::{MidBase, MidTerms, StaticTerms, UsageTerms},
 };
 
 /// CPU or memory.

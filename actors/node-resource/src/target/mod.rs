@@ -7,7 +7,10 @@ use headroom_model::{Bytes, Compute, MilliCpu, Resources, View, names};
 use headroom_runtime::Change;
 use serde::Serialize;
 
-pub use self::{node::NodeTarget, zones::ZonesTarget};
+pub use self::{
+    node::{NodeTarget, ORIGIN_ANNOTATION},
+    zones::ZonesTarget,
+};
 
 /// The resources that are lent, as opposed to those that a node simply has.
 pub const LENT: [&str; 4] = [names::BATCH_CPU, names::BATCH_MEMORY, names::MID_CPU, names::MID_MEMORY];

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{Gap, LENT, Target, batch_pairs};
 
-const ORIGIN_ANNOTATION: &str = "node.koordinator.sh/originExtendedAllocatable";
+pub const ORIGIN_ANNOTATION: &str = "node.koordinator.sh/originExtendedAllocatable";
 
 /// `None` means that the field must be absent.
 #[derive(Clone, Debug, PartialEq)]
@@ -36,6 +36,22 @@ impl NodeTarget {
 
     pub(crate) fn label(&mut self, key: &str, value: &str) {
         self.labels.push((key.into(), value.into()));
+    }
+
+    /// The node's amounts and annotations once every gap is closed.
+    pub fn applied_to(&self, stored: &Node) -> Node {
+        let mut node = stored.clone();
+        for list in [&mut node.capacity, &mut node.allocatable] {
+            for (resource, wanted) in &self.amounts {
+                match wanted {
+                    Some(amount) => list.set(resource, *amount),
+                    None => list.retain(|name, _| name != *resource),
+                }
+            }
+        }
+        let kept = stored.annotations.iter().filter(|(key, _)| self.annotations.iter().all(|(ours, _)| ours != key));
+        let ours = self.annotations.iter().filter_map(|(key, value)| Some((*key, value.as_deref()?)));
+        Node { annotations: kept.chain(ours).collect(), ..node }
     }
 
     /// Only lent amounts may drift under the threshold; device totals are exact.

@@ -19,7 +19,8 @@ static UNBOUNDED: LazyLock<Resources> =
     LazyLock::new(|| [(names::CPU, i64::MAX), (names::MEMORY, i64::MAX)].into_iter().collect());
 
 /// The part that a quota plays in sharing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "camelCase")]
 pub enum Role {
     /// `koordinator-root-quota`, above a whole tree.
     Root,

@@ -50,7 +50,8 @@ pub enum Fault {
 }
 
 /// How one quota came by its share of one resource.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct ShareTerms {
     pub resource: Text,
     /// Its parent's share, or the tree's pool. `None` where no node offers the resource.
@@ -64,7 +65,8 @@ pub struct ShareTerms {
     pub rounds: Vec<RoundTerms>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct RoundTerms {
     pub dealt: i64,
     pub bidders: usize,

@@ -1,0 +1,69 @@
+use headroom_harness::{eventually_eq, headroom};
+
+use super::*;
+
+#[test]
+fn the_operator_then_does_what_the_plan_said() {
+    let plane = ControlPlane::borrow();
+    fill(&plane);
+    let mut manager = headroom!(&plane).start();
+    eventually_eq("spot-1 lends", Some(78_000), || stored(&plane, "spot-1", BATCH_CPU));
+
+    let burst = json!({"data": {"cpu-burst-config": r#"{"clusterStrategy": {"policy": "auto"}}"#}});
+    let manifests = [settings(25).with(burst), team("red", "100")];
+    let file = plane.write("new.json", &json!({"apiVersion": "v1", "kind": "List", "items": manifests}).to_string());
+    let command = format!("plan -f {}", file.display());
+    let text = run(&plane, &command);
+    assert_eq!(text.code, Some(1), "a job would no longer fit: {text:?}");
+    for line in [
+        "colocation-config spot spot-1",
+        "spot 1 78.0 -> 23.0",
+        r#"NodeSLO.cpuBurstStrategy.policy "none" "auto" spot-1, web-1"#,
+        "red cpu 20 80 -> 120",
+        "spot-1 kubernetes.io/batch-cpu 1 30 78 -> 23",
+    ] {
+        text.assert_line(line);
+    }
+    let plan = run(&plane, &format!("{command} -o json")).json();
+    assert_eq!(stored(&plane, "spot-1", BATCH_CPU), Some(78_000), "a plan changes nothing");
+
+    manifests.iter().for_each(|manifest| drop(plane.apply(manifest)));
+    let list = |name: &str, length| {
+        let items = plan[name].as_array().unwrap();
+        assert_eq!(items.len(), length, "{name} in {plan}");
+        items
+    };
+    for node in list("nodes", 2) {
+        for (class, side) in [("batch", "cpu"), ("batch", "memory"), ("mid", "cpu"), ("mid", "memory")] {
+            let (name, resource) = (node["name"].as_str().unwrap(), format!("kubernetes.io/{class}-{side}"));
+            eventually_eq(&resource, node["lent"]["after"][class][side].as_i64(), || stored(&plane, name, &resource));
+        }
+    }
+    for share in list("shares", 2) {
+        eventually_eq("the share", share["after"].as_i64(), || stored_share(&plane, share["quota"].as_str().unwrap()));
+    }
+    let policy = || plane.find("NodeSLO/web-1").unwrap_or_default()["spec"]["cpuBurstStrategy"]["policy"].clone();
+    eventually_eq("the NodeSLO", list("fields", 1)[0]["after"].clone(), policy);
+    manager.assert_running();
+
+    let again = run(&plane, &command);
+    assert_eq!(
+        (again.code, again.out.trim()),
+        (Some(0), "0 of 2 nodes would lend other amounts; 0 field changes; 0 share changes.")
+    );
+}
+
+#[test]
+fn a_broken_key_is_a_fault_and_moves_nothing_as_its_last_good_value_stays() {
+    let plane = ControlPlane::borrow();
+    fill(&plane);
+    let file = plane.write("broken.json", &objects::slo_config(json!({"colocation-config": "{"})).to_string());
+    let ran = run(&plane, &format!("plan -f {}", file.display()));
+    assert_eq!(ran.code, Some(1));
+    ran.assert_line("0 of 2 nodes would lend other amounts");
+    ran.assert_line("broken.json:1: colocation-config:");
+
+    let file = plane.write("other.json", &objects::node("n", "1", "1").to_string());
+    let ran = run(&plane, &format!("plan -f {}", file.display()));
+    assert!(ran.code == Some(2) && ran.errors.contains("has neither the ConfigMap"), "{ran:?}");
+}

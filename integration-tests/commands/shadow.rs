@@ -1,0 +1,44 @@
+use headroom_harness::{eventually, eventually_eq, headroom};
+
+use super::*;
+
+#[test]
+fn a_shadow_reports_what_lasts_allows_for_the_threshold_and_makes_no_write() {
+    let plane = ControlPlane::borrow();
+    fill(&plane);
+    let operator = headroom!(&plane).start();
+    eventually("the cluster is settled", || {
+        let specs =
+            ["NodeSLO", "NodeMetric"].into_iter().flat_map(|kind| plane.list(kind)).filter(|it| it["spec"].is_object());
+        specs.count() == 4
+            && ["web-1", "spot-1"].iter().all(|node| stored(&plane, node, BATCH_CPU).is_some())
+            && ["red", "blue"].iter().all(|quota| stored_share(&plane, quota).is_some())
+    });
+    drop(operator);
+
+    // A small change that is overdue, a wrong amount, and a mistake that the operator would raise an Event for.
+    plane.apply(&objects::report("spot-1", "3", "5Gi"));
+    plane.patch("Node/web-1", &json!({"status": {"allocatable": {BATCH_CPU: "9k"}}}));
+    let config = settings(80)["data"]["colocation-config"].as_str().unwrap().replacen(
+        '{',
+        r#"{"updateTimeThresholdSeconds":1,"enabled":1,"#,
+        1,
+    );
+    plane.patch(objects::SLO_CONFIG, &json!({"data": {"colocation-config": config}}));
+    plane.forget_requests();
+
+    let launch = headroom!(&plane).leader_election().gate("WebhookFramework", true);
+    let shadow = launch.args(["--shadow", "--shadow-patience=2s"]).start();
+    let disagreements = |labels: &[(&str, &str)]| shadow.metrics().sum("headroom_shadow_disagreements", labels);
+    eventually_eq("one node is wrong", Some(1.0), || disagreements(&[("kind", "Node")]));
+    eventually("the log says how", || {
+        shadow.log().contains(r#"status.allocatable.kubernetes.io/batch-cpu is \"9k\", not \"50k\""#)
+    });
+    plane.patch("Node/web-1", &json!({"status": {"allocatable": {BATCH_CPU: "49k"}}}));
+    eventually_eq("near enough is agreement", Some(0.0), || disagreements(&[]));
+
+    let requests = plane.requests();
+    assert!(requests.iter().any(|request| request.verb == "watch"), "the audit log sees the shadow");
+    let others: Vec<_> = requests.iter().filter(|it| !matches!(&*it.verb, "get" | "list" | "watch")).collect();
+    assert!(others.is_empty(), "{others:?}");
+}

@@ -1,0 +1,144 @@
+//! All that is known of one node's decision.
+
+use headroom_model::{
+    Bytes, Compute, Key, MilliCpu, Timestamp,
+    settings::{Colocation, Section, Setting, Standing},
+    views::Node,
+};
+use headroom_node_resource::{
+    Batch, Decision, Mid, State,
+    formula::{Basis, Both, Holder, Load},
+    target::{Gap, LENT},
+};
+use serde::Serialize;
+
+use crate::commands::snapshot::{Decided, Snapshot};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Explanation {
+    pub name: Key,
+    pub state: State,
+    pub time: Timestamp,
+    pub reported: Option<Timestamp>,
+    pub report_age_seconds: Option<i64>,
+    #[serde(skip)]
+    pub colocation: Colocation,
+    pub load: Option<Load>,
+    pub normalization: Option<f64>,
+    pub batch: Option<Batch>,
+    pub mid: Option<Mid>,
+    /// Those behind the batch formula's term `pods`, and the mid formula's `prodRequests`.
+    pub pods: Vec<Weight>,
+    pub stored: Vec<Stored>,
+    pub settings: Vec<Source>,
+    pub problems: Vec<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Weight {
+    pub name: Key,
+    pub holds: Compute,
+    pub basis: Both<Basis, Basis>,
+    pub prod_request: Compute,
+}
+
+#[derive(Serialize)]
+pub struct Source {
+    pub key: &'static str,
+    #[serde(flatten)]
+    pub setting: Setting,
+}
+
+/// One resource as the node has it, beside what was decided.
+#[derive(Serialize)]
+pub struct Stored {
+    pub resource: &'static str,
+    pub stored: Option<i64>,
+    pub decided: Option<i64>,
+    /// `None` where the two agree.
+    pub difference: Option<Why>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Why {
+    UnderThreshold,
+    Frozen,
+    Withdrawn,
+    NotYetWritten,
+}
+
+impl Explanation {
+    pub fn new(snapshot: &Snapshot, Decided { name, node, decision, .. }: Decided) -> Self {
+        let settings = snapshot.decider().settings();
+        let sections = [Section::Colocation, Section::Normalization, Section::Amplification];
+        let sources = |section: Section| {
+            settings.sources(section, &node).into_iter().map(move |setting| Source { key: section.key(), setting })
+        };
+        let broken = settings.findings().iter().filter(|it| sections.contains(&it.section));
+        let broken = broken.map(|finding| match settings.standing(finding.section) {
+            Standing::Current => format!("{finding}; {}", finding.effect),
+            Standing::LastGood => format!("{finding}; the key's last good value applies"),
+            Standing::Unknown => format!("{finding}; a manager that saw a good value of this key still uses that"),
+        });
+        let reported = decision.report().map(|report| report.time);
+        let holders = decision.load.iter().flat_map(|load| &load.holders);
+        Self {
+            name,
+            state: decision.state,
+            time: snapshot.now,
+            reported,
+            report_age_seconds: reported.map(|time| snapshot.now.duration_since(time).as_secs()),
+            pods: holders.map(|holder| Weight::new(holder, &decision.colocation)).collect(),
+            stored: Stored::all(&node, &decision),
+            settings: sections.into_iter().flat_map(sources).collect(),
+            problems: broken.chain(decision.problems.into_iter().map(|problem| problem.0)).collect(),
+            colocation: decision.colocation,
+            load: decision.load,
+            normalization: decision.normalization,
+            batch: decision.batch,
+            mid: decision.mid,
+        }
+    }
+}
+
+impl Weight {
+    fn new(holder: &Holder, colocation: &Colocation) -> Self {
+        let (cpu, memory) =
+            (holder.holds::<MilliCpu>(colocation.cpu.policy), holder.holds::<Bytes>(colocation.memory.policy));
+        Self {
+            name: holder.key.clone(),
+            holds: Compute { cpu: cpu.0, memory: memory.0 },
+            basis: Both { cpu: cpu.1, memory: memory.1 },
+            prod_request: holder.prod_request,
+        }
+    }
+}
+
+impl Stored {
+    /// The resources that the node has or should have.
+    pub fn all(node: &Node, decision: &Decision) -> Vec<Self> {
+        let frozen = LENT.into_iter().filter(|_| decision.state == State::Frozen).map(|resource| Self {
+            resource,
+            stored: node.allocatable.get(resource),
+            decided: None,
+            difference: Some(Why::Frozen),
+        });
+        let decided = decision.node.amounts.iter().map(|&(resource, decided)| Self {
+            resource,
+            stored: node.allocatable.get(resource),
+            decided,
+            difference: match decision.node.gap_in(resource, decided, node) {
+                Gap::None => None,
+                Gap::Minor => Some(Why::UnderThreshold),
+                Gap::Major if decided.is_none() && LENT.contains(&resource) => Some(Why::Withdrawn),
+                Gap::Major => Some(Why::NotYetWritten),
+            },
+        });
+        let mut all: Vec<_> = frozen.chain(decided).filter(|it| it.stored.or(it.decided).is_some()).collect();
+        all.sort_by_key(|it| (!LENT.contains(&it.resource), it.resource));
+        all
+    }
+}

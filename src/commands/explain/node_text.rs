@@ -1,0 +1,217 @@
+//! A node's explanation as worked sums.
+
+use std::{
+    cmp::Reverse,
+    io::{self, Write},
+};
+
+use headroom_model::{Compute, Percent, escaped, names, settings::Source};
+use headroom_node_resource::{
+    Batch, Mid, State,
+    formula::{Basis, Both, Load, MidBase},
+};
+use humantime::format_duration;
+use serde_json::json;
+
+use super::node::{Explanation, Stored, Weight, Why};
+use crate::commands::{
+    Report,
+    words::{amount, span, table},
+};
+
+/// Pods listed under each term, for each of CPU and memory.
+const LARGEST: usize = 3;
+
+/// The lines of one sum, in two columns.
+#[derive(Default)]
+struct Sum(Vec<Vec<String>>);
+
+/// The same field of the CPU terms and the memory terms.
+macro_rules! both {
+    ($terms:expr, $field:ident) => {
+        Compute { cpu: $terms.cpu.$field, memory: $terms.memory.$field }
+    };
+}
+
+impl Sum {
+    fn line(&mut self, label: impl Into<String>, amounts: Compute) {
+        self.partial(label, Some(amounts.cpu.0), Some(amounts.memory.0));
+    }
+
+    fn partial(&mut self, label: impl Into<String>, cpu: Option<i64>, memory: Option<i64>) {
+        self.0.push(vec![label.into(), amount(names::CPU, cpu), amount(names::MEMORY, memory)]);
+    }
+
+    /// A part of the term above, left out where it is nothing.
+    fn part(&mut self, label: &str, amounts: Compute) {
+        if amounts != Compute::default() {
+            self.line(format!("      {label}"), amounts);
+        }
+    }
+
+    fn reserved(&mut self, load: &Load) {
+        self.part("reserved by the kubelet", load.kubelet_reserved);
+        self.part("reserved by annotation", load.annotation_reserved);
+    }
+
+    /// The pods that are largest in CPU or in memory, and the rest as one.
+    fn largest(&mut self, pods: &[Weight], weight: fn(&Weight) -> Compute, label: fn(&Weight) -> String) {
+        let mut rest: Vec<_> = pods.iter().filter(|pod| weight(pod) != Compute::default()).collect();
+        let orders: [fn(Compute) -> i64; 2] = [|it| it.cpu.0, |it| it.memory.0];
+        for order in orders {
+            rest.sort_by_key(|pod| (Reverse(order(weight(pod))), &pod.name));
+            rest.drain(..LARGEST.min(rest.len())).for_each(|pod| self.part(&label(pod), weight(pod)));
+        }
+        self.part(&format!("{} more", rest.len()), rest.into_iter().map(weight).sum());
+    }
+
+    fn print(self, title: &str, out: &mut dyn Write) -> io::Result<()> {
+        table(out, &[title, "CPU", "MEMORY"], 1, self.0)
+    }
+}
+
+/// Once where CPU and memory agree.
+fn pair(cpu: String, memory: String) -> String {
+    if cpu == memory { cpu } else { format!("{cpu}, {memory}") }
+}
+
+fn percents(cpu: Percent, memory: Percent) -> String {
+    pair(format!("{}%", cpu.0), format!("{}%", memory.0))
+}
+
+fn basis(basis: Basis) -> String {
+    match basis {
+        Basis::Usage => "usage",
+        Basis::Request => "request",
+        Basis::Unmeasured => "request, no usage yet",
+        Basis::Exclusive => "LSE request",
+        Basis::Departed => "gone, last usage",
+    }
+    .into()
+}
+
+impl Explanation {
+    fn headline(&self) -> String {
+        let (name, limit) = (&self.name, format_duration(self.colocation.degrade_time));
+        let age = self.reported.map(|time| span(time, self.time)).unwrap_or_default();
+        match self.state {
+            State::Lending => format!("{name} lends. Its report is {age} old, and goes stale at {limit}."),
+            State::StaleReport => format!("{name} lends nothing: its report is {age} old, and went stale at {limit}."),
+            State::NoReport => format!("{name} lends nothing: its agent has reported no usage."),
+            State::Disabled => format!("{name} lends nothing: colocation is off for it, or for the whole cluster."),
+            State::Frozen => format!("{name} stays as stored: colocation-config is broken. Its report is {age} old."),
+        }
+    }
+
+    fn batch(&self, batch: &Batch, load: &Load) -> Sum {
+        let (terms, settings, mut sum) = (batch.terms, &self.colocation, Sum::default());
+        sum.line("  capacity", both!(terms, capacity));
+        let threshold = percents(settings.cpu.reclaim_threshold, settings.memory.reclaim_threshold);
+        sum.line(format!("- margin above {threshold}"), both!(terms, margin));
+        sum.line("- system or reserved, the larger", both!(terms, system).max(both!(terms, reserved)));
+        sum.part("system and host applications", both!(terms, system));
+        sum.reserved(load);
+        let [cpu, memory] = [terms.cpu.policy, terms.memory.policy].map(|it| json!(it).as_str().unwrap_or("").into());
+        sum.line(format!("- pods above batch, by {}", pair(cpu, memory)), both!(terms, pods));
+        sum.largest(
+            &self.pods,
+            |pod| pod.holds,
+            |pod| format!("{} ({})", pod.name, pair(basis(pod.basis.cpu), basis(pod.basis.memory))),
+        );
+        if terms.cpu.cap.is_some() || terms.memory.cap.is_some() {
+            sum.partial("  at most", terms.cpu.cap.map(|cap| cap.0), terms.memory.cap.map(|cap| cap.0));
+        }
+        if batch.amount != both!(terms, amount) {
+            sum.line("= left", both!(terms, amount));
+        }
+        if let Some(ratio) = self.normalization.filter(|_| batch.origin != both!(terms, amount)) {
+            sum.line(format!("  with CPU normalized by {ratio:.2}"), batch.origin);
+        }
+        if batch.third_party != Compute::default() {
+            sum.line("- third parties", batch.third_party);
+        }
+        sum.line("= batch", batch.amount);
+        batch.zones.iter().for_each(|zone| sum.line(format!("      in zone {}", zone.name), zone.amount));
+        sum
+    }
+
+    fn mid(&self, mid: &Mid, load: &Load) -> Sum {
+        let mut sum = Sum::default();
+        match (mid.cpu.base, mid.memory.base) {
+            (MidBase::Usage(cpu), MidBase::Usage(memory)) => {
+                let terms = Both { cpu, memory };
+                if cpu.percent != Percent(0) {
+                    sum.line("  capacity", both!(mid, capacity));
+                    sum.line("- system or reserved, the larger", both!(terms, system).max(both!(terms, reserved)));
+                    sum.part("system and prod host applications", both!(terms, system));
+                    sum.reserved(load);
+                    sum.line("- prod requests", both!(terms, prod_requests));
+                    sum.largest(&self.pods, |pod| pod.prod_request, |pod| pod.name.to_string());
+                    sum.line("= unallocated", both!(terms, unallocated));
+                }
+                sum.line(format!("  {}% of what is unallocated", cpu.percent.0), both!(terms, spare));
+                sum.line("+ reclaimable or unused, the smaller", both!(terms, reclaimed));
+                sum.line("      reclaimable from prod pods", both!(terms, reclaimable));
+                sum.line("      unused", both!(terms, unused));
+            }
+            (MidBase::Static(cpu), MidBase::Static(memory)) => {
+                let share = Compute { cpu: cpu.share, memory: memory.share };
+                sum.line(format!("  {} of the capacity", percents(cpu.percent, memory.percent)), share);
+            }
+            _ => unreachable!("one setting gives both their mode"),
+        }
+        if both!(mid, cap) != both!(mid, capacity) {
+            sum.line("  at most", both!(mid, cap));
+        }
+        sum.line("= mid", both!(mid, amount));
+        sum
+    }
+
+    fn stored_row(&self, Stored { resource, stored, decided, difference }: &Stored) -> Vec<String> {
+        let why = match difference {
+            None => "as decided".into(),
+            Some(Why::UnderThreshold) => format!(
+                "under the {:.0}% threshold; written {} after the last write",
+                self.colocation.diff_threshold * 100.0,
+                format_duration(self.colocation.update_time_threshold),
+            ),
+            Some(Why::Frozen) => "frozen until colocation-config is mended".into(),
+            Some(Why::Withdrawn) => "to be withdrawn".into(),
+            Some(Why::NotYetWritten) => "not written yet; pod changes wait for the next report".into(),
+        };
+        vec![resource.to_string(), why, amount(resource, *stored), amount(resource, *decided)]
+    }
+}
+
+impl Report for Explanation {
+    fn print(&self, out: &mut dyn Write) -> io::Result<()> {
+        writeln!(out, "Node {}", escaped(&self.headline()))?;
+        if let Some((batch, load)) = self.batch.as_ref().zip(self.load.as_ref()) {
+            self.batch(batch, load).print("BATCH", out)?;
+        }
+        if let Some((mid, load)) = self.mid.as_ref().zip(self.load.as_ref()) {
+            self.mid(mid, load).print("MID", out)?;
+        }
+        table(
+            out,
+            &["ON THE NODE", "STANDING", "STORED", "DECIDED"],
+            2,
+            self.stored.iter().map(|it| self.stored_row(it)),
+        )?;
+
+        // The two ratio keys are seldom used, and their defaults say only that they are off.
+        let colocation = self.settings.first().map(|source| source.key);
+        let shown =
+            self.settings.iter().filter(|it| Some(it.key) == colocation || it.setting.source != Source::Default);
+        let rows = shown.map(|it| {
+            let name = if Some(it.key) == colocation {
+                it.setting.path.clone()
+            } else {
+                format!("{}: {}", it.key, it.setting.path)
+            };
+            vec![name, it.setting.value.to_string(), it.setting.source.to_string()]
+        });
+        table(out, &["SETTING", "VALUE", "FROM"], 3, rows)?;
+        table(out, &["PROBLEM"], 1, self.problems.iter().map(|problem| vec![problem.clone()]))
+    }
+}

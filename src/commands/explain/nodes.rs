@@ -1,0 +1,73 @@
+//! Every node, a line each.
+
+use std::io::{self, Write};
+
+use headroom_model::{Key, Timestamp, settings::Section};
+use headroom_node_resource::State;
+use serde::Serialize;
+
+use super::node::{Stored, Why};
+use crate::commands::{
+    Report,
+    lent::Lent,
+    snapshot::{Decided, Snapshot},
+    words::{self, span, table},
+};
+
+#[derive(Serialize)]
+pub struct Nodes {
+    time: Timestamp,
+    nodes: Vec<Row>,
+}
+
+#[derive(Serialize)]
+struct Row {
+    name: Key,
+    state: State,
+    rule: Option<String>,
+    reported: Option<Timestamp>,
+    lent: Option<Lent>,
+    /// The weightiest reason for which the node holds something else.
+    difference: Option<Why>,
+}
+
+impl Nodes {
+    pub fn new(snapshot: &Snapshot) -> Self {
+        let settings = snapshot.decider().settings();
+        let row = |Decided { name, node, decision, .. }| Row {
+            name,
+            state: decision.state,
+            rule: settings.rule_for(Section::Colocation, &node.labels).map(words::rule),
+            reported: decision.report().map(|report| report.time),
+            lent: Lent::of(&decision.node.applied_to(&node).allocatable),
+            difference: Stored::all(&node, &decision).iter().filter_map(|stored| stored.difference).max(),
+        };
+        Self { time: snapshot.now, nodes: snapshot.decided().map(row).collect() }
+    }
+}
+
+impl Report for Nodes {
+    fn print(&self, out: &mut dyn Write) -> io::Result<()> {
+        let lending = self.nodes.iter().filter(|row| row.state == State::Lending).count();
+        writeln!(out, "{lending} of {} lend.", words::count(self.nodes.len() as u64, "node"))?;
+        let cells = |row: &Row| {
+            let stored = match row.difference {
+                None => "same",
+                Some(Why::UnderThreshold) => "near",
+                Some(Why::Frozen) => "frozen",
+                Some(Why::Withdrawn | Why::NotYetWritten) => "differs",
+            };
+            let names = [
+                row.name.to_string(),
+                row.rule.clone().unwrap_or("-".into()),
+                words::state(row.state, row.reported, self.time),
+                row.reported.map_or("-".into(), |time| span(time, self.time)),
+                stored.into(),
+            ];
+            names.into_iter().chain(row.lent.map_or(["-"; 4].map(String::from), Lent::words)).collect()
+        };
+        let header =
+            ["NODE", "RULE", "STATE", "REPORT", "STORED", "BATCH CPU", "BATCH MEMORY", "MID CPU", "MID MEMORY"];
+        table(out, &header, 5, self.nodes.iter().map(cells))
+    }
+}

@@ -1,0 +1,122 @@
+//! Quotas as tables, and a share as a worked sum.
+
+use std::{
+    collections::BTreeSet,
+    io::{self, Write},
+};
+
+use headroom_model::{Text, escaped, names};
+use headroom_quota::ledger::{Role, ShareTerms};
+
+use super::quota::{Amounts, Explanation, Summary, Tree};
+use crate::commands::{
+    Report,
+    words::{amount, count, indented, table},
+};
+
+impl Report for Tree {
+    fn print(&self, out: &mut dyn Write) -> io::Result<()> {
+        writeln!(out, "{}.", count(self.quotas.len() as u64, "quota"))?;
+        let limited: BTreeSet<_> = self.quotas.iter().flat_map(|quota| quota.max.keys()).collect();
+        let (usual, others): (Vec<_>, Vec<_>) =
+            limited.into_iter().partition(|it| [names::CPU, names::MEMORY].contains(&it.as_str()));
+        for resource in usual.into_iter().chain(others) {
+            let row = |quota: &Summary| {
+                let figures = [&quota.min, &quota.max, &quota.request, &quota.used, &quota.share];
+                let stored =
+                    quota.stored_share.get(resource).filter(|stored| quota.share.get(resource) != Some(stored));
+                let cells = figures.map(|list| list.get(resource)).into_iter().chain([stored]);
+                [indented(&quota.name, quota.depth)]
+                    .into_iter()
+                    .chain(cells.map(|it| amount(resource, it.copied())))
+                    .collect()
+            };
+            let title = escaped(&resource.to_uppercase());
+            let limiting = self.quotas.iter().filter(|quota| quota.max.contains_key(resource));
+            table(out, &[&title, "MIN", "MAX", "REQUEST", "USED", "SHARE", "STORED AS"], 1, limiting.map(row))?;
+        }
+        let problems =
+            self.quotas.iter().flat_map(|it| it.problems.iter().map(|why| vec![it.name.to_string(), why.clone()]));
+        table(out, &["QUOTA", "PROBLEM"], 2, problems)
+    }
+}
+
+impl Report for Explanation {
+    fn print(&self, out: &mut dyn Write) -> io::Result<()> {
+        let quota = &self.quota;
+        let role = match quota.role {
+            Role::Root => "is the root, and shares out the pool",
+            Role::BuiltIn => "is built in: what it uses comes off the pool, and it takes no share",
+            Role::Member => "takes a share of its parent's",
+            Role::Adrift => "has no line of parents up to a root, and so no share",
+            Role::Duplicate => "has the name of another quota, and so no figures",
+        };
+        let path = self.path.iter().map(Text::as_str).collect::<Vec<_>>().join(" > ");
+        writeln!(out, "Quota {} {role}.\n{}", escaped(&quota.name), escaped(&path))?;
+
+        let mut resources: BTreeSet<_> = quota.max.keys().chain(quota.request.keys()).collect();
+        if resources.is_empty() {
+            resources.extend(self.pool.iter().flat_map(|pool| pool.total.keys()));
+        }
+        let figures = |out: &mut dyn Write, header: &[&str], lists: &[&Amounts]| {
+            let row = |resource: &&Text| {
+                let cells = lists.iter().map(|list| amount(resource, list.get(*resource).copied()));
+                [resource.to_string()].into_iter().chain(cells).collect()
+            };
+            table(out, header, 1, resources.iter().map(row))
+        };
+        let own = [&quota.request, &quota.used, &quota.min, &quota.max, &quota.weight, &quota.share];
+        figures(out, &["RESOURCE", "REQUEST", "USED", "MIN", "MAX", "WEIGHT", "SHARE"], &own)?;
+        if let Some(pool) = &self.pool {
+            let terms = [&pool.offered, &pool.built_in_use, &pool.other_trees, &pool.total];
+            figures(out, &["THE TREE'S POOL", "OFFERED", "- BUILT-IN USE", "- OTHER TREES", "= POOL"], &terms)?;
+        }
+        for terms in &self.terms {
+            table(out, &[&escaped(&format!("SHARE OF {}", terms.resource.to_uppercase())), ""], 1, self.sum(terms))?;
+        }
+        table(out, &["PROBLEM"], 1, quota.problems.iter().map(|problem| vec![problem.clone()]))
+    }
+}
+
+impl Explanation {
+    fn sum(
+        &self,
+        ShareTerms { resource, pool, bidders, min_sum, bid, share, rounds }: &ShareTerms,
+    ) -> Vec<Vec<String>> {
+        let wide = |sum: &i128| amount(resource, Some((*sum).try_into().unwrap_or(i64::MAX)));
+        let mut lines = Vec::new();
+        let mut line = |label: String, value: Option<i64>| lines.push(vec![label, amount(resource, value)]);
+
+        let parent = self.quota.parent.as_deref().unwrap_or_default();
+        line(format!("  {parent} divides among {}", count(*bidders as u64, "quota")), *pool);
+        line("  its request, at most its max".into(), Some(bid.request));
+        let scaled = share.scaled_min < bid.min.min(bid.max);
+        let min = if scaled {
+            format!("  its min, scaled down as the mins add up to {}", wide(min_sum))
+        } else {
+            "  its min".into()
+        };
+        line(min, Some(share.scaled_min));
+        if bid.guaranteed > share.scaled_min {
+            line("  its guarantee, which stands in for its min".into(), Some(bid.guaranteed));
+        }
+        line(
+            if bid.lends { "  it starts at the smaller" } else { "  it starts at its min, as it does not lend" }.into(),
+            Some(share.start),
+        );
+        for (number, round) in (1..).zip(rounds) {
+            let (dealt, weight) = (amount(resource, Some(round.dealt)), amount(resource, Some(bid.weight)));
+            let enough = if round.taken < round.offered { ", up to its request" } else { "" };
+            line(
+                format!("+ round {number}: {dealt} x weight {weight} / {}{enough}", wide(&round.weight_sum)),
+                Some(round.taken),
+            );
+        }
+        line("= share".into(), Some(share.total));
+        let stored = self.quota.stored_share.get(resource).copied();
+        if stored.unwrap_or(0) != share.total {
+            line("  stored as".into(), stored);
+        }
+        lines
+    }
+}

@@ -1,0 +1,79 @@
+//! Amounts, times and tables as people read them.
+
+use std::{
+    io::{self, Write},
+    time::Duration,
+};
+
+use comfy_table::{CellAlignment, Table, presets::NOTHING};
+use headroom_model::{Timestamp, escaped, names, settings::Rule};
+use headroom_node_resource::State;
+
+pub const GIB: f64 = (1u64 << 30) as f64;
+
+pub fn cores(millis: i64) -> String {
+    format!("{:.1}", millis as f64 / 1000.0)
+}
+
+pub fn gibibytes(bytes: i64) -> String {
+    format!("{:.1}Gi", bytes as f64 / GIB)
+}
+
+/// CPU in cores, to the millicore; bytes in Gi, to a thousandth; anything else as it is.
+pub fn amount(resource: &str, amount: Option<i64>) -> String {
+    let Some(amount) = amount else { return "-".into() };
+    let trimmed = |value: f64| format!("{value:.3}").trim_end_matches('0').trim_end_matches('.').to_owned();
+    match resource {
+        names::CPU | names::BATCH_CPU | names::MID_CPU => trimmed(amount as f64 / 1000.0),
+        _ if names::is_in_bytes(resource) && amount.unsigned_abs() >= 1 << 20 => trimmed(amount as f64 / GIB) + "Gi",
+        _ => amount.to_string(),
+    }
+}
+
+pub fn state(state: State, reported: Option<Timestamp>, now: Timestamp) -> String {
+    match (state, reported) {
+        (State::Lending, _) => "lending".into(),
+        (State::StaleReport, Some(time)) => format!("silent for {}m", now.duration_since(time).as_mins()),
+        (State::NoReport | State::StaleReport, _) => "no report".into(),
+        (State::Disabled, _) => "colocation off".into(),
+        (State::Frozen, _) => "settings broken".into(),
+    }
+}
+
+pub fn rule(rule: &Rule) -> String {
+    if rule.name.is_empty() { rule.path.clone() } else { rule.name.clone() }
+}
+
+/// A quota's name, set in by its depth below the root.
+pub fn indented(name: &str, depth: usize) -> String {
+    /// Deeper levels are shown at this one, so that a chain of thousands stays readable.
+    const DEEPEST: usize = 16;
+    "  ".repeat(depth.saturating_sub(1).min(DEEPEST)) + name
+}
+
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// In whole seconds, and zero if `to` comes first.
+pub fn span(from: Timestamp, to: Timestamp) -> String {
+    humantime::format_duration(Duration::from_secs(to.duration_since(from).as_secs().try_into().unwrap_or(0)))
+        .to_string()
+}
+
+/// The first `names` columns are text, and the rest are figures. A blank line comes first.
+pub fn table(
+    out: &mut dyn Write,
+    header: &[&str],
+    names: usize,
+    rows: impl IntoIterator<Item = Vec<String>>,
+) -> io::Result<()> {
+    let mut table = Table::new();
+    table.load_style(NOTHING).set_header(header.to_vec());
+    table.add_rows(rows.into_iter().map(|row| row.iter().map(|cell| escaped(cell)).collect::<Vec<_>>()));
+    for (index, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((0, 2));
+        column.set_cell_alignment(if index < names { CellAlignment::Left } else { CellAlignment::Right });
+    }
+    if table.is_empty() { Ok(()) } else { writeln!(out, "\n{}", table.trim_fmt()) }
+}
