@@ -1,5 +1,4 @@
 //! Settings, NodeMetrics and NodeSLOs.
-#![cfg(test)]
 
 mod check;
 mod controllers;

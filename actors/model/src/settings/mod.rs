@@ -32,7 +32,6 @@ pub use self::{
     source::{Setting, Source},
     typed::{Amplification, Colocation, Lending, MidMode, Normalization, Policy},
 };
-pub use crate::escaped as printable;
 use crate::{DecodeError, Key, Kind, Labels, View, json::or_default, kind, views::Node, wire::Meta, wire_object};
 
 /// The default is what a cluster with no ConfigMap gets.
