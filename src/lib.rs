@@ -10,5 +10,6 @@ pub mod registry;
 pub mod replay;
 pub mod shadow;
 
+mod compat;
 mod difference;
 mod endpoints;

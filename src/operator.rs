@@ -7,7 +7,7 @@ use headroom_model::{Key, Options};
 use headroom_runtime::{Child, Clock, Handle, Leadership, LeaseTiming, Supervisor, cluster::Connection};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::{connect, endpoints, flags::Cli, registry, shadow};
+use crate::{compat, connect, endpoints, flags::Cli, registry, shadow};
 
 const LEASE: &str = "koordinator-manager";
 
@@ -49,6 +49,7 @@ pub async fn start(cli: &Cli) -> Result<(Handle, Supervisor)> {
     handle
         .metrics
         .register(headroom_runtime::Page::Main, prometheus::process_collector::ProcessCollector::for_self())?;
+    compat::register(&handle.metrics)?;
     let supervisor = Supervisor::start(&handle, children, flags.namespace(), Some(flags.pace()));
     Ok((handle, supervisor))
 }
