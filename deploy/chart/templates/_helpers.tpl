@@ -1,0 +1,32 @@
+{{- define "headroom.selector" -}}
+app.kubernetes.io/name: headroom
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "headroom.labels" -}}
+{{ include "headroom.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{/* Takes the context, a suffix for the name, and a namespace that is empty for a cluster-wide object. */}}
+{{- define "headroom.metadata" -}}
+{{- $root := index . 0 -}}
+name: {{ print $root.Release.Name (index . 1) | quote }}
+{{- with index . 2 }}
+namespace: {{ . | quote }}
+{{- end }}
+labels: {{- include "headroom.labels" $root | nindent 2 }}
+{{- end }}
+
+{{/* Takes the context and a gate's name. Not empty if the gate is on, by the binary's own rule. */}}
+{{- define "headroom.gate" -}}
+{{- $gates := (first .).Values.featureGates -}}
+{{- $name := last . -}}
+{{- $beta := has $name (list "WebhookFramework" "PodMutatingWebhook" "PodValidatingWebhook" "ElasticMutatingWebhook" "ElasticValidatingWebhook") -}}
+{{- if dig $name (dig (ternary "AllBeta" "AllAlpha" $beta) $beta $gates) $gates }}on{{ end -}}
+{{- end }}
+
+{{- define "headroom.servesWebhooks" -}}
+{{- if not .Values.shadow }}{{ include "headroom.gate" (list . "WebhookFramework") }}{{ end -}}
+{{- end }}

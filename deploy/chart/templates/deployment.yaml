@@ -1,0 +1,118 @@
+{{- $webhooks := include "headroom.servesWebhooks" . }}
+{{- $mounted := .Values.webhooks.existingSecret }}
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "headroom.metadata" (list . "" .Release.Namespace) | nindent 2 }}
+spec:
+  replicas: {{ if .Values.shadow }}{{ min 1 .Values.replicas }}{{ else }}{{ .Values.replicas }}{{ end }}
+  minReadySeconds: 3
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels: {{- include "headroom.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "headroom.labels" . | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations: {{ toJson . }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ .Release.Name | quote }}
+      terminationGracePeriodSeconds: 30
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: headroom
+          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            {{- if .Values.shadow }}
+            - --shadow
+            {{- end }}
+            - --leader-election-namespace={{ .Values.koordinatorNamespace }}
+            - --config-namespace={{ .Values.koordinatorNamespace }}
+            - --slo-config-name={{ .Values.sloConfigName }}
+            - --pod-enhanced-validator-config-namespace={{ .Values.koordinatorNamespace }}
+            {{- range $gate, $on := .Values.featureGates }}
+            - --feature-gates={{ $gate }}={{ $on }}
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          {{- if $webhooks }}
+          env:
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef: {fieldPath: metadata.namespace}
+            - {name: SERVICE_NAME, value: {{ .Release.Name }}-webhooks}
+            - {name: SECRET_NAME, value: {{ .Release.Name }}-certificates}
+            - {name: MUTATING_WEBHOOK_NAME, value: {{ quote .Release.Name }}}
+            - {name: VALIDATING_WEBHOOK_NAME, value: {{ quote .Release.Name }}}
+            - {name: WEBHOOK_CERT_WRITER, value: {{ if $mounted }}external{{ else }}secret{{ end }}}
+          volumeMounts:
+            - {name: certificates, mountPath: /tmp/koordinator-webhook-certs}
+          {{- end }}
+          ports:
+            - {name: health, containerPort: 8000}
+            - {name: metrics, containerPort: 8080}
+            {{- if $webhooks }}
+            - {name: webhooks, containerPort: 9876}
+            {{- end }}
+          readinessProbe:
+            httpGet: {path: /readyz, port: health}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: health}
+            periodSeconds: 20
+            # /healthz gives the supervisor ten seconds to answer.
+            timeoutSeconds: 15
+          resources: {{ toJson .Values.resources }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+      {{- if $webhooks }}
+      volumes:
+        - name: certificates
+          {{- if $mounted }}
+          secret: {secretName: {{ quote $mounted }}, defaultMode: 288} # 0440
+          {{- else }}
+          emptyDir: {medium: Memory, sizeLimit: 1Mi}
+          {{- end }}
+      {{- end }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "headroom.selector" . | nindent 14 }}
+      {{- with .Values.image.pullSecrets }}
+      imagePullSecrets:
+        {{- range . }}
+        - name: {{ quote . }}
+        {{- end }}
+      {{- end }}
+      {{- with .Values.priorityClassName }}
+      priorityClassName: {{ quote . }}
+      {{- end }}
+      {{- with .Values.nodeSelector }}
+      nodeSelector: {{ toJson . }}
+      {{- end }}
+      {{- with .Values.tolerations }}
+      tolerations: {{ toJson . }}
+      {{- end }}
+{{- if not .Values.shadow }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- include "headroom.metadata" (list . "" .Release.Namespace) | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {{- include "headroom.selector" . | nindent 6 }}
+{{- end }}

@@ -1,0 +1,69 @@
+{{- /* Takes the context, Role or ClusterRole, a suffix for the name, and the namespace. Its rules come next. */}}
+{{- define "headroom.grant" }}
+{{- $root := index . 0 }}
+{{- $kind := index . 1 }}
+{{- $metadata := include "headroom.metadata" (list $root (index . 2) (index . 3)) | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata: {{- $metadata }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ print $root.Release.Name (index . 2) | quote }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ quote $root.Release.Name }}, namespace: {{ quote $root.Release.Namespace }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata: {{- $metadata }}
+{{- end }}
+
+{{- $webhooks := include "headroom.servesWebhooks" . }}
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "headroom.metadata" (list . "" .Release.Namespace) | nindent 2 }}
+
+{{- include "headroom.grant" (list . "ClusterRole" "" "") }}
+rules:
+  - {verbs: [get, list, watch], apiGroups: [""], resources: [namespaces, nodes, pods]}
+  - {verbs: [get, list, watch], apiGroups: [config.koordinator.sh], resources: [clustercolocationprofiles]}
+  - {verbs: [get, list, watch], apiGroups: [quota.koordinator.sh], resources: [elasticquotaprofiles]}
+  - {verbs: [get, list, watch], apiGroups: [scheduling.k8s.io], resources: [priorityclasses]}
+  - {verbs: [get, list, watch], apiGroups: [scheduling.koordinator.sh], resources: [devices]}
+  - {verbs: [get, list, watch], apiGroups: [scheduling.sigs.k8s.io], resources: [elasticquotas]}
+  - {verbs: [get, list, watch], apiGroups: [slo.koordinator.sh], resources: [nodemetrics, nodeslos]}
+  - {verbs: [get, list, watch], apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies]}
+  {{- if not .Values.shadow }}
+  - {verbs: [create], apiGroups: [""], resources: [events]}
+  - {verbs: [patch], apiGroups: [""], resources: [nodes/status]}
+  - {verbs: [patch], apiGroups: [quota.koordinator.sh], resources: [elasticquotaprofiles]}
+  - {verbs: [create, patch], apiGroups: [scheduling.sigs.k8s.io], resources: [elasticquotas]}
+  - {verbs: [create, patch, delete], apiGroups: [slo.koordinator.sh], resources: [nodemetrics, nodeslos]}
+  - {verbs: [patch], apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies]}
+  {{- if include "headroom.gate" (list . "ColocationProfileController") }}
+  - {verbs: [patch], apiGroups: [""], resources: [pods]}
+  {{- end }}
+  {{- end }}
+  {{- if $webhooks }}
+  - verbs: [get, list, watch, patch]
+    apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [{{ quote .Release.Name }}]
+  {{- end }}
+
+{{- include "headroom.grant" (list . "Role" "-koordinator" .Values.koordinatorNamespace) }}
+rules:
+  - verbs: [get, list, watch]
+    apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ quote .Values.sloConfigName }}, pod-enhanced-validator-config]
+  - {verbs: [get, list, watch], apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [koord-scheduler]}
+  {{- if not .Values.shadow }}
+  - {verbs: [get, watch, patch], apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [koordinator-manager]}
+  # RBAC cannot limit a create to one name.
+  - {verbs: [create], apiGroups: [coordination.k8s.io], resources: [leases]}
+  {{- end }}
+
+{{- if and $webhooks (not .Values.webhooks.existingSecret) }}
+{{- include "headroom.grant" (list . "Role" "-certificates" .Release.Namespace) }}
+rules:
+  - {verbs: [get, list, watch, patch], apiGroups: [""], resources: [secrets], resourceNames: [{{ .Release.Name }}-certificates]}
+{{- end }}

@@ -1,0 +1,44 @@
+image:
+  # Where you pushed the image that deploy/Dockerfile builds.
+  repository: headroom
+  # The default is the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# Runs one replica beside koord-manager, with read-only RBAC, no Lease and no webhooks, and reports disagreements.
+shadow: false
+
+replicas: 2
+
+# Where Koordinator keeps its SLO ConfigMap and Leases. Sharing koord-manager's Lease keeps the two from both writing.
+koordinatorNamespace: koordinator-system
+sloConfigName: slo-controller-config
+
+# Such as {MultiQuotaTree: true}. The webhook entries and the RBAC follow the gates.
+featureGates: {}
+extraArgs: []
+
+webhooks:
+  # Ignore admits objects unreviewed while no replica answers; Fail refuses them.
+  failurePolicy: Ignore
+  timeoutSeconds: 10
+  # Pods in these, in the release's namespace and in any with the label control-plane are never reviewed.
+  exemptNamespaces: [kube-system]
+  # A kubernetes.io/tls Secret that something else renews, such as cert-manager. Empty: Headroom issues its own.
+  existingSecret: ""
+
+# Needs the Prometheus operator's CRD.
+podMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+
+resources:
+  requests: {cpu: 100m, memory: 128Mi}
+  limits: {memory: 1Gi}
+
+priorityClassName: ""
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []

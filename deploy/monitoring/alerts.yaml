@@ -1,0 +1,97 @@
+# Scrape /all-metrics. Every replica computes the same figures, so rules take the maximum over replicas, not the sum.
+groups:
+  - name: headroom-actors
+    rules:
+      - alert: HeadroomAbsent
+        expr: absent(headroom_actor_state)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No Headroom replica is being scraped.
+      - alert: HeadroomNoLeader
+        expr: max(koordinator_manager_is_leader) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica holds the Lease, so lent amounts no longer follow usage.
+      - alert: HeadroomActorDown
+        expr: max by (instance, actor) (headroom_actor_state{state="running"}) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.actor }} is not running; /actors gives the reason."
+      - alert: HeadroomActorRestarting
+        expr: increase(headroom_actor_restarts_total[15m]) > 2
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.actor }} keeps restarting; /actors gives its last failure."
+      - alert: HeadroomObjectSetAside
+        expr: increase(headroom_actor_object_panics_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.actor }} fails on an object, which the log names."
+      - alert: HeadroomWatchSilent
+        expr: headroom_watcher_silence_seconds > 600 and headroom_watcher_crd_missing == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The API server has said nothing of {{ $labels.watcher }} for ten minutes."
+      - alert: HeadroomWritesFailing
+        expr: sum by (kind, result) (rate(headroom_writes_total{result!~"ok|404|409", kind!="Event"}[10m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Writes of {{ $labels.kind }} keep failing: {{ $labels.result }}."
+
+  - name: headroom-lending
+    rules:
+      - alert: HeadroomLendingWithdrawn
+        expr: max(headroom_nodes{state="withdrawn"}) / max(sum by (instance) (headroom_nodes{state!="disabled"})) > 0.1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Over a tenth of the nodes lend nothing, for want of a fresh report from koordlet.
+      - alert: HeadroomLendingFrozen
+        expr: max(headroom_nodes{state="frozen"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Lent amounts are frozen because the settings cannot be read.
+      - alert: HeadroomShadowDisagrees
+        expr: max by (kind) (headroom_shadow_disagreements) > 0
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "The shadow disagrees with a stored {{ $labels.kind }}, which its log names."
+
+  - name: headroom-quota
+    rules:
+      - alert: HeadroomQuotaFaulty
+        expr: max by (quota) (headroom_elastic_quota_faults) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The quota {{ $labels.quota }} has a fault; headroom explain quota names it."
+      - alert: HeadroomQuotaOverShare
+        expr: >-
+          max by (name, resource) (headroom_elastic_quota_status{field="used", is_parent="false"})
+          > max by (name, resource) (headroom_elastic_quota_status{field="runtime", is_parent="false"})
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "The quota {{ $labels.name }} uses more {{ $labels.resource }} than its share."
+
+  - name: headroom-webhooks
+    rules:
+      - alert: HeadroomCertificateExpiring
+        expr: headroom_certificate_expiry_timestamp_seconds - time() < 7 * 86400
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: The webhooks' certificate ends within a week.
+      - alert: HeadroomCertificateNotKept
+        expr: rate(headroom_certificate_failures_total[5m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The certificate or a webhook configuration cannot be kept up; the log says why.

@@ -1,0 +1,164 @@
+//! Headroom's own chart.
+
+use std::process::Command;
+
+use headroom_harness::{
+    ControlPlane, NAMESPACE, eventually,
+    objects::{self, With},
+    run,
+    tools::tool,
+};
+use headroom_model::{
+    gates::{Gate, Gates},
+    kind,
+};
+use serde_json::{Value, json};
+
+use super::{
+    deploy,
+    install::{Manifests, assert_working, forbidden, items, populate},
+};
+
+const HOME: &str = "headroom-system";
+
+fn helm(verb: &[&str], settings: &[&str]) -> Command {
+    let mut helm = Command::new(tool("helm"));
+    helm.args(verb).arg(deploy("chart")).args(["--namespace", HOME]);
+    helm.args(settings.iter().map(|setting| format!("--set={setting}")));
+    helm
+}
+
+fn render(settings: &[&str]) -> Manifests {
+    run(&mut helm(&["lint", "--strict"], settings));
+    Manifests::parse(&run(&mut helm(&["template", "headroom", "--include-crds"], settings)))
+}
+
+fn webhooks(chart: &Manifests) -> Vec<&Value> {
+    chart.0.iter().flat_map(|object| items(&object["webhooks"])).collect()
+}
+
+/// Makes the release's namespace, and has the server judge the Deployment's pod at the restricted level.
+fn assert_restricted(plane: &ControlPlane, chart: &Manifests) {
+    plane.apply(&objects::namespace(HOME).label("pod-security.kubernetes.io/enforce", "restricted"));
+    eventually("a careless pod is refused", || {
+        let careless = objects::pod(HOME, "careless", "", Value::Null);
+        plane.dry_run(&careless).is_err_and(|error| error.message.contains("violates PodSecurity"))
+    });
+    plane.dry_run(&objects::object(kind::POD, HOME, "headroom").with(chart.pod().clone())).unwrap();
+}
+
+#[test]
+fn headroom_does_its_job_with_the_charts_rights_and_can_reach_no_other_secret() {
+    let plane = ControlPlane::borrow();
+    let gates = ["featureGates.AllAlpha=true", "featureGates.DisableDefaultQuota=false"];
+    let chart = render(&[&gates[..], &["webhooks.failurePolicy=Fail"]].concat());
+    populate(&plane);
+    let managed = json!({"metadata": {"labels": {"config.koordinator.sh/controller-managed": "true"}}});
+    plane.patch("ClusterColocationProfile/batch", &managed);
+    plane.create(&objects::pod("team", "waiting", "", Value::Null).label("batch", "yes"));
+    plane.create(&objects::report("gone", "1", "1Gi"));
+    plane.apply(&objects::namespace(HOME));
+    let launch = chart.install(&plane);
+
+    eventually("the webhooks fail closed", || {
+        plane.dry_run(&objects::pod("team", "early", "", Value::Null)).is_err_and(|error| error.code == 500)
+    });
+    // Headroom's own pod is admitted all the same.
+    assert_restricted(&plane, &chart);
+    plane.forget_requests();
+
+    let mut manager = launch.start();
+    assert_working(&plane);
+    eventually("the waiting pod gets its profile", || {
+        plane.get("Pod/team/waiting")["metadata"]["labels"]["profiled"] == "yes"
+    });
+    eventually("the report of a node that is gone is deleted", || plane.find("NodeMetric/gone").is_none());
+    for probe in ["readinessProbe", "livenessProbe"] {
+        assert_eq!(manager.health(&chart.probe(probe)).unwrap().code, 200);
+    }
+    let configuration = plane.get("MutatingWebhookConfiguration/headroom");
+    let shipped = chart.one("MutatingWebhookConfiguration");
+    assert_eq!(configuration["metadata"]["annotations"]["template"], shipped["metadata"]["annotations"]["template"]);
+    assert!(manager.terminate().success());
+    assert_eq!(forbidden(&plane), [""; 0]);
+
+    let account = chart.account(&plane);
+    for namespace in [HOME, NAMESPACE] {
+        let other = objects::object(kind::SECRET, namespace, "other");
+        assert_eq!(account.try_create(&other).unwrap_err().code, 403);
+        assert_eq!(account.try_get(&format!("Secret/{namespace}/other")).unwrap_err().code, 403);
+        assert_eq!(account.raw("GET", &kind::SECRET.path(Some(namespace)), None).unwrap_err().code, 403);
+    }
+}
+
+#[test]
+fn the_shadow_may_only_read_and_needs_no_more() {
+    let plane = ControlPlane::borrow();
+    let chart = render(&["shadow=true", "featureGates.AllAlpha=true", "extraArgs={--shadow-patience=1s}"]);
+    let verbs = chart.0.iter().flat_map(|object| items(&object["rules"])).flat_map(|rule| items(&rule["verbs"]));
+    assert!(verbs.into_iter().all(|verb| ["get", "list", "watch"].contains(&verb.as_str().unwrap())));
+    assert!(webhooks(&chart).is_empty() && chart.all("Secret").chain(chart.all("Service")).next().is_none());
+
+    populate(&plane);
+    assert_restricted(&plane, &chart);
+    let launch = chart.install(&plane);
+    plane.forget_requests();
+    let shadow = launch.start();
+    eventually("it sees that n1 should lend", || {
+        shadow.metrics().sum("headroom_shadow_disagreements", &[("kind", "Node")]) == Some(1.0)
+    });
+    assert_eq!(forbidden(&plane), [""; 0]);
+}
+
+#[test]
+fn the_webhook_entries_are_the_paths_that_the_binary_serves_under_the_same_gates() {
+    let choices: [&[(&str, bool)]; 4] = [
+        &[],
+        &[("AllAlpha", true), ("NodeMutatingWebhook", false)],
+        &[("AllBeta", false), ("WebhookFramework", true), ("NodeMutatingWebhook", true)],
+        &[("WebhookFramework", false)],
+    ];
+    for choice in choices {
+        let settings: Vec<_> = choice.iter().map(|(gate, on)| format!("featureGates.{gate}={on}")).collect();
+        let chart = render(&settings.iter().map(String::as_str).collect::<Vec<_>>());
+        let mut paths: Vec<_> =
+            webhooks(&chart).iter().map(|hook| hook["clientConfig"]["service"]["path"].as_str().unwrap()).collect();
+        let gates = Gates::new(&choice.iter().map(|(gate, on)| (gate.to_string(), *on)).collect());
+        let mut served = headroom_admission::served_paths(&gates);
+        served.retain(|_| gates.is_on(Gate::WebhookFramework));
+        paths.sort();
+        served.sort();
+        assert_eq!(paths, served, "{choice:?}");
+    }
+}
+
+#[test]
+fn a_mounted_certificate_takes_away_every_right_to_secrets() {
+    let chart = render(&["webhooks.existingSecret=issued"]);
+    assert_eq!(chart.pod()["spec"]["volumes"][0]["secret"]["secretName"], "issued");
+    let mut env = items(&chart.pod()["spec"]["containers"][0]["env"]);
+    assert!(env.any(|variable| *variable == json!({"name": "WEBHOOK_CERT_WRITER", "value": "external"})));
+    assert!(chart.0.iter().all(|object| !object["rules"].to_string().contains("secrets")));
+}
+
+#[test]
+fn what_selects_the_pods_matches_them_and_no_crd_is_installed() {
+    let chart = render(&["podMonitor.enabled=true"]);
+    let (labels, ports) = (&chart.pod()["metadata"]["labels"], &chart.pod()["spec"]["containers"][0]["ports"]);
+    let [service, monitor, budget] =
+        ["Service", "PodMonitor", "PodDisruptionBudget"].map(|kind| &chart.one(kind)["spec"]);
+    for selector in [&service["selector"], &monitor["selector"]["matchLabels"], &budget["selector"]["matchLabels"]] {
+        assert!(selector.as_object().unwrap().iter().all(|(name, value)| labels[name] == *value), "{selector}");
+    }
+    for port in [&service["ports"][0]["targetPort"], &monitor["podMetricsEndpoints"][0]["port"]] {
+        assert!(items(ports).any(|declared| declared["name"] == *port), "{port}");
+    }
+    assert_eq!(chart.all("CustomResourceDefinition").count(), 0);
+    assert_eq!(chart.pod()["spec"]["containers"][0]["image"], concat!("headroom:", env!("CARGO_PKG_VERSION")));
+}
+
+#[test]
+fn a_misspelt_value_is_refused_by_name() {
+    let output = helm(&["template", "headroom"], &["shaddow=true"]).output().unwrap();
+    assert!(!output.status.success() && String::from_utf8_lossy(&output.stderr).contains("shaddow"), "{output:?}");
+}
