@@ -122,7 +122,7 @@ impl Parser {
                     self.text.consume(end);
                     return Ok(value);
                 }
-                Some(Err(error)) if !error.is_eof() && !is_at_end(&error, held) => {
+                Some(Err(error)) if !error.is_eof() && !is_cut_number(&error, held) => {
                     let line = self.text.line + (error.line() as u64).saturating_sub(1);
                     return Err(self
                         .file
@@ -140,8 +140,9 @@ impl Parser {
     }
 }
 
-fn is_at_end(error: &serde_json::Error, text: &[u8]) -> bool {
+fn is_cut_number(error: &serde_json::Error, text: &[u8]) -> bool {
     let mut lines_backward = text.rsplit(|byte| *byte == b'\n');
     let last = lines_backward.next().unwrap_or_default();
-    error.column() >= last.len() && error.line() == 1 + lines_backward.count()
+    let in_number = last.last().is_some_and(|byte| b"+-.eE".contains(byte));
+    in_number && error.column() >= last.len() && error.line() == 1 + lines_backward.count()
 }

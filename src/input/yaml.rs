@@ -45,23 +45,27 @@ pub fn read(mut text: Text, documents: &mut Documents) -> Result<(), InputError>
     let (indent, skipped_lines) = (" ".repeat(text.indent), text.line - 1);
     let mut whole = indent.as_bytes().chain(text.held());
     for document in serde_saphyr::read_with_options::<_, Spanned<Document>>(&mut whole, options) {
-        let Spanned { value: Document { fields, items }, referenced, .. } = document.map_err(|error| {
+        let Spanned { value, referenced, .. } = document.map_err(|error| {
             let cause = error.without_snippet().render_with_formatter(&UserMessageFormatter);
             let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
             let line = error.location().map_or(0, |place| place.line() + skipped_lines);
             file.at(line).fault(format_args!("not valid YAML: {cause}"))
         })?;
+        let line = referenced.line() + skipped_lines;
+        let Document::Object(fields, items) = value else {
+            return Err(file.at(line).fault("this is plain text, and no JSON or YAML object; kubectl needs -o json"));
+        };
         for Spanned { value: Json(item), referenced, .. } in items {
             documents.item(referenced.line() + skipped_lines, &fields, item)?;
         }
-        documents.document(referenced.line() + skipped_lines, fields)?;
+        documents.document(line, fields)?;
     }
     Ok(())
 }
 
-struct Document {
-    fields: Fields,
-    items: Vec<Spanned<Json>>,
+enum Document {
+    Object(Fields, Vec<Spanned<Json>>),
+    Prose,
 }
 
 struct Json(Box<RawValue>);
@@ -87,9 +91,9 @@ impl<'de> Visitor<'de> for DocumentVisitor {
         f.write_str("a Kubernetes object")
     }
 
-    /// serde's own message would quote the string, which for a file of prose is all of it.
+    /// serde's own error would have no line, and would quote the string, which may be the whole file.
     fn visit_str<E: Error>(self, _: &str) -> Result<Document, E> {
-        Err(E::custom("expected a Kubernetes object, found plain text; kubectl needs -o yaml or -o json"))
+        Ok(Document::Prose)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Document, A::Error> {
@@ -101,6 +105,6 @@ impl<'de> Visitor<'de> for DocumentVisitor {
                 values.insert(name, map.next_value::<Json>()?.0);
             }
         }
-        Ok(Document { fields: Fields { values, has_items: items.is_some() }, items: items.unwrap_or_default() })
+        Ok(Document::Object(Fields { values, has_items: items.is_some() }, items.unwrap_or_default()))
     }
 }

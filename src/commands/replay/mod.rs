@@ -15,7 +15,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use headroom_model::{Options, escaped};
+use headroom_model::{Options, escaped, settings::Settings};
 
 use self::{backtest::Backtest, summary::Summary, writes::Writes};
 use super::Output;
@@ -55,7 +55,7 @@ fn replay(args: &Args, options: &Options, out: &mut dyn Write) -> Result<u64> {
     let mut input = Input::open(&args.file)?;
     let mut writes = Writes::new((args.output == Output::Json).then_some(&mut *out));
     let outcome = Replay::new(options).play(&mut input, &mut writes)?;
-    review(&args.file, &outcome, input.notes())?;
+    review(&args.file, &outcome, input.notes(), options)?;
     let summary = Summary::new(&outcome, options, writes.finish()?, input.notes());
     match args.output {
         Output::Text => summary.print(out)?,
@@ -75,7 +75,7 @@ fn backtest(args: &Args, options: &Options, out: &mut dyn Write) -> Result<u64> 
     let candidate = args.with.as_deref().map(|path| backtest::candidate(path, options)).transpose()?;
     let mut input = Input::open(&args.file)?;
     let (backtest, outcome) = Backtest::run(&mut input, candidate, options)?;
-    review(&args.file, &outcome, input.notes())?;
+    review(&args.file, &outcome, input.notes(), options)?;
     if let Some(path) = &args.html {
         let mut html = String::new();
         page::write(&mut html, &backtest, &args.file, args.with.as_deref(), input.notes())?;
@@ -92,8 +92,13 @@ fn backtest(args: &Args, options: &Options, out: &mut dyn Write) -> Result<u64> 
 }
 
 /// Says what the reader of the results must know about the input.
-fn review(file: &Path, outcome: &Outcome, notes: &Notes) -> Result<()> {
+fn review(file: &Path, outcome: &Outcome, notes: &Notes, options: &Options) -> Result<()> {
     ensure!(outcome.entries > 0, "{} has no object that Headroom reads", file.display());
+    let settings = outcome.handle.store::<Settings>();
+    if settings.is_synced() && settings.count() == 0 {
+        let name = escaped(options.slo_config.as_str());
+        eprintln!("warning: the input has no ConfigMap {name}, so its settings are the defaults, with colocation off");
+    }
     if let Some(cut) = &notes.cut_off {
         eprintln!("warning: {}: the input is cut off here, and was replayed up to the cut", escaped(&cut.to_string()));
     }
