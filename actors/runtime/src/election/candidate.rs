@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use headroom_model::Version;
 use headroom_model::kind;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use serde_json::{Value, json};
@@ -57,6 +58,11 @@ impl Candidate {
             return Ok(());
         }
         self.write(json!({"holderIdentity": "", "leaseDurationSeconds": 1, "renewTime": self.now()})).await
+    }
+
+    /// Of the Lease as last read or written.
+    pub fn version(&self) -> Option<Version> {
+        self.seen.as_ref()?.0.metadata.resource_version.as_deref().map(Version::parse)
     }
 
     fn holds(&self) -> bool {

@@ -63,6 +63,7 @@ pub fn election(
             alarm: Alarm::default(),
             next: Next::Wait,
             led: false,
+            version: None,
         })
     })
 }
@@ -86,6 +87,8 @@ struct Election {
     alarm: Alarm,
     next: Next,
     led: bool,
+    /// Where a new watch begins.
+    version: Option<Version>,
 }
 
 impl Election {
@@ -108,6 +111,7 @@ impl Election {
             (timeout(patience, candidate.stand()).await.unwrap_or_else(late), candidate)
         };
         ctx.spawn(standing.into_actor(self).map(move |(standing, candidate), election, ctx| {
+            election.version = candidate.version();
             election.candidate = Some(candidate);
             let rest = election.conclude(standing, begun);
             election.alarm.set(Some(Instant::now() + rest), ctx);
@@ -142,8 +146,10 @@ impl Election {
         rest
     }
 
+    /// Never from version 0, which some servers take for a streaming list and end at once with an error.
     fn watch(&mut self, ctx: &mut Context<Self>) {
-        ctx.add_stream(self.handle.cluster.watch(&Scope::json(kind::LEASE).only(&self.lease), Version(0)));
+        let Some(version) = self.version.take() else { return StreamHandler::finished(self, ctx) };
+        ctx.add_stream(self.handle.cluster.watch(&Scope::json(kind::LEASE).only(&self.lease), version));
     }
 }
 
