@@ -21,6 +21,8 @@ mod queue;
 mod reconciler;
 mod store;
 mod supervisor;
+#[cfg(test)]
+mod tests;
 mod watcher;
 mod writer;
 

@@ -86,10 +86,6 @@ impl<K: Clone + Ord> Queue<K> {
         self.schedule.first().map(|(due, _)| *due)
     }
 
-    pub fn is_scheduled(&self, key: &K) -> bool {
-        self.due.contains_key(key)
-    }
-
     pub fn depth(&self) -> usize {
         self.line.len()
     }

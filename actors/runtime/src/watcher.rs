@@ -18,6 +18,10 @@ use crate::{
 /// A watch that ends sooner than this is treated as a failure, so that a broken server is not hammered.
 const HEALTHY_WATCH: Duration = Duration::from_secs(1);
 
+/// After this many watches in a row have failed with nothing delivered, the version itself is suspect: it may lie
+/// ahead of a restored etcd, where a watch stays silent, or before an event that the server cannot send.
+const MOST_FRUITLESS: u32 = 3;
+
 /// The objects that a child needs in a store. Children that name the same view share one watcher.
 #[derive(Clone)]
 pub struct Watch {
@@ -69,6 +73,7 @@ struct Watcher<V> {
     phase: Phase,
     /// What ended the current list or watch.
     failure: Option<ClusterError>,
+    fruitless: u32,
     backoff: Backoff,
     meters: Meters,
 }
@@ -82,6 +87,7 @@ impl<V: View> Watcher<V> {
             life,
             phase: Phase::Listing,
             failure: None,
+            fruitless: 0,
             backoff: Backoff::new(Duration::from_millis(100), Duration::from_secs(5)),
             meters: Meters::new::<V>(handle),
         }
@@ -112,6 +118,7 @@ impl<V: View> Watcher<V> {
 
     fn take(&mut self, step: Step) -> Result<(), Unreadable> {
         *self.meters.last_heard.lock() = Instant::now();
+        self.fruitless = 0;
         match step {
             Step::Listed(Listed::Item(object)) => self.store.listed(&object),
             Step::Listed(Listed::End(version)) => {
@@ -183,7 +190,9 @@ impl<V: View> StreamHandler<Result<Step, ClusterError>> for Watcher<V> {
             }
             (Phase::Watching { .. }, Some(error)) => {
                 tracing::info!(kind = V::KIND.name, %error, "the watch ended");
-                error.prevents_resuming().then(|| self.freshness(false))
+                // A server that cannot be reached, or is shedding load, says nothing about the version.
+                self.fruitless += u32::from(healthy || error.is(500));
+                (error.prevents_resuming() || self.fruitless >= MOST_FRUITLESS).then(|| self.freshness(false))
             }
         };
         if failure.is_some() {

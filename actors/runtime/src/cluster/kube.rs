@@ -14,11 +14,12 @@ use http_body_util::{BodyExt, Limited};
 use kube::client::Body;
 use parking_lot::Mutex;
 use serde_json::json;
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
 use super::{
     Cluster, ClusterError, Freshness, Listed, Only, Raw, Replies, Scope, Target, Watched, Write,
     framing::{self, Framer, LARGEST_OBJECT, ListPart, Status},
+    health::Health,
 };
 
 const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
@@ -52,20 +53,13 @@ pub struct Connection {
     health: Arc<Mutex<Health>>,
 }
 
-#[derive(Clone, Copy)]
-enum Health {
-    NeverDown,
-    Down,
-    UpSince(Instant),
-}
-
 impl Connection {
     pub fn new(mut config: kube::Config, deadlines: Deadlines) -> Self {
         // Each caller has its own backoff, and a retry inside the client could outlast the Lease.
         config.default_retry = false;
         let agent = header::HeaderValue::from_static(concat!("headroom/", env!("CARGO_PKG_VERSION")));
         config.headers.push((header::USER_AGENT, agent));
-        Self { config, deadlines, health: Arc::new(Mutex::new(Health::NeverDown)) }
+        Self { config, deadlines, health: Arc::default() }
     }
 
     /// A client with connections of its own, served by the calling thread's runtime.
@@ -157,23 +151,23 @@ impl KubeCluster {
         within(self.deadlines.request, self.begin(call).and_then(|(encoding, body)| read_whole(encoding, body))).await
     }
 
-    fn note(&self, down: bool) {
-        let mut health = self.health.lock();
-        *health = match (*health, down) {
-            (_, true) => Health::Down,
-            (Health::Down, false) => Health::UpSince(Instant::now()),
-            (up, false) => up,
-        };
+    /// Notes how a read went. A load balancer with no server behind it answers 5xx, and an overloaded server 429.
+    fn note<T>(&self, url: &str, reply: &Result<T, ClusterError>) {
+        let path = url.split_once('?').map_or(url, |(path, _)| path);
+        match reply.as_ref().map_err(ClusterError::code) {
+            Err(None | Some(429 | 500..)) => self.health.lock().failed(path),
+            _ => self.health.lock().answered(path),
+        }
     }
 
     fn stream<T: Send + 'static>(&self, call: Call, framer: fn(Encoding) -> Framer<T>) -> Replies<T> {
         let this = self.clone();
         let begun = async move {
-            let idle = this.deadlines.idle;
+            let (idle, url) = (this.deadlines.idle, call.url.clone());
             let begun = within(idle, this.begin(call)).await;
-            // A refusal may concern this kind alone, so only silence counts as an outage here.
-            if !matches!(begun, Err(ClusterError::Refused { .. })) {
-                this.note(begun.is_err());
+            // A server turns lists and watches away with 429 while it fills a cache, which nobody's writes wait for.
+            if !begun.as_ref().is_err_and(|error| error.is(429)) {
+                this.note(&url, &begun);
             }
             begun.map(|(encoding, body)| frames(body, framer(encoding), idle))
         };
@@ -246,8 +240,9 @@ impl Cluster for KubeCluster {
     fn get(&self, target: &Target) -> BoxFuture<'static, Result<Option<Raw>, ClusterError>> {
         let (this, call) = (self.clone(), Call::on(target, Method::GET, "", Vec::new()));
         Box::pin(async move {
+            let url = call.url.clone();
             let reply = this.call(call).await;
-            this.note(reply.as_ref().is_err_and(|error| error.code().is_none_or(|code| code >= 500)));
+            this.note(&url, &reply);
             match reply {
                 Err(error) if error.is(404) => Ok(None),
                 reply => reply.map(Some),
@@ -267,10 +262,6 @@ impl Cluster for KubeCluster {
     }
 
     fn steady_for(&self) -> Duration {
-        match *self.health.lock() {
-            Health::NeverDown => Duration::MAX,
-            Health::Down => Duration::ZERO,
-            Health::UpSince(recovery) => recovery.elapsed(),
-        }
+        self.health.lock().steady_for()
     }
 }

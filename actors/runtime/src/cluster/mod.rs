@@ -1,6 +1,7 @@
 //! The one seam between Headroom and a cluster: a real API server, or one in memory.
 
 mod framing;
+mod health;
 mod kube;
 mod memory;
 

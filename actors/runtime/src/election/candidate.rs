@@ -53,11 +53,13 @@ impl Candidate {
 
     /// Hands the Lease back, so that a standby need not wait for it to expire.
     pub async fn release(&mut self) -> Result<(), ClusterError> {
-        self.read().await?;
-        if !self.holds() {
+        let vacant = json!({"holderIdentity": "", "leaseDurationSeconds": 1, "renewTime": self.now()});
+        if self.holds() && self.write(vacant.clone()).await.is_ok() {
             return Ok(());
         }
-        self.write(json!({"holderIdentity": "", "leaseDurationSeconds": 1, "renewTime": self.now()})).await
+        // A claim whose reply was lost may have made us the holder, or moved the version.
+        self.read().await?;
+        if self.holds() { self.write(vacant).await } else { Ok(()) }
     }
 
     /// Of the Lease as last read or written.

@@ -1,8 +1,9 @@
 //! Whether this replica may write now.
 
-use std::sync::Arc;
+use std::{pin::pin, sync::Arc};
 
 use actix::Recipient;
+use futures::future::{Either, pending, select};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -44,6 +45,26 @@ impl Leadership {
             Term::None => false,
             Term::Until(deadline) => Instant::now() < deadline,
             Term::Endless => true,
+        }
+    }
+
+    /// Runs `work` for as long as this replica leads. A request that is still connecting at the deadline would
+    /// otherwise go out under the next leader.
+    pub(crate) async fn during<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        match select(pin!(self.lapse()), pin!(work)).await {
+            Either::Left(_) => None,
+            Either::Right((done, _)) => Some(done),
+        }
+    }
+
+    async fn lapse(&self) {
+        loop {
+            let term = self.0.lock().term;
+            match term {
+                Term::Until(deadline) if Instant::now() < deadline => tokio::time::sleep_until(deadline).await,
+                Term::Endless => pending().await,
+                _ => return,
+            }
         }
     }
 

@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout};
 use self::candidate::{Candidate, Standing, holder};
 pub use self::leadership::Leadership;
 use crate::{
-    BoxError, Child, Event, Handle, Life, Page, Stage, Supervised, Wake,
+    Backoff, BoxError, Child, Event, Handle, Life, Page, Stage, Supervised, Wake,
     alarm::Alarm,
     cluster::{Cluster, ClusterError, Scope, Watched},
 };
@@ -64,6 +64,7 @@ pub fn election(
             next: Next::Wait,
             led: false,
             version: None,
+            rewatch: Backoff::new(timing.retry / 4, timing.duration),
         })
     })
 }
@@ -89,6 +90,7 @@ struct Election {
     led: bool,
     /// Where a new watch begins.
     version: Option<Version>,
+    rewatch: Backoff,
 }
 
 impl Election {
@@ -148,7 +150,10 @@ impl Election {
 
     /// Never from version 0, which some servers take for a streaming list and end at once with an error.
     fn watch(&mut self, ctx: &mut Context<Self>) {
-        let Some(version) = self.version.take() else { return StreamHandler::finished(self, ctx) };
+        let Some(version) = self.version.take() else {
+            ctx.run_later(self.timing.retry / 4, Self::watch);
+            return;
+        };
         ctx.add_stream(self.handle.cluster.watch(&Scope::json(kind::LEASE).only(&self.lease), version));
     }
 }
@@ -182,6 +187,9 @@ impl Handler<Wake> for Election {
 /// The watch only hurries the next attempt; every decision rests on a live read.
 impl StreamHandler<Result<Watched, ClusterError>> for Election {
     fn handle(&mut self, event: Result<Watched, ClusterError>, ctx: &mut Context<Self>) {
+        if event.is_ok() {
+            self.rewatch.reset();
+        }
         let news = match event {
             Ok(Watched::Applied(lease)) => lease.parse().is_ok_and(|lease| {
                 let holder = holder(&lease);
@@ -197,6 +205,6 @@ impl StreamHandler<Result<Watched, ClusterError>> for Election {
     }
 
     fn finished(&mut self, ctx: &mut Context<Self>) {
-        ctx.run_later(self.timing.retry / 4, Self::watch);
+        ctx.run_later(self.rewatch.next_delay(), Self::watch);
     }
 }

@@ -25,7 +25,9 @@ pub struct Turn {
 
 impl Turn {
     pub(super) fn new(owner: &'static str, handle: Handle) -> Self {
-        Self { owner, handle, queue: Queue::default(), urgency: Urgency::Backlog, submissions: Vec::new() }
+        // An earlier life's wishes may rest on objects that have gone since, which this life will never hear of.
+        let submissions = vec![Submission::RetractAll(owner)];
+        Self { owner, handle, queue: Queue::default(), urgency: Urgency::Backlog, submissions }
     }
 
     pub fn now(&self) -> Timestamp {

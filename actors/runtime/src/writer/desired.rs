@@ -107,7 +107,7 @@ pub struct Premise {
 
 impl Premise {
     /// The object is still as `seen`, where `None` means absent. If it is not, the store takes in what the server
-    /// said, and so the reconciler decides again.
+    /// said, and so the reconciler decides again; it must do so on any update of that object.
     pub fn new<V: View>(store: Store<V>, key: Key, seen: Option<Arc<V>>) -> Self {
         let check = move |cluster: Arc<dyn Cluster>| -> BoxFuture<'static, _> {
             Box::pin(async move {

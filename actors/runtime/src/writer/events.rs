@@ -23,6 +23,8 @@ const FRESH: Duration = Duration::from_secs(60);
 /// After a 403 in one namespace, no Event is tried there for this long.
 const FORBIDDEN: Duration = Duration::from_secs(600);
 const MOST_WAITING: usize = 1000;
+/// Past this many different Events in an hour, all are forgotten, and those that last are raised again.
+const MOST_REMEMBERED: usize = 100_000;
 const LONGEST_MESSAGE: usize = 1024;
 
 #[derive(Clone, Debug)]
@@ -99,6 +101,9 @@ impl Recorder {
         let fingerprint = event.fingerprint();
         if self.reported.contains_key(&fingerprint) && !event.repeats {
             return;
+        }
+        if self.reported.len() >= MOST_REMEMBERED {
+            self.reported.clear();
         }
         self.reported.insert(fingerprint, Instant::now());
         self.count(&event, "raised");

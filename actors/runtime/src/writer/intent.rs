@@ -123,10 +123,7 @@ impl Intent {
                 Write::Patch(guarded(patch, Some(version)))
             }
         };
-        if !handle.leadership.is_leader() {
-            return Ok(Outcome::Held(Duration::ZERO));
-        }
-        self.send(&target, write, handle).await
+        handle.leadership.during(self.send(&target, write, handle)).await.unwrap_or(Ok(Outcome::Held(Duration::ZERO)))
     }
 
     async fn send(&self, target: &Target, write: Write, handle: &Handle) -> Result<Outcome, ClusterError> {
@@ -141,8 +138,14 @@ impl Intent {
                 self.0.absorb(&object);
                 Ok(Outcome::Written)
             }
-            // The watch will bring the deletion, and the reconciler will decide anew.
-            Err(error) if error.is(404) && !creates => Ok(Outcome::Needless),
+            // If it is gone, the watch will bring the deletion. If not, nothing else would bring this write back.
+            Err(error) if error.is(404) && !creates => {
+                if self.0.refresh(&*handle.cluster).await? {
+                    Err(error)
+                } else {
+                    Ok(Outcome::Needless)
+                }
+            }
             Err(error) => {
                 // We may have been behind (a changed UID is a 422), or the write may have landed after all.
                 if error.code().is_none_or(|code| matches!(code, 409 | 422)) {

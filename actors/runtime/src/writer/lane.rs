@@ -20,6 +20,8 @@ use crate::{
 
 /// The client speaks HTTP/1.1, so each write in flight is a connection.
 const MOST_IN_FLIGHT: usize = 16;
+/// A claim that has failed this often in a row, conflicts aside, makes way for the others.
+const CHRONIC: u32 = 3;
 /// How long a claim waits when another owner's write to the same object is in flight.
 const TAKING_TURNS: Duration = Duration::from_millis(20);
 
@@ -29,12 +31,15 @@ pub(super) struct Wanted {
     pub since: Timestamp,
     backoff: Backoff,
     failing: bool,
+    failures: u32,
 }
 
 pub(super) struct Lane {
     /// Only what differs from the stored object, or might once the write in flight has landed.
     pub wanted: BTreeMap<Claim, Wanted>,
     queue: Queue<Claim>,
+    /// Served last and with half the connections, so that however many fail or hang, they hold up no other.
+    chronic: Queue<Claim>,
     /// One write at a time for each object.
     in_flight: BTreeMap<Key, &'static str>,
     /// Claims whose write is in flight, and that were replaced meanwhile.
@@ -56,6 +61,7 @@ impl Lane {
         Self {
             wanted: BTreeMap::new(),
             queue: Queue::default(),
+            chronic: Queue::default(),
             in_flight: BTreeMap::new(),
             superseded: BTreeSet::new(),
             limiter,
@@ -71,12 +77,12 @@ impl Lane {
             return self.retract(&claim);
         }
         let backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(30));
-        let fresh = Wanted { intent: intent.clone(), since: now, backoff, failing: false };
+        let fresh = Wanted { intent: intent.clone(), since: now, backoff, failing: false, failures: 0 };
         let wanted = self.wanted.entry(claim.clone()).or_insert(fresh);
         wanted.intent = intent;
         if sending {
             self.superseded.insert(claim);
-        } else if !(wanted.failing && self.queue.is_scheduled(&claim)) {
+        } else if !wanted.failing {
             // An object that the server refuses keeps its backoff, however often it is decided anew.
             self.queue.push(claim, urgency);
         }
@@ -85,6 +91,17 @@ impl Lane {
     pub fn retract(&mut self, claim: &Claim) {
         self.wanted.remove(claim);
         self.queue.remove(claim);
+        self.chronic.remove(claim);
+    }
+
+    pub fn retract_all(&mut self, owner: &str) {
+        let claims: Vec<_> = self.wanted.keys().filter(|claim| claim.owner == owner).cloned().collect();
+        claims.iter().for_each(|claim| self.retract(claim));
+    }
+
+    fn has_ready(&self) -> bool {
+        let ready = |queue: &Queue<Claim>, most| queue.depth() > 0 && self.in_flight.len() < most;
+        ready(&self.queue, MOST_IN_FLIGHT) || ready(&self.chronic, MOST_IN_FLIGHT / 2)
     }
 
     /// Forgets what someone else has brought about, so that a standby holds nothing for objects long gone.
@@ -96,14 +113,15 @@ impl Lane {
 
     pub fn next(&mut self, life: &Life) -> Next {
         self.queue.release_due();
-        while self.in_flight.len() < MOST_IN_FLIGHT && self.queue.depth() > 0 {
+        self.chronic.release_due();
+        while self.has_ready() {
             if !self.has_leave {
                 if let Err(time) = self.limiter.take() {
                     return Next::Rest(Some(time));
                 }
                 self.has_leave = true;
             }
-            let Some((claim, _, wait)) = self.queue.pop() else { break };
+            let Some((claim, _, wait)) = self.queue.pop().or_else(|| self.chronic.pop()) else { break };
             if self.in_flight.contains_key(&claim.key) {
                 self.queue.push_at(claim, Instant::now() + TAKING_TURNS);
                 continue;
@@ -119,7 +137,7 @@ impl Lane {
             self.in_flight.insert(claim.key.clone(), claim.owner);
             return Next::Send(claim, intent, plan);
         }
-        Next::Rest(self.queue.next_due())
+        Next::Rest(self.queue.next_due().into_iter().chain(self.chronic.next_due()).min())
     }
 
     pub fn finish(&mut self, claim: Claim, outcome: Outcome) {
@@ -127,12 +145,19 @@ impl Lane {
         let superseded = self.superseded.remove(&claim);
         let Some(wanted) = self.wanted.get_mut(&claim) else { return };
         wanted.failing = matches!(outcome, Outcome::Failed(_));
+        if !wanted.failing {
+            wanted.failures = 0;
+        }
+        if matches!(outcome, Outcome::Written) {
+            wanted.backoff.reset();
+        }
         let at_least = match outcome {
             Outcome::Failed(error) => {
                 let (kind, object) = (claim.kind.name, &claim.key);
                 if error.is(409) {
                     tracing::debug!(kind, %object, "a write met a conflict and will be recomputed");
                 } else {
+                    wanted.failures = wanted.failures.saturating_add(1);
                     tracing::warn!(kind, %object, %error, "a write failed and will be retried");
                 }
                 error.retry_after()
@@ -141,7 +166,8 @@ impl Lane {
             Outcome::Held(at_least) => at_least,
             Outcome::Written | Outcome::Needless => return self.retract(&claim),
         };
-        self.queue.push_at(claim, Instant::now() + wanted.backoff.next_delay().max(at_least));
+        let queue = if wanted.failures < CHRONIC { &mut self.queue } else { &mut self.chronic };
+        queue.push_at(claim, Instant::now() + wanted.backoff.next_delay().max(at_least));
     }
 
     pub fn in_flight(&self) -> usize {

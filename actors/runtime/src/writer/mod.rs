@@ -64,6 +64,8 @@ pub(crate) struct Claim {
 pub(crate) enum Submission {
     Ensure(Claim, Intent, Urgency),
     Retract(Claim),
+    /// Everything that this owner wants.
+    RetractAll(&'static str),
     Event(Event),
 }
 
@@ -161,10 +163,11 @@ impl Writer {
         let (event, target, write) = self.recorder.next(&self.handle)?;
         let handle = self.handle.clone();
         self.recording = true;
-        let sending = async move { handle.send(&target, write).await.map(drop) };
+        let sending = async move { handle.leadership.during(handle.send(&target, write)).await };
         ctx.spawn(sending.into_actor(self).map(move |result, writer, ctx| {
             writer.recording = false;
-            writer.recorder.sent(&event, result);
+            let lapsed = || Err(ClusterError::Unreachable("the Lease ran out first".into()));
+            writer.recorder.sent(&event, result.unwrap_or_else(lapsed).map(drop));
             writer.pump(ctx);
         }));
         None
@@ -222,6 +225,7 @@ impl Handler<Submit> for Writer {
                     self.lane(claim.kind).want(claim, intent, urgency, now, &life)
                 }
                 Submission::Retract(claim) => self.lane(claim.kind).retract(&claim),
+                Submission::RetractAll(owner) => self.lanes.values_mut().for_each(|lane| lane.retract_all(owner)),
                 Submission::Event(event) => self.recorder.raise(event),
             }
         }
