@@ -1,1 +1,14 @@
-//! The fault campaign.
+//! The fault campaign: a real control plane behind a [`proxy`] that misbehaves, and one [`oracle`] for every fault.
+
+mod bad_input;
+mod campaign;
+mod crashes;
+mod failover;
+mod oracle;
+mod outages;
+mod parsers;
+mod proxy;
+mod random;
+mod watches;
+mod world;
+mod writes;

@@ -3,7 +3,7 @@
 use std::{cell::Cell, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
-use headroom_model::{Key, Timestamp, Version, kind, views::Node};
+use headroom_model::{Key, Version, kind, views::Node};
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::sleep;
@@ -92,7 +92,7 @@ struct Replica {
 impl Replica {
     async fn start(memory: &Arc<MemoryCluster>, identity: &str, trouble: Trouble) -> Self {
         let cluster = Arc::new(Troubled(memory.clone(), Mutex::new(trouble)));
-        let handle = Handle::new(cluster.clone(), Clock::standing_at(Timestamp::UNIX_EPOCH), Leadership::standing_by());
+        let handle = Handle::new(cluster.clone(), Clock::default(), Leadership::standing_by());
         let own = cluster.clone();
         let children = vec![
             Child::reconciler("cordon", |wiring| Cordon(wiring.feed())).needs(Watch::all::<Node>()),

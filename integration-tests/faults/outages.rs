@@ -1,0 +1,63 @@
+//! The API server is away.
+
+use std::time::Instant;
+
+use super::{
+    campaign::{Campaign, assert_unscathed, await_call, patch_of, until},
+    oracle::is_destructive,
+    proxy::{Fate, Verb},
+    world::{HOUR, SILENT_NODES_CALM},
+};
+
+#[test]
+fn an_api_server_that_is_down_at_start_up_and_restarts_later_is_waited_for() {
+    let mut campaign = Campaign::new();
+    campaign.world.open();
+    let proxy = campaign.proxy();
+    campaign.plane.stop_apiserver();
+    let mut manager = campaign.launch(&proxy).spawn();
+    until("it says what it waits for", || {
+        manager.health("/readyz").is_some_and(|reply| reply.code == 500 && reply.body.contains("cannot list nodes"))
+    });
+    assert_eq!(manager.health("/healthz").unwrap().code, 200);
+    campaign.plane.start_apiserver();
+    campaign.judge();
+
+    campaign.plane.stop_apiserver();
+    let stopped = Instant::now();
+    await_call(&proxy, "it tries again", |call| call.resource == "nodes" && call.arrived > stopped);
+    assert!(manager.is_ready(), "the webhooks still have their views");
+    campaign.plane.start_apiserver();
+    campaign.world.change();
+    campaign.judge();
+    assert_unscathed(&mut manager);
+}
+
+/// The outage is short, and the reports are then made as old as a long one would leave them.
+fn after_a_long_outage_agents_get_time_to_report(fate: Fate) {
+    let (mut campaign, proxy, mut manager) = Campaign::at_rest(&[]);
+    let begun = Instant::now();
+    proxy.inflict(fate, |_| true);
+    await_call(&proxy, "it tries again", |call| call.is(Verb::Watch, "nodemetrics") && call.arrived > begun);
+    campaign.world.backdate_reports(HOUR);
+    campaign.world.set_use("silent", None);
+    let ended = Instant::now();
+    proxy.heal();
+
+    let withdrawal = await_call(&proxy, "a withdrawal", |call| call.is_write() && is_destructive(patch_of(call)));
+    assert_eq!(withdrawal.name, "silent");
+    assert!(withdrawal.arrived >= ended + SILENT_NODES_CALM, "after only {:?}", withdrawal.arrived - ended);
+    assert_eq!(manager.metrics().sum("headroom_nodes", &[("state", "lending")]), Some(0.0));
+    campaign.judge();
+    assert_unscathed(&mut manager);
+}
+
+#[test]
+fn after_an_outage_longer_than_the_degrade_time_agents_get_two_report_intervals() {
+    after_a_long_outage_agents_get_time_to_report(Fate::Drop);
+}
+
+#[test]
+fn a_load_balancer_with_no_server_behind_it_is_an_outage_too() {
+    after_a_long_outage_agents_get_time_to_report(Fate::Refuse(503));
+}
