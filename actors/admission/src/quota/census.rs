@@ -62,18 +62,21 @@ impl Census {
         self.expected.hold(pod, label.map(Text::from));
     }
 
-    pub fn forget(&mut self, pod: &Key) {
-        self.expected.release_if(pod, |_| true);
+    /// Takes back one `expect`, and leaves those of other requests for the same pod.
+    pub fn forget(&mut self, pod: &Key, label: Option<&str>) {
+        let mut is_first = true;
+        self.expected.release_if(pod, |held| held.as_deref() == label && std::mem::take(&mut is_first));
     }
 }
 
 impl PodCounts for Census {
     fn labelled(&self, quota: &str) -> usize {
-        self.by_label.get(quota) + self.expected.iter().filter(|(_, label)| label.as_deref() == Some(quota)).count()
+        let names_it = |pod: &&Key| self.expected.of(pod).any(|label| label.as_deref() == Some(quota));
+        self.by_label.get(quota) + self.expected.keys().filter(names_it).count()
     }
 
     fn living_in(&self, namespace: &str) -> usize {
-        let expected = self.expected.iter().filter(|(pod, _)| pod.namespace() == Some(namespace));
+        let expected = self.expected.keys().filter(|pod| pod.namespace() == Some(namespace));
         self.by_namespace.get(namespace) + expected.count()
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use headroom_model::{
     Quantity,
-    views::quota::{Quota, ROOT, WEIGHT_ANNOTATION},
+    views::quota::{Figure, Quota, ROOT, WEIGHT_ANNOTATION, Wire},
     wire::Named,
 };
 use headroom_quota::rules::{self, Fault, Field, Rule};
@@ -44,11 +44,11 @@ impl Quotas {
         let unknown = |quota: &Quota| vec![Fault::name(quota, Rule::Unknown)];
         match request.operation {
             Operation::Create => {
-                let (new, mut tree) = (request.view::<Quota>()?, self.tree());
+                let (new, mut tree) = (incoming(request)?, self.tree());
                 let faults = if tree.is_taken(&new.key) {
                     vec![Fault::name(&new, Rule::NameTaken(new.key.clone()))]
                 } else {
-                    rules::check_create(&new, tree.quotas(), self.gates)
+                    tree.judge(&new, |quotas| rules::check_create(&new, quotas, self.gates))
                 };
                 conclude(request, faults, || tree.create(new))
             }
@@ -57,9 +57,9 @@ impl Quotas {
                 if !rules::reshapes(&old, &new) {
                     return Ok(Admitted::default());
                 }
-                let (identity, mut tree) = (identity()?, self.tree());
+                let (new, identity, mut tree) = (incoming(request)?, identity()?, self.tree());
                 let faults = if tree.has_heard_of(&old.key) {
-                    rules::check_update(&old, &new, tree.quotas(), &*self.census(), self.gates)
+                    tree.judge(&new, |quotas| rules::check_update(&old, &new, quotas, &*self.census(), self.gates))
                 } else {
                     unknown(&old)
                 };
@@ -68,7 +68,7 @@ impl Quotas {
             Operation::Delete => {
                 let (old, identity, mut tree) = (request.old_view::<Quota>()?, identity()?, self.tree());
                 let faults = if tree.has_heard_of(&old.key) {
-                    rules::check_delete(&old, tree.quotas(), &*self.census())
+                    tree.judge(&old, |quotas| rules::check_delete(&old, quotas, &*self.census()))
                 } else {
                     unknown(&old)
                 };
@@ -95,6 +95,13 @@ impl Quotas {
         }
         json!({"quotaInfoMap": details, "quotaHierarchyInfo": children})
     }
+}
+
+/// With the zeros of `status.used`, which a view drops: max may not lose a strict resource that is listed there.
+fn incoming(request: &Request) -> Result<Quota, Refusal> {
+    let mut quota = request.view::<Quota>()?;
+    quota.stored[Figure::Used] = request.object::<Wire>()?.status.used;
+    Ok(quota)
 }
 
 fn aligned_weight(quota: &Draft) -> serde_json::Result<Amounts> {

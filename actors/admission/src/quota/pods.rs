@@ -84,7 +84,7 @@ impl Quotas {
         };
         charged.await.inspect_err(|_| {
             if !request.dry_run {
-                self.census.lock().forget(&key(request, pod));
+                self.census.lock().forget(&key(request, pod), label(pod));
             }
         })
     }

@@ -14,8 +14,9 @@ pub const LIFETIME: Duration = Duration::from_secs(30);
 const MOST: usize = 4096;
 
 pub struct Reservations<T> {
-    held: BTreeMap<Key, (u64, T)>,
-    /// Oldest first, with those that were released or replaced since.
+    /// Oldest first, and never empty. Of several requests for one object, any may be the one that is stored.
+    held: BTreeMap<Key, Vec<(u64, T)>>,
+    /// Oldest first, with those that were released since.
     made: VecDeque<(Instant, u64, Key)>,
     serial: u64,
 }
@@ -30,21 +31,30 @@ impl<T> Reservations<T> {
     pub fn hold(&mut self, key: Key, value: T) {
         self.serial += 1;
         self.made.push_back((Instant::now() + LIFETIME, self.serial, key.clone()));
-        self.held.insert(key, (self.serial, value));
+        self.held.entry(key).or_default().push((self.serial, value));
     }
 
-    pub fn get(&self, key: &Key) -> Option<&T> {
-        self.held.get(key).map(|(_, value)| value)
+    /// Oldest first.
+    pub fn of(&self, key: &Key) -> impl DoubleEndedIterator<Item = &T> + use<'_, T> {
+        self.held.get(key).into_iter().flatten().map(|(_, value)| value)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&Key, &T)> {
-        self.held.iter().map(|(key, (_, value))| (key, value))
+    pub fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.held.keys()
     }
 
-    pub fn release_if(&mut self, key: &Key, is_over: impl FnOnce(&T) -> bool) {
-        if self.get(key).is_some_and(is_over) {
+    pub fn release_if(&mut self, key: &Key, mut is_over: impl FnMut(&T) -> bool) {
+        self.release(key, |(_, value)| is_over(value));
+    }
+
+    /// Returns whether any ended.
+    fn release(&mut self, key: &Key, is_over: impl FnMut(&mut (u64, T)) -> bool) -> bool {
+        let Some(held) = self.held.get_mut(key) else { return false };
+        let ended = held.extract_if(.., is_over).count();
+        if held.is_empty() {
             self.held.remove(key);
         }
+        ended > 0
     }
 
     /// Ends those whose time is up, and returns their keys.
@@ -53,8 +63,7 @@ impl<T> Reservations<T> {
         while self.made.front().is_some_and(|(expires, ..)| *expires <= now || self.made.len() > MOST)
             && let Some((_, serial, key)) = self.made.pop_front()
         {
-            if self.held.get(&key).is_some_and(|(latest, _)| *latest == serial) {
-                self.held.remove(&key);
+            if self.release(&key, |(made, _)| *made == serial) {
                 ended.push(key);
             }
         }

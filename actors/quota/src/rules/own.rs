@@ -33,7 +33,8 @@ pub fn faults(quota: &Quota) -> Vec<Fault> {
         Some(max) => (min > max).then(|| Fault::min(quota, name, Rule::MinAboveMax(Resources::quantity_of(name, max)))),
     }));
     faults.extend(quota.strict_keys.iter().filter_map(|name| {
-        let used = quota.stored[Figure::Used].get(name).filter(|used| *used > quota.max.amount(name))?;
+        let used =
+            quota.stored[Figure::Used].get(name).filter(|used| quota.max.get(name).is_none_or(|max| *used > max))?;
         Some(Fault::max(quota, name, Rule::MaxBelowUsed(Resources::quantity_of(name, used))))
     }));
     faults

@@ -1,4 +1,6 @@
-use headroom_model::views::quota::{NAMESPACES_ANNOTATION, Quota, ROOT, TREE_LABEL, WEIGHT_ANNOTATION};
+use headroom_model::views::quota::{
+    NAMESPACES_ANNOTATION, Quota, ROOT, STRICT_KEYS_ANNOTATION, TREE_LABEL, WEIGHT_ANNOTATION,
+};
 use headroom_runtime::Page;
 
 use super::*;
@@ -100,6 +102,64 @@ fn an_admitted_update_counts_until_a_later_version_is_stored() {
         assert_refused(fixture.update(ValidateQuota, &b, &with_min(&b, 6)).await, 400, FULL);
         fixture.store(&with_min(&a, 2)).await;
         fixture.update(ValidateQuota, &b, &with_min(&b, 6)).await.unwrap();
+    });
+}
+
+#[test]
+fn each_of_two_requests_for_one_quota_holds_its_min_and_its_namespaces() {
+    with_webhooks(&[], &[org(), quota("stored", "org", 0, 9)], async |fixture| {
+        let listing = |quota| annotated(quota, NAMESPACES_ANNOTATION, r#"["shop"]"#);
+        for a in [quota("a", "org", 1, 9), listing(quota("a", "org", 8, 9)), quota("a", "", 1, 9)] {
+            fixture.create(ValidateQuota, &a).await.unwrap();
+        }
+        assert_refused(fixture.create(ValidateQuota, &quota("b", "org", 8, 9)).await, 400, FULL);
+        assert_refused(fixture.create(ValidateQuota, &listing(quota("b", "", 0, 9))).await, 400, "shop belongs to");
+
+        tokio::time::sleep(LIFETIME).await;
+        let old = stored(fixture, "stored");
+        for min in [8, 1] {
+            fixture.update(ValidateQuota, &old, &with_min(&old, min)).await.unwrap();
+        }
+        assert_refused(fixture.create(ValidateQuota, &quota("b", "org", 8, 9)).await, 400, FULL);
+        fixture.create(ValidateQuota, &quota("b", "org", 2, 9)).await.unwrap();
+    });
+}
+
+#[test]
+fn no_change_frees_room_before_the_watch_shows_it() {
+    with_webhooks(&[], &[org(), quota("a", "org", 8, 9)], async |fixture| {
+        let (org, a, b) = (stored(fixture, "org"), stored(fixture, "a"), quota("b", "org", 8, 9));
+        for (old, new) in
+            [(&a, with_min(&a, 1)), (&a, labelled(a.clone(), PARENT_LABEL, "")), (&org, with_min(&org, 20))]
+        {
+            fixture.update(ValidateQuota, old, &new).await.unwrap();
+            assert_refused(fixture.create(ValidateQuota, &b).await, 400, FULL);
+        }
+        delete(fixture, &a).await.unwrap();
+        fixture.store(&merged(a, json!({"metadata": {"finalizers": ["example.com/keep"]}}))).await;
+        assert_refused(fixture.create(ValidateQuota, &b).await, 400, FULL);
+        assert_refused(delete(fixture, &org).await, 400, "a quota with children cannot be deleted");
+        fixture.delete::<Quota>("default/a").await;
+        fixture.create(ValidateQuota, &b).await.unwrap();
+    });
+}
+
+#[test]
+fn each_of_two_requests_for_one_pod_keeps_its_quota() {
+    with_webhooks(&[], &[quota("a", "", 0, 9), quota("b", "", 0, 9)], async |fixture| {
+        for name in ["a", "b"] {
+            fixture.create(ValidatePod, &pod("p", name, 1)).await.unwrap();
+        }
+        assert_refused(delete(fixture, &stored(fixture, "a")).await, 400, "has 1 with the label");
+    });
+}
+
+#[test]
+fn max_must_name_a_strict_resource_even_if_none_of_it_is_in_use() {
+    with_webhooks(&[], &[], async |fixture| {
+        let strict = annotated(quota("a", "", 0, 9), STRICT_KEYS_ANNOTATION, r#"["memory"]"#);
+        let idle = merged(strict, json!({"status": {"used": {"memory": "0"}}}));
+        assert_refused(fixture.create(ValidateQuota, &idle).await, 400, "spec.max[memory] is not set");
     });
 }
 
