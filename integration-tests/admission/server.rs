@@ -1,7 +1,7 @@
 //! The HTTPS server's replies and limits, over real connections, with rules that do as the review's name says.
 
 use std::{
-    io::{Read, Write},
+    io::{ErrorKind, Read, Write},
     net::{SocketAddr, TcpStream},
     sync::{Arc, mpsc},
     thread,
@@ -189,6 +189,18 @@ fn malformed_or_deeply_nested_json_is_refused() {
 }
 
 #[test]
+fn a_review_of_too_many_values_is_refused_under_its_uid() {
+    let server = Server::start(PATIENCE);
+    let holding = |inner: Value| review("plain").to_string().replace(r#""web-""#, &inner.to_string());
+    let reply = server.post(holding(json!(vec![json!({"": 0}); 50_000])));
+    assert_refused(&reply, 400, "Pod ns/plain: the review has more than 100000 JSON values");
+    assert_eq!(reply["response"]["uid"], "u");
+    for few in [json!(vec![0; 99_000]), json!(",".repeat(200_000))] {
+        assert_eq!(server.post(holding(few))["response"]["allowed"], true);
+    }
+}
+
+#[test]
 fn a_body_of_seven_mib_is_read_and_a_larger_one_refused_whether_announced_or_not() {
     let server = Server::start(PATIENCE);
     let text = review("plain").to_string();
@@ -208,7 +220,11 @@ fn a_client_that_stalls_in_its_handshake_head_or_body_is_cut_off() {
     let (mut silent, mut headless, bodiless) = (server.tcp(), server.connect(), server.begin("content-length: 9"));
     headless.write_all(b"POST /mutate-pod HT").unwrap();
 
-    assert_refused(&reply_on(bodiless), 408, "did not arrive within 2s");
+    for mut stalled in [server.begin("transfer-encoding: chunked"), bodiless] {
+        assert_refused(&reply_on(&mut stalled), 408, "did not arrive within 2s");
+        let end = stalled.read(&mut [0]).map_err(|error| error.kind());
+        assert!(matches!(end, Ok(0) | Err(ErrorKind::UnexpectedEof)), "{end:?}");
+    }
     assert_eq!(silent.read(&mut [0]).unwrap(), 0);
     let mut status = [0; 12];
     headless.read_exact(&mut status).unwrap();
@@ -243,12 +259,12 @@ fn five_hundred_unfinished_large_bodies_share_32_mib_and_an_ordinary_review_stil
         let held = server.metric(IN_FLIGHT) as usize;
         (FIT - 5..=FIT + 1).contains(&held) && held + server.metric(ANSWERED) as usize == 500
     });
-    assert_refused(&reply_on(streams.pop().unwrap()), 429, "too many reviews");
+    assert_refused(&reply_on(streams.remove(0)), 429, "too many reviews");
     assert_eq!(server.post(review("plain"))["response"]["allowed"], true);
+    assert_eq!(server.post(" ".repeat(6 * MIB) + &review("plain").to_string())["response"]["allowed"], true);
 
     drop(streams);
     eventually_eq("their memory is given back", 0.0, || server.metric(IN_FLIGHT));
-    assert_eq!(server.post(" ".repeat(6 * MIB) + &review("plain").to_string())["response"]["allowed"], true);
 }
 
 #[test]

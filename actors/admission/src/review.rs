@@ -11,6 +11,8 @@ use crate::Refusal;
 
 /// Far above any real object: a pod with its managed fields is about fifteen levels deep.
 const MAX_DEPTH: usize = 1000;
+/// A value costs far more memory parsed than written. An ordinary pod has some hundreds.
+const MAX_VALUES: usize = 100_000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Version {
@@ -39,31 +41,33 @@ impl<'a> Review<'a> {
 
 /// serde_json limits the depth of what it builds, but not of what it skips. This is apart from parsing so that the
 /// refusal carries the review's UID: without it the API server sees a failed call, which `Ignore` would let through.
-pub fn check_depth(body: &[u8]) -> Result<(), Refusal> {
-    if is_too_deep(body) {
-        return Err(Refusal::because(format_args!("the review is nested more than {MAX_DEPTH} levels deep")));
-    }
-    Ok(())
-}
-
-fn is_too_deep(body: &[u8]) -> bool {
-    // Counted in bytes, which the compiler does many at a time. Few reviews have enough brackets to need the walk.
+pub fn check_shape(body: &[u8]) -> Result<(), Refusal> {
+    // Few reviews are long enough, or have enough brackets, to need the walk. The compiler counts many bytes at a time.
     let opened =
         |chunk: &[u8]| chunk.iter().map(|byte| u8::from(matches!(byte, b'{' | b'['))).fold(0, u8::wrapping_add);
-    if body.chunks(128).map(|chunk| usize::from(opened(chunk))).sum::<usize>() <= MAX_DEPTH {
-        return false;
+    if body.len() <= MAX_VALUES && body.chunks(128).map(|chunk| usize::from(opened(chunk))).sum::<usize>() <= MAX_DEPTH
+    {
+        return Ok(());
     }
-    let (mut depth, mut in_string, mut bytes) = (0_usize, false, body.iter());
-    while let Some(byte) = bytes.next().filter(|_| depth <= MAX_DEPTH) {
+    let (mut depth, mut values, mut in_string, mut bytes) = (0_usize, 0, false, body.iter());
+    while let Some(byte) = bytes.next() {
         match byte {
             b'\\' => drop(bytes.next()),
             b'"' => in_string = !in_string,
-            b'{' | b'[' if !in_string => depth += 1,
-            b'}' | b']' if !in_string => depth = depth.saturating_sub(1),
+            _ if in_string => {}
+            b'{' | b'[' => (depth, values) = (depth + 1, values + 1),
+            b'}' | b']' => depth = depth.saturating_sub(1),
+            b',' => values += 1,
             _ => {}
         }
+        if depth > MAX_DEPTH {
+            return Err(Refusal::because(format_args!("the review is nested more than {MAX_DEPTH} levels deep")));
+        }
+        if values > MAX_VALUES {
+            return Err(Refusal::because(format_args!("the review has more than {MAX_VALUES} JSON values")));
+        }
     }
-    depth > MAX_DEPTH
+    Ok(())
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -148,10 +152,20 @@ impl<'a> Request<'a> {
 
     /// What a message calls the object: `namespace/name`, or `namespace/prefix*` before the name is generated.
     pub fn subject(&self) -> Key {
-        let Some(draft) = self.name.is_empty().then(|| self.draft().ok()).flatten() else { return self.key() };
-        let field = |name| draft.text(&["metadata", name]);
-        let generated = || format!("{}*", field("generateName").unwrap_or_default());
-        Key::new(&self.namespace, &field("name").map_or_else(generated, str::to_owned))
+        // Nothing else is built, since the object may be one that was refused for its size.
+        #[derive(Deserialize)]
+        struct Object {
+            metadata: Names,
+        }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Names {
+            name: Option<String>,
+            generate_name: Option<String>,
+        }
+        let object = self.name.is_empty().then(|| self.object().ok()).flatten();
+        let Some(Object { metadata: Names { name, generate_name } }) = object else { return self.key() };
+        Key::new(&self.namespace, &name.unwrap_or_else(|| generate_name.unwrap_or_default() + "*"))
     }
 }
 

@@ -1,16 +1,25 @@
 //! One path: from an HTTP request to its reply.
 
-use std::{panic::AssertUnwindSafe, sync::Arc};
+use std::{convert::Infallible, panic::AssertUnwindSafe, sync::Arc};
 
-use actix_web::{HttpRequest, HttpResponse, http::header::CONTENT_LENGTH, web::Payload};
-use futures::FutureExt;
+use actix_web::{
+    HttpRequest, HttpResponse,
+    body::SizedStream,
+    http::{self, header::CONTENT_LENGTH},
+    web::{Bytes, Payload},
+};
+use futures::{FutureExt, StreamExt, stream};
 use headroom_runtime::{Metrics, Page};
 use prometheus::{Gauge, Histogram, IntCounter};
 
-use super::{Judge, body::Budget, reply::Reply};
+use super::{
+    Judge,
+    body::{Budget, Excess},
+    reply::Reply,
+};
 use crate::{
     Admitted, Refusal, Request, Review, Route, Verdict,
-    review::{Version, check_depth},
+    review::{Version, check_shape},
 };
 
 pub struct Endpoint<J> {
@@ -46,10 +55,11 @@ impl<J: Judge> Endpoint<J> {
         }
     }
 
-    pub async fn serve(self: Arc<Self>, head: HttpRequest, payload: Payload) -> HttpResponse {
+    pub async fn serve(self: Arc<Self>, head: HttpRequest, mut payload: Payload) -> HttpResponse {
         let (_timer, _in_flight) = (self.latency.start_timer(), InFlight::enter(&self.in_flight));
         let announced = head.headers().get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
-        let body = self.budget.read(payload, announced).await;
+        let excess = if head.version() == http::Version::HTTP_2 { Excess::Discarded } else { Excess::Unread };
+        let body = self.budget.read(&mut payload, announced, excess).await;
         let bytes = body.as_ref().map(|body| &body.bytes[..]).map_err(Refusal::clone);
         let response = match bytes.and_then(|bytes| Ok((bytes, Review::parse(bytes)?))) {
             Ok((bytes, Review { api_version, request })) => {
@@ -58,7 +68,7 @@ impl<J: Judge> Endpoint<J> {
             }
             Err(refusal) => {
                 tracing::info!(path = self.route.path, reason = refusal.message, "refused a request");
-                HttpResponse::Ok().json(Reply::new(Version::V1, "", Err(refusal)))
+                closing_if_unread(payload, &Reply::new(Version::V1, "", Err(refusal)))
             }
         };
         self.requests.inc();
@@ -70,7 +80,7 @@ impl<J: Judge> Endpoint<J> {
             return Ok(Admitted::default());
         }
         let judging = async {
-            check_depth(body)?;
+            check_shape(body)?;
             self.judge.judge(self.route, request).await
         };
         let verdict = AssertUnwindSafe(judging).catch_unwind().await;
@@ -84,6 +94,18 @@ impl<J: Judge> Endpoint<J> {
             Refusal { code, message }
         })
     }
+}
+
+/// actix closes an HTTP/1 connection whose unfinished payload is still held when the reply ends. Were a chunked one
+/// dropped instead, actix would wait for the rest of it without end.
+fn closing_if_unread(payload: Payload, reply: &Reply) -> HttpResponse {
+    let text = Bytes::from(serde_json::json!(reply).to_string());
+    let length = text.len() as u64;
+    let holding = stream::iter([text]).map(move |text| {
+        let _held = &payload;
+        Ok::<_, Infallible>(text)
+    });
+    HttpResponse::Ok().content_type("application/json").body(SizedStream::new(length, holding))
 }
 
 /// A guard, because a request whose client hangs up is dropped half-way.
