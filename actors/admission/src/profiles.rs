@@ -1,33 +1,63 @@
 //! Finds the profiles that select an incoming pod or Reservation, and applies them in name order.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use headroom_colocation_profile::{Draft, admit, is_drawn, selects_labels, selects_namespace};
+use headroom_colocation_profile::{Draft, Fault, admit, check_types, is_drawn, selects_labels, selects_namespace};
 use headroom_model::{
     Labels,
     views::{colocation_profile::ColocationProfile, namespace::Namespace, priority_class::PriorityClass},
 };
 use headroom_runtime::{Handle, Store};
+use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use crate::{Admitted, Operation, Refusal, Request, Verdict};
 
 /// A pod can arrive right behind its namespace, and so ahead of the watch that brings it.
 const NAMESPACE_WAIT: Duration = Duration::from_secs(1);
 const NAMESPACE_POLL: Duration = Duration::from_millis(5);
+const POD_SPEC: &[&str] = &["spec"];
 
 pub struct Profiles {
     profiles: Store<ColocationProfile>,
     namespaces: Store<Namespace>,
     classes: Store<PriorityClass>,
+    checked: Mutex<BTreeMap<String, Checked>>,
+}
+
+/// What `check_types` said of one version of a profile.
+struct Checked {
+    profile: Arc<ColocationProfile>,
+    outcome: Result<(), Fault>,
 }
 
 impl Profiles {
     pub fn new(handle: &Handle) -> Self {
-        Self { profiles: handle.store(), namespaces: handle.store(), classes: handle.store() }
+        Self {
+            profiles: handle.store(),
+            namespaces: handle.store(),
+            classes: handle.store(),
+            checked: Mutex::default(),
+        }
+    }
+
+    /// The incoming pod, once its namespace is known if a profile needs that, or the wait for it is over.
+    pub async fn receive_pod<'a>(&self, request: &Request<'a>) -> Result<Draft<'a>, Refusal> {
+        let (pod, is_known) = (request.draft()?, || self.namespaces.get(&request.namespace).is_some());
+        if is_known() || self.selecting(&pod).iter().all(|profile| profile.namespace_selector.is_none()) {
+            return Ok(pod);
+        }
+        // Many reviews can wait at once, and only their bytes are within the server's budget.
+        drop(pod);
+        let deadline = Instant::now() + NAMESPACE_WAIT;
+        while !is_known() && Instant::now() < deadline {
+            tokio::time::sleep(NAMESPACE_POLL).await;
+        }
+        request.draft()
     }
 
     /// Returns the profiles that select the pod, those that its lot skipped included.
-    pub async fn apply_to_pod(
+    pub fn apply_to_pod(
         &self,
         pod: &mut Draft<'_>,
         namespace: &str,
@@ -35,13 +65,13 @@ impl Profiles {
     ) -> Result<Vec<Arc<ColocationProfile>>, Refusal> {
         let mut selecting = self.selecting(pod);
         if selecting.iter().any(|profile| profile.namespace_selector.is_some()) {
-            let namespace = self.namespace(namespace).await.unwrap_or_else(|| {
+            let namespace = self.namespaces.get(namespace).unwrap_or_else(|| {
                 warnings.push(format!("namespace {namespace:?} is not yet known, so profiles saw none of its labels"));
                 Arc::new(Namespace { labels: Labels::from_iter([("kubernetes.io/metadata.name", namespace)]) })
             });
             selecting.retain(|profile| selects_namespace(profile, &namespace.labels));
         }
-        self.apply(&selecting, pod, &["spec"])?;
+        self.apply(&selecting, pod, POD_SPEC)?;
         Ok(selecting)
     }
 
@@ -67,16 +97,6 @@ impl Profiles {
         selecting
     }
 
-    async fn namespace(&self, name: &str) -> Option<Arc<Namespace>> {
-        for _ in 0..NAMESPACE_WAIT.div_duration_f32(NAMESPACE_POLL) as u32 {
-            if let Some(namespace) = self.namespaces.get(name) {
-                return Some(namespace);
-            }
-            tokio::time::sleep(NAMESPACE_POLL).await;
-        }
-        None
-    }
-
     fn apply(&self, profiles: &[Arc<ColocationProfile>], object: &mut Draft, pod_spec: &[&str]) -> Result<(), Refusal> {
         profiles.iter().try_for_each(|profile| {
             let refuse = |fault| Refusal::because(format_args!("ClusterColocationProfile {}: {fault}", profile.name));
@@ -85,7 +105,20 @@ impl Profiles {
                 return Ok(());
             }
             let class = self.classes.get(&profile.changes.priority_class_name);
-            admit(object, &profile.changes, pod_spec, class.as_deref()).map_err(refuse)
+            admit(object, &profile.changes, pod_spec, class.as_deref()).map_err(refuse)?;
+            // The types are a pod's, and say nothing of a Reservation.
+            if pod_spec == POD_SPEC { self.check_types(profile).map_err(refuse) } else { Ok(()) }
         })
+    }
+
+    fn check_types(&self, profile: &Arc<ColocationProfile>) -> Result<(), Fault> {
+        let mut checked = self.checked.lock();
+        if let Some(known) = checked.get(&profile.name).filter(|known| Arc::ptr_eq(&known.profile, profile)) {
+            return known.outcome.clone();
+        }
+        checked.retain(|name, _| self.profiles.get(name).is_some());
+        let outcome = check_types(profile);
+        checked.insert(profile.name.clone(), Checked { profile: profile.clone(), outcome: outcome.clone() });
+        outcome
     }
 }

@@ -2,12 +2,26 @@
 
 use headroom_model::{SelectorError, views::colocation_profile::ColocationProfile};
 use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::LabelSelector};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
     Json,
     strategic::{self, Marked, PatchError},
 };
+
+/// A profile's patch goes to Reservations too, whose spec has these.
+const RESERVATION_FIELDS: [&str; 10] = [
+    "allocateOnce",
+    "allocatePolicy",
+    "expires",
+    "owners",
+    "preAllocation",
+    "preAllocationPolicy",
+    "taints",
+    "template",
+    "ttl",
+    "unschedulable",
+];
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Fault {
@@ -25,6 +39,8 @@ pub enum Fault {
     Patch(#[from] PatchError),
     #[error("spec.patch does not fit a pod: {}", .0.escape_debug())]
     PatchType(String),
+    #[error("spec.patch sets {}, which is no field of a pod, so the API server may drop it", .0.escape_debug())]
+    PatchField(String),
     #[error("it and the profiles beside it keep undoing each other's changes, so the controller applies none of them")]
     NeverSettles,
 }
@@ -49,15 +65,44 @@ pub fn faults(profile: &ColocationProfile) -> Vec<Fault> {
         let label = LabelSelector { match_labels: Some([(key.clone(), value)].into()), ..Default::default() };
         faults.extend(headroom_model::Selector::new(&label).err().map(|error| Fault::Label { field, error }));
     }
-    faults.extend(changes.patch.as_ref().and_then(|patch| check_patch(patch).err()));
+    faults.extend(changes.patch.iter().flat_map(|patch| check_patch(patch).unwrap_or_else(|fault| vec![fault])));
     faults
 }
 
+/// Whether the patch holds a value of the wrong type, for which the API server would fail a pod and not say why.
+pub fn check_types(profile: &ColocationProfile) -> Result<(), Fault> {
+    profile.changes.patch.as_ref().map_or(Ok(()), |patch| as_pod(&content(patch)).map(drop))
+}
+
 /// Merges the patch with its own content: on a pod that has every field it names, each of its directives is read.
-fn check_patch(patch: &Value) -> Result<(), Fault> {
-    let mut pod = strategic::content(patch, Marked::Kept).unwrap_or(Json::NULL);
+/// A patch that can be applied may still have unknown fields, which are returned.
+fn check_patch(patch: &Value) -> Result<Vec<Fault>, Fault> {
+    let mut pod = content(patch);
     strategic::apply(&mut pod, patch)?;
+    let known = json!(as_pod(&pod)?);
+    for field in RESERVATION_FIELDS {
+        pod.remove(&["spec", field]);
+    }
+    Ok(unknown_fields(&pod, &known, "").into_iter().map(Fault::PatchField).collect())
+}
+
+fn content(patch: &Value) -> Json<'static> {
+    strategic::content(patch, Marked::Kept).unwrap_or(Json::NULL)
+}
+
+fn as_pod(pod: &Json) -> Result<Pod, Fault> {
     let text = pod.to_string();
-    let typed = serde_path_to_error::deserialize::<_, Pod>(&mut serde_json::Deserializer::from_str(&text));
-    typed.map(drop).map_err(|error| Fault::PatchType(error.to_string()))
+    let typed = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&text));
+    typed.map_err(|error| Fault::PatchType(error.to_string()))
+}
+
+/// The paths that `given` has and `known` lacks.
+fn unknown_fields(given: &Json, known: &Value, path: &str) -> Vec<String> {
+    let in_fields = given.fields().into_iter().flatten().flat_map(|(name, given)| {
+        let path = if path.is_empty() { name.to_string() } else { format!("{path}.{name}") };
+        known.get(&**name).map_or_else(|| vec![path.clone()], |known| unknown_fields(given, known, &path))
+    });
+    let items = given.items().into_iter().flatten().enumerate();
+    let in_items = items.flat_map(|(index, given)| unknown_fields(given, &known[index], &format!("{path}[{index}]")));
+    in_fields.chain(in_items).collect()
 }

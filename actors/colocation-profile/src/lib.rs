@@ -13,4 +13,4 @@ mod tests;
 pub use apply::{admit, is_drawn, selects_labels, selects_namespace};
 pub use controller::{controller, warnings};
 pub use draft::{Draft, Fields, Json};
-pub use faults::{Fault, faults};
+pub use faults::{Fault, check_types, faults};

@@ -225,6 +225,14 @@ fn each_fault_names_its_field_and_a_sound_profile_has_none() {
         (json!({"labels": {"a": "b c"}}), r#"spec.labels would give pods a label that the API server refuses: "b c""#),
         (json!({"labelKeysMapping": {"a": "/"}}), "spec.labelKeysMapping would give"),
         (json!({"labelSuffixes": {"a": "-"}}), "spec.labelSuffixes would give"),
+        (
+            json!({"patch": {"spec": {"SchedulerName": "s", "ttl": "1h"}}}),
+            "spec.patch sets spec.SchedulerName, which is no",
+        ),
+        (
+            json!({"patch": {"spec": {"volumes": [{"name": "v", "emptydir": {}}]}}}),
+            "spec.patch sets spec.volumes[0].emptydir,",
+        ),
         (json!({"patch": []}), "spec.patch must be an object"),
         (json!({"patch": {"spec": {"volumes": [{}]}}}), r#"spec.patch.spec.volumes has an item with no "name""#),
         (

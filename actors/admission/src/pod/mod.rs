@@ -19,8 +19,8 @@ pub async fn mutate(webhooks: &Webhooks, request: &Request<'_>, steps: &mut Step
     if request.operation != Operation::Create {
         return Ok(Admitted::default());
     }
-    let (mut pod, mut warnings) = (request.draft()?, Vec::new());
-    let profiled = webhooks.profiles.apply_to_pod(&mut pod, &request.namespace, &mut warnings).await;
+    let (mut pod, mut warnings) = (webhooks.profiles.receive_pod(request).await?, Vec::new());
+    let profiled = webhooks.profiles.apply_to_pod(&mut pod, &request.namespace, &mut warnings);
     let renamed = profiled.and_then(|selecting| {
         let keeps_names = selecting.is_empty()
             || selecting.iter().any(|profile| profile.keeps_resource_names)

@@ -113,12 +113,15 @@ pub fn annotate(pod: &mut Draft) -> Result<(), Refusal> {
 
 /// Spells `gpu` out as core and memory, and says over how many GPUs a container's share is spread.
 pub fn share_gpus(pod: &mut Draft) -> Result<(), Refusal> {
+    let containers = pod.get(&["spec", "containers"]).and_then(Json::items).into_iter().flatten();
+    if !containers.filter_map(|container| container.get(&["resources"])).any(mentions_gpus) {
+        return Ok(());
+    }
     edit_resources(pod, "containers", |resources| {
         let set = |resources: &mut Json, name, units| {
             [REQUESTS, LIMITS].into_iter().for_each(|side| resources.set(&[side, name], count(units)));
         };
-        let mentions = |name| [REQUESTS, LIMITS].into_iter().any(|side| resources.get(&[side, name]).is_some());
-        if ![GPU, GPU_CORE, GPU_MEMORY, GPU_MEMORY_RATIO, GPU_SHARED].into_iter().any(mentions) {
+        if !mentions_gpus(resources) {
             return Ok(());
         }
         if let Some(gpu) = amount(resources, &[REQUESTS, GPU])? {
@@ -134,6 +137,11 @@ pub fn share_gpus(pod: &mut Draft) -> Result<(), Refusal> {
         }
         Ok(())
     })
+}
+
+fn mentions_gpus(resources: &Json) -> bool {
+    let mut names = [REQUESTS, LIMITS].into_iter().filter_map(|side| resources.get(&[side])?.fields()).flatten();
+    names.any(|(name, _)| [GPU, GPU_CORE, GPU_MEMORY, GPU_MEMORY_RATIO, GPU_SHARED].contains(&&**name))
 }
 
 fn edit_resources(

@@ -42,7 +42,11 @@ impl<'j, 'a> Walk<'j, 'a> {
         for (name, before, after) in changed_fields(before, after) {
             let parent = self.path.len();
             self.path.push('/');
-            self.path.push_str(&name.replace('~', "~0").replace('/', "~1"));
+            name.chars().for_each(|letter| match letter {
+                '~' => self.path.push_str("~0"),
+                '/' => self.path.push_str("~1"),
+                _ => self.path.push(letter),
+            });
             self.compare(before, after);
             self.path.truncate(parent);
         }

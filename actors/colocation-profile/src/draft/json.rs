@@ -4,7 +4,7 @@ use std::{borrow::Cow, cell::OnceCell, collections::BTreeMap, fmt};
 
 use serde::{
     Deserializer, Serialize, Serializer,
-    de::{DeserializeOwned, DeserializeSeed, MapAccess, SeqAccess, Visitor},
+    de::{DeserializeOwned, DeserializeSeed, MapAccess, SeqAccess, Visitor, value::StrDeserializer},
 };
 use serde_json::{Value, value::RawValue};
 
@@ -88,7 +88,12 @@ impl<'a> Json<'a> {
 
     /// `None` where the field is absent or null.
     pub fn read<T: DeserializeOwned>(&self, path: &[&str]) -> serde_json::Result<Option<T>> {
-        self.get(path).map_or(Ok(None), |json| serde_json::from_str(&serde_json::to_string(json)?))
+        match self.get(path).map(|json| (json, &json.0)) {
+            None => Ok(None),
+            Some((_, Form::Text(text))) => T::deserialize(StrDeserializer::new(text)).map(Some),
+            Some((_, Form::Unread(raw, _))) => serde_json::from_str(raw.get()),
+            Some((json, _)) => serde_json::from_str(&serde_json::to_string(json)?),
+        }
     }
 
     /// Creates the objects on the way.

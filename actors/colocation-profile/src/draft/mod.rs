@@ -19,7 +19,8 @@ const FIRST_PASS: Plan = Only(&[
 #[derive(Debug)]
 pub struct Draft<'a> {
     original: Json<'a>,
-    edited: Json<'a>,
+    /// Copied on the first edit, which most pods never get.
+    edited: Option<Json<'a>>,
 }
 
 impl<'a> Draft<'a> {
@@ -28,7 +29,7 @@ impl<'a> Draft<'a> {
         if original.fields().is_none() {
             return Err(serde::de::Error::custom("expected a JSON object"));
         }
-        Ok(Self { edited: original.clone(), original })
+        Ok(Self { original, edited: None })
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {
@@ -49,13 +50,14 @@ impl<'a> Draft<'a> {
 
     /// The edits as the text of a JSON Patch, if there are any.
     pub fn json_patch(&self) -> Option<String> {
-        let operations = diff::json_patch(&self.original, &self.edited);
+        let operations = diff::json_patch(&self.original, self.edited.as_ref()?);
         serde_json::to_string(&operations).ok().filter(|_| !operations.is_empty())
     }
 
     /// The edits as a JSON merge patch, if there are any.
     pub fn merge_patch(&self) -> Option<Json<'a>> {
-        (self.original != self.edited).then(|| diff::merge_patch(Some(&self.original), Some(&self.edited)))
+        let edited = self.edited.as_ref().filter(|edited| **edited != self.original)?;
+        Some(diff::merge_patch(Some(&self.original), Some(edited)))
     }
 }
 
@@ -63,13 +65,13 @@ impl<'a> Deref for Draft<'a> {
     type Target = Json<'a>;
 
     fn deref(&self) -> &Json<'a> {
-        &self.edited
+        self.edited.as_ref().unwrap_or(&self.original)
     }
 }
 
 impl DerefMut for Draft<'_> {
     fn deref_mut(&mut self) -> &mut Self::Target {
-        &mut self.edited
+        self.edited.get_or_insert_with(|| self.original.clone())
     }
 }
 

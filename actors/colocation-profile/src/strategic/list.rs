@@ -105,7 +105,12 @@ fn merge_items(items: &mut Vec<Json>, strategy: Strategy, patch: &[Value]) -> Re
 }
 
 pub(super) fn merge(items: &mut Vec<Json>, name: &str, patch: &[Value]) -> Result<(), PatchError> {
-    merge_items(items, Strategy::of(name), patch).map(drop)
+    match Strategy::of(name) {
+        // Telling such items apart would write each one out whole.
+        Strategy::Replace => *items = items_of(patch, Marked::Kept),
+        strategy => drop(merge_items(items, strategy, patch)?),
+    }
+    Ok(())
 }
 
 /// Merges a list that has a `$setElementOrder`.

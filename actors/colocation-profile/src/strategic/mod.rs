@@ -46,8 +46,9 @@ fn merge_object(target: &mut Json, patch: &Map<String, Value>) -> Result<(), Pat
     if let Some(keys) = patch.get(RETAIN_KEYS) {
         retain(fields, keys, patch)?;
     }
+    let has_orders = patch.keys().any(|name| name.starts_with(SET_ORDER));
     for (name, value) in patch.iter().filter(|(name, _)| !is_directive(name)) {
-        if !patch.contains_key(&format!("{SET_ORDER}{name}")) {
+        if !(has_orders && patch.contains_key(&format!("{SET_ORDER}{name}"))) {
             merge_field(fields, name, value).map_err(|error| error.under(name))?;
         }
     }

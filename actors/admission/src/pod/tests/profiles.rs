@@ -105,6 +105,27 @@ fn a_profile_with_an_invalid_selector_matches_nothing_and_is_reported() {
 }
 
 #[test]
+fn a_patch_of_the_wrong_type_refuses_pods_until_it_is_mended_and_an_unknown_field_only_warns() {
+    let patching = |spec| profile("typed", json!({"patch": {"spec": spec}}));
+    with_webhooks(&[], &[], async |webhooks| {
+        let pod = labelled(json!({}));
+        for (spec, field) in [
+            (json!({"nodeSelector": {"a": 1}}), "nodeSelector.a"),
+            (json!({"terminationGracePeriodSeconds": "7"}), "terminationGracePeriodSeconds"),
+        ] {
+            webhooks.store(&patching(spec)).await;
+            let reason =
+                format!("ClusterColocationProfile typed: spec.patch does not fit a pod: spec.{field}: invalid");
+            for _ in 0..2 {
+                assert_refused(webhooks.create(MutatePod, &pod).await, 500, &reason);
+            }
+        }
+        webhooks.store(&patching(json!({"novel": 7}))).await;
+        assert_eq!(webhooks.create(MutatePod, &pod).await.unwrap()["spec"]["novel"], 7);
+    });
+}
+
+#[test]
 fn mapping_a_key_that_the_pod_lacks_writes_nothing() {
     let spec = json!({"labelKeysMapping": {"absent": "kept"}, "annotationKeysMapping": {"absent": "new"}});
     with_webhooks(&[], &[profile("map", spec)], async |webhooks| {
