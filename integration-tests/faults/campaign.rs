@@ -117,12 +117,29 @@ pub fn await_call(proxy: &Proxy, what: &str, chosen: impl Fn(&Call) -> bool) -> 
     until(what, || proxy.calls(&chosen).into_iter().next())
 }
 
+/// It asks again, since the manager may close an idle connection just as that is reused.
+#[track_caller]
+pub fn page(manager: &Manager, path: &str) -> String {
+    until(&format!("{path} answers"), || manager.page(path)).body
+}
+
+#[track_caller]
+pub fn metrics(manager: &Manager) -> Metrics {
+    Metrics(page(manager, "/metrics"))
+}
+
+#[track_caller]
+pub fn assert_ready(manager: &Manager) {
+    let reply = until("/readyz answers", || manager.health("/readyz"));
+    assert_eq!(reply.code, 200, "{}", reply.body);
+}
+
 /// It runs and is ready, and nothing in it has panicked or been restarted.
 #[track_caller]
 pub fn assert_unscathed(manager: &mut Manager) {
     manager.assert_running();
-    assert!(manager.is_ready());
-    assert_eq!(restarts_and_panics(&manager.metrics()), [0.0; 2]);
+    assert_ready(manager);
+    assert_eq!(restarts_and_panics(&metrics(manager)), [0.0; 2]);
 }
 
 pub fn restarts_and_panics(metrics: &Metrics) -> [f64; 2] {

@@ -15,7 +15,7 @@ use headroom_runtime::LeaseTiming;
 use serde_json::{Value, json};
 
 use super::{
-    campaign::{Campaign, assert_unscathed, await_call, until},
+    campaign::{Campaign, assert_unscathed, await_call, metrics, page, until},
     proxy::{Call, Fate, Proxy, Verb},
 };
 
@@ -35,7 +35,7 @@ impl Replica {
     }
 
     fn leads(&self) -> bool {
-        let tree: Value = serde_json::from_str(&self.manager.page("/actors").unwrap().body).unwrap();
+        let tree: Value = serde_json::from_str(&page(&self.manager, "/actors")).unwrap();
         tree["leader"] == true
     }
 
@@ -99,7 +99,7 @@ fn a_leader_that_was_suspended_writes_nothing_when_it_comes_back() {
     let resumed = Instant::now();
     old.manager.signal("CONT");
     until("it has writes waiting", || {
-        old.manager.metrics().sum("headroom_actor_queue_depth", &[("actor", "writer")]) > Some(0.0)
+        metrics(&old.manager).sum("headroom_actor_queue_depth", &[("actor", "writer")]) > Some(0.0)
     });
     await_call(&old.proxy, "it reads the Lease", |call| call.is(Verb::Get, "leases") && call.arrived > resumed);
     new.proxy.heal();

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::{
-    campaign::{Campaign, assert_unscathed, await_call, patch_of, until},
+    campaign::{Campaign, assert_ready, assert_unscathed, await_call, metrics, patch_of, until},
     oracle::is_destructive,
     proxy::{Fate, Verb},
     world::{HOUR, SILENT_NODES_CALM},
@@ -26,7 +26,7 @@ fn an_api_server_that_is_down_at_start_up_and_restarts_later_is_waited_for() {
     campaign.plane.stop_apiserver();
     let stopped = Instant::now();
     await_call(&proxy, "it tries again", |call| call.resource == "nodes" && call.arrived > stopped);
-    assert!(manager.is_ready(), "the webhooks still have their views");
+    assert_ready(&manager);
     campaign.plane.start_apiserver();
     campaign.world.change();
     campaign.judge();
@@ -47,7 +47,7 @@ fn after_a_long_outage_agents_get_time_to_report(fate: Fate) {
     let withdrawal = await_call(&proxy, "a withdrawal", |call| call.is_write() && is_destructive(patch_of(call)));
     assert_eq!(withdrawal.name, "silent");
     assert!(withdrawal.arrived >= ended + SILENT_NODES_CALM, "after only {:?}", withdrawal.arrived - ended);
-    assert_eq!(manager.metrics().sum("headroom_nodes", &[("state", "lending")]), Some(0.0));
+    assert_eq!(metrics(&manager).sum("headroom_nodes", &[("state", "lending")]), Some(0.0));
     campaign.judge();
     assert_unscathed(&mut manager);
 }

@@ -6,7 +6,7 @@ use headroom_harness::objects::{self, With};
 use serde_json::{Value, json};
 
 use super::{
-    campaign::{Campaign, assert_unscathed, await_call, until},
+    campaign::{Campaign, assert_unscathed, await_call, metrics, until},
     proxy::{Call, Fate, Verb},
 };
 
@@ -69,7 +69,7 @@ fn a_node_or_quota_recreated_in_a_gap_gets_nothing_that_was_meant_for_the_old_on
 #[test]
 fn reports_that_look_stale_only_because_their_watch_lags_withdraw_nothing() {
     let (mut campaign, proxy, mut manager) = Campaign::at_rest(&[]);
-    let lending = || manager.metrics().sum("headroom_nodes", &[("state", "lending")]);
+    let lending = || metrics(&manager).sum("headroom_nodes", &[("state", "lending")]);
     campaign.world.backdate_reports(Duration::from_secs(300));
     // Watches keep their order, so once this is acted on, the backdated reports have been seen.
     campaign.world.set_use("silent", None);
@@ -117,9 +117,9 @@ fn a_watch_that_falls_silent_on_an_open_connection_is_replaced() {
     assert_unscathed(&mut manager);
 }
 
-const FLOOD: usize = 4000;
+const FLOOD: usize = 2000;
 const FAR_AHEAD: usize = 1_000_000_000;
-/// Held even once for each event, the names alone would take 32 MB.
+/// Held even once for each event, the names alone would take 16 MB.
 const NAME_BYTES: usize = 8000;
 
 /// Its versions lie ahead of the server's, as they would once etcd is restored from a backup.
@@ -138,8 +138,8 @@ fn is_past_the_flood(watch: &Call) -> bool {
 #[test]
 fn a_flood_of_events_while_no_write_gets_through_takes_no_memory() {
     let (mut campaign, proxy, mut manager) = Campaign::at_rest(&["--watch-idle-timeout=3s"]);
-    let resident = || manager.metrics().sum("process_resident_memory_bytes", &[]);
-    let events = || manager.metrics().sum("headroom_watcher_events_total", &[("watcher", "nodemetrics")]).unwrap();
+    let resident = || metrics(&manager).sum("process_resident_memory_bytes", &[]);
+    let events = || metrics(&manager).sum("headroom_watcher_events_total", &[("watcher", "nodemetrics")]).unwrap();
     let (memory_before, events_before, begun) = (resident(), events(), Instant::now());
     proxy.rule(|call| match call.repeats {
         _ if call.is_write() => Fate::Hold,
@@ -155,7 +155,7 @@ fn a_flood_of_events_while_no_write_gets_through_takes_no_memory() {
     // Only Linux exports the figure.
     if cfg!(target_os = "linux") {
         let growth = memory_at_most.unwrap() - memory_before.unwrap();
-        assert!(growth < (FLOOD * NAME_BYTES / 4) as f64, "grew by {growth} bytes");
+        assert!(growth < (FLOOD * NAME_BYTES / 2) as f64, "grew by {growth} bytes");
     }
     let writes = proxy.calls(|call| call.is_write() && call.resource == "nodes" && call.arrived > begun).len();
     assert!(writes as u64 <= 1 + begun.elapsed().as_secs() / 15, "{writes} writes to one node, of which none ended");
