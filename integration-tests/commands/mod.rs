@@ -1,5 +1,6 @@
 //! The commands that explain and plan, and the shadow, on a real control plane.
 
+mod docs;
 mod explain;
 mod plan;
 mod shadow;

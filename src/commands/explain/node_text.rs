@@ -177,7 +177,7 @@ impl Explanation {
             ),
             Some(Why::Frozen) => "frozen until colocation-config is mended".into(),
             Some(Why::Withdrawn) => "to be withdrawn".into(),
-            Some(Why::NotYetWritten) => "not written yet; pod changes wait for the next report".into(),
+            Some(Why::NotYetWritten) => "not written yet".into(),
         };
         vec![resource.to_string(), why, amount(resource, *stored), amount(resource, *decided)]
     }
