@@ -71,5 +71,9 @@ fn normalization_scales_batch_cpu_and_amplification_in_one_write() {
 
         let world = world.restart([config(json!("{"))]).await;
         assert_eq!(world.writes(), [""; 0], "a key that is broken at start-up changes nothing");
+
+        world.apply(config(json!({"enable": true, "defaultRatio": 5}))).await;
+        world.apply(node().label("node.koordinator.sh/cpu-normalization-enabled", "no")).await;
+        assert_eq!(world.allocatable(BATCH_CPU), Some(58_000), "a label that cannot be read is no licence to scale");
     });
 }

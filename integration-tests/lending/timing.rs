@@ -16,10 +16,32 @@ fn a_silent_node_is_withdrawn_on_time_and_lends_again_when_it_reports() {
 
 #[test]
 fn a_report_with_a_time_but_no_usage_is_no_report() {
-    world(&[], [], async |world| {
-        world.apply(report("2", START).with(json!({"status": {"nodeMetric": null}}))).await;
-        assert_eq!(world.allocatable(BATCH_CPU), None);
-    });
+    for usage in [json!(null), json!({"nodeUsage": null, "systemUsage": {"resources": null}})] {
+        world(&[], [], async |world| {
+            world.apply(report("2", START).with(json!({"status": {"nodeMetric": usage}}))).await;
+            assert_eq!(world.allocatable(BATCH_CPU), None);
+        });
+    }
+}
+
+#[test]
+fn a_start_that_finds_most_agents_silent_gives_them_two_report_intervals() {
+    let others = |time| ["a", "b", "c"].map(|name| report("2", time).with(json!({"metadata": {"name": name}})));
+    world(
+        &[],
+        ["a", "b", "c"].map(|name| objects::node(name, "100", "100Gi")).into_iter().chain(others(START)),
+        async |world| {
+            let long_ago = Timestamp::UNIX_EPOCH;
+            let world = world.restart(others(long_ago).into_iter().chain([report("2", long_ago)])).await;
+            world.pass(119).await;
+            for report in others(world.now()) {
+                world.apply(report).await;
+            }
+            assert_eq!(world.writes(), [""; 0]);
+            world.pass(2).await;
+            assert_eq!((world.writes(), world.allocatable(BATCH_CPU)), (vec!["Node"], None));
+        },
+    );
 }
 
 #[test]

@@ -69,15 +69,19 @@ fn a_restart_writes_nothing_and_a_deleted_quota_leaves_the_metrics() {
 fn a_writer_that_keeps_reverting_is_given_way_to() {
     let plane = ControlPlane::borrow();
     let manager = launch(&plane).start();
+    let mut cores = 2;
     eventually("Headroom stands back", || {
-        if stored_use(&plane) == "2" {
-            plane.patch(TEAM, &json!({"status": {"used": {"cpu": "9"}}}));
+        // A new pod follows each revert, as on a busy cluster.
+        if stored_use(&plane) == cores.to_string() {
+            plane.patch(TEAM, &json!({"status": {"used": {"cpu": "900"}}}));
+            eventually("it repairs that, or gives way", || stored_use(&plane) != "900" || !plane.warnings().is_empty());
+            cores += 1;
+            plane.create(&pod(&format!("pod-{cores}"), "1"));
         }
         plane.warnings().iter().any(|warning| warning.contains("another writer has reverted its figures"))
     });
-    plane.create(&pod("second", "3"));
-    eventually_eq("the figures are still computed", Some(5000.0), || exported_use(&manager));
-    assert_eq!(stored_use(&plane), "9");
+    eventually_eq("the figures are still computed", Some(f64::from(cores) * 1000.0), || exported_use(&manager));
+    assert_eq!(stored_use(&plane), "900");
 }
 
 #[test]

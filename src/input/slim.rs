@@ -86,7 +86,9 @@ pub fn slim<V: View>(key: &Key, wire: &V::Wire) -> Result<Value, DecodeError> {
         // A profile can select a pod by any label until it has a node.
         let waits = object["spec"]["nodeName"].is_null();
         retain(&mut object["metadata"], "labels", |name| waits || POD_LABELS.contains(&name));
-        retain(&mut object["metadata"], "annotations", |name| name == names::RESOURCE_STATUS_ANNOTATION);
+        retain(&mut object["metadata"], "annotations", |name| {
+            [names::RESOURCE_STATUS_ANNOTATION, names::REPLACE_RESOURCES_ANNOTATION].contains(&name)
+        });
     } else if V::KIND == kind::COLOCATION_PROFILE {
         retain(&mut object["spec"], "patch", |part| part == "metadata");
     } else if let Some(data) = object.get_mut("data").and_then(Value::as_object_mut) {

@@ -20,6 +20,7 @@ pub const QOS_LABEL: &str = "koordinator.sh/qosClass";
 pub const CLASS_LABEL: &str = "koordinator.sh/priority-class";
 pub const PRIORITY_LABEL: &str = "koordinator.sh/priority";
 pub const RESOURCE_STATUS_ANNOTATION: &str = "scheduling.koordinator.sh/resource-status";
+pub const REPLACE_RESOURCES_ANNOTATION: &str = "pod.koordinator.sh/replace-resources";
 
 pub const QUOTA_NAME_LABEL: &str = "quota.scheduling.koordinator.sh/name";
 pub const PREEMPTIBLE_LABEL: &str = "quota.scheduling.koordinator.sh/preemptible";

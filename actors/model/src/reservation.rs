@@ -38,6 +38,7 @@ impl Reservation {
             return Ok(Self::default());
         };
         let Annotation { mut resources, reserved_cpus, apply_policy } = json::from_str(text)?;
+        resources.retain(|_, amount| amount >= 0);
         if !reserved_cpus.is_empty() {
             let count = count_cpus(&reserved_cpus).ok_or(ReservationError::CpuList(reserved_cpus))?;
             resources.set(names::CPU, count * 1000);
@@ -51,7 +52,11 @@ fn count_cpus(list: &str) -> Option<i64> {
     let mut named = vec![false; MOST_CPUS];
     for range in list.split(',') {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
-        named.get_mut(first.parse::<usize>().ok()?..=last.parse().ok()?)?.fill(true);
+        let (first, last): (usize, usize) = (first.parse().ok()?, last.parse().ok()?);
+        // A reversed range is empty, as in Koordinator; refusing it would also lend the reserved memory.
+        if first <= last {
+            named.get_mut(first..=last)?.fill(true);
+        }
     }
     Some(named.into_iter().map(i64::from).sum())
 }
@@ -70,6 +75,12 @@ mod tests {
     fn a_cpu_list_overrides_the_cpu_amount_in_any_letter_case() {
         let reservation = read(r#"{"Resources": {"cpu": 9, "memory": "1Ki"}, "reservedCpus": "0-3,2,8"}"#).unwrap();
         assert_eq!(reservation.resources, [("cpu", 5000), ("memory", 1024)].into_iter().collect());
+    }
+
+    #[test]
+    fn a_reversed_range_and_a_negative_amount_reserve_nothing_and_spoil_nothing() {
+        let reservation = read(r#"{"resources": {"memory": 5, "pods": -9}, "reservedCPUs": "3-1"}"#).unwrap();
+        assert_eq!(reservation.resources, [("cpu", 0), ("memory", 5)].into_iter().collect());
     }
 
     #[test]

@@ -108,6 +108,17 @@ impl Decider {
         self.settings.get(self.settings_key.as_str()).unwrap_or_else(|| self.defaults.clone())
     }
 
+    /// Whether most agents are silent at once. An outage that ended before we started looks like that, and little
+    /// else does; with only one or two there is no telling.
+    pub(crate) fn finds_general_silence(&self, nodes: &[(Key, Arc<Node>)], now: Timestamp) -> bool {
+        let settings = self.settings();
+        let is_stale = |(name, node): &(Key, Arc<Node>)| {
+            Some(now > expiry(self.metrics.get(name.as_str())?.report.as_ref()?, &settings.colocation(node).value))
+        };
+        let (stale, fresh): (Vec<bool>, Vec<bool>) = nodes.iter().filter_map(is_stale).partition(|stale| *stale);
+        stale.len() > fresh.len().max(2)
+    }
+
     /// `pods` are those bound to the node.
     pub fn decide(&self, name: &Key, node: &Node, pods: &[Arc<Pod>], now: Timestamp) -> Decision {
         let settings = self.settings();
@@ -115,7 +126,7 @@ impl Decider {
         let (colocation, known) = (given.value, given.standing != Standing::Unknown);
         let metric = self.metrics.get(name.as_str());
         let report = metric.as_ref().and_then(|metric| metric.report.as_ref());
-        let expires = report.map(|report| report.time.checked_add(colocation.degrade_time).unwrap_or(Timestamp::MAX));
+        let expires = report.map(|report| expiry(report, &colocation));
         let state = match expires {
             _ if known && !colocation.enabled => State::Disabled,
             None => State::NoReport,
@@ -150,4 +161,8 @@ impl Decider {
         }
         decision
     }
+}
+
+fn expiry(report: &Report, colocation: &Colocation) -> Timestamp {
+    report.time.checked_add(colocation.degrade_time).unwrap_or(Timestamp::MAX)
 }

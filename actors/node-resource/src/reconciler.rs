@@ -32,6 +32,8 @@ pub struct Lender {
     pods_on: HashMap<Text, Vec<Arc<Pod>>>,
     records: HashMap<Key, Record>,
     meters: Meters,
+    /// When this actor started, if that looked like the end of an outage.
+    after_outage: Option<Timestamp>,
     /// A shadow allows for the write threshold, so a minor gap never counts.
     shadow: bool,
 }
@@ -79,8 +81,10 @@ fn hash(value: impl Hash) -> u64 {
 
 impl Lender {
     pub fn new(wiring: &Wiring, options: &Options) -> Self {
+        let (decider, now) = (Decider::new(wiring.handle, options), wiring.handle.clock.now());
         Self {
-            decider: Decider::new(wiring.handle, options),
+            after_outage: decider.finds_general_silence(&wiring.handle.store::<Node>().all(), now).then_some(now),
+            decider,
             settings: wiring.feed(),
             nodes: wiring.feed(),
             metrics: wiring.feed(),
@@ -147,11 +151,17 @@ impl Lender {
         if gap == Gap::Minor && !self.shadow && !overdue {
             turn.enqueue_at(name.clone(), due);
         }
+        let calm = 2 * why.colocation.report_interval;
+        let grace = self.after_outage.and_then(|start| start.checked_add(calm).ok()).filter(|end| *end > turn.now());
+        if let Some(end) = grace.filter(|_| why.state == State::StaleReport && target.withdraws_from(stored)) {
+            turn.enqueue_at(name.clone(), end);
+            return turn.retract::<T::View>(name.clone());
+        }
         let silence = why.state.is_withdrawn().then(|| Silence {
             metrics: self.metrics.clone(),
             name: name.clone(),
             seen: why.metric.clone(),
-            calm: 2 * why.colocation.report_interval,
+            calm,
         });
         if overdue {
             turn.ensure_in_backlog(name.clone(), Wanted { target, least: Gap::Minor, silence });

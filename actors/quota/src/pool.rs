@@ -33,6 +33,17 @@ pub fn offered_by(node: &Node) -> Resources {
     offered
 }
 
+/// Whether an amount is past any real cluster: four exbibytes, or four quadrillion cores. Taken at its word, one
+/// such min or pool would leave every other quota with nothing, so it is reported and left out.
+pub fn is_absurd(amount: i64) -> bool {
+    amount >= 1 << 62
+}
+
+/// Zero in place of a negative or absurd amount.
+pub fn credible(amount: i64) -> i64 {
+    if is_absurd(amount) { 0 } else { amount.max(0) }
+}
+
 fn less(amount: i64, taken: i64) -> i64 {
     amount.saturating_sub(taken).max(0)
 }

@@ -7,17 +7,13 @@ use headroom_model::{
     gates::{Gate, Gates},
     names::{self, CPU},
     views::{
-        pod::{Spec, Wire as Pod},
+        pod::Wire as Pod,
         quota::{ADMISSION_ANNOTATION, Figure, Quota},
     },
-    wire::{self, ResourceList},
 };
 use headroom_quota::charge::Tab;
-use serde_json::json;
 
 use crate::Refusal;
-
-pub const REPLACE_ANNOTATION: &str = "pod.koordinator.sh/replace-resources";
 
 /// A quota whose max has none of these is never charged.
 const CHARGEABLE: [&str; 14] = [
@@ -46,8 +42,8 @@ impl Claim {
     pub fn new(key: Key, pod: &Pod, gates: Gates) -> Result<Self, Refusal> {
         let replaces =
             gates.is_on(Gate::ElasticQuotaEvaluationTransformPod) && gates.is_on(Gate::ReplaceResourcesTransformer);
-        let requests = match pod.metadata.annotation(REPLACE_ANNOTATION).filter(|_| replaces) {
-            Some(replacements) => replaced(pod.spec.clone(), replacements)?.requests(),
+        let requests = match pod.metadata.annotation(names::REPLACE_RESOURCES_ANNOTATION).filter(|_| replaces) {
+            Some(replacements) => pod.spec.replaced_requests(replacements),
             None => pod.spec.requests(),
         };
         Ok(Self { pod: key, requests: requests.map_err(unreadable)? })
@@ -94,30 +90,4 @@ pub fn cannot_charge(quota: &Key, cause: impl Display) -> Refusal {
 
 fn unreadable(error: impl Display) -> Refusal {
     Refusal::unreadable("the pod's requests", error)
-}
-
-/// Applies `from:to,dropped:`. What is dropped goes first, and an entry of any other form is skipped.
-fn replaced(mut spec: Spec, replacements: &str) -> Result<Spec, Refusal> {
-    let pairs = replacements.split(',').filter_map(|pair| pair.split_once(':')).filter(|(_, to)| !to.contains(':'));
-    let mut pairs: Vec<_> = pairs.map(|(from, to)| (from.trim(), to.trim())).collect();
-    pairs.sort_by_key(|(_, to)| !to.is_empty());
-    let containers = spec.containers.iter_mut().chain(&mut spec.init_containers);
-    for list in containers.map(|container| &mut container.resources.requests).chain([&mut spec.overhead]) {
-        pairs.iter().try_for_each(|(from, to)| replace(list, from, to))?;
-    }
-    Ok(spec)
-}
-
-fn replace(list: &mut ResourceList, from: &str, to: &str) -> Result<(), Refusal> {
-    if list.contains_key(to) {
-        return Ok(());
-    }
-    let Some((name, mut quantity)) = list.remove_entry(from).filter(|_| !to.is_empty()) else { return Ok(()) };
-    // Under any other name, CPU is a plain count of millicores.
-    if from == CPU {
-        let millicores = wire::resources(&[(name, quantity)].into()).map_err(unreadable)?.amount(CPU);
-        quantity = serde_json::from_value(json!(millicores)).map_err(unreadable)?;
-    }
-    list.insert(to.into(), quantity);
-    Ok(())
 }

@@ -76,7 +76,7 @@ struct Status {
 
 impl Status {
     fn into_report(self) -> Option<Report> {
-        let (time, node) = (self.update_time?, self.node_metric?);
+        let (time, node) = (self.update_time?, self.node_metric.filter(|usage| !is_default(usage))?);
         // Reversed, so that the last entry for a pod is the one that stays.
         let mut pods: Vec<_> = self.pods_metric.iter().rev().map(|pod| pod.using(&pod.pod_usage)).collect();
         pods.sort_by(|a, b| a.key.cmp(&b.key));

@@ -21,6 +21,8 @@ pub struct Pod {
     pub qos: Option<Qos>,
     /// The effective requests: see [`Spec::requests`].
     pub requests: Shared<Resources>,
+    /// What quota counts instead under the gate `ReplaceResourcesTransformer`, if the pod asks for that.
+    pub replaced_requests: Option<Shared<Resources>>,
     /// The quota that its label names.
     pub quota: Option<Text>,
     pub preemptible: bool,
@@ -56,6 +58,7 @@ impl View for Pod {
         let best_effort =
             if status.qos_class.is_empty() { spec.is_best_effort()? } else { status.qos_class == "BestEffort" };
         let waiting = phase == Phase::Pending && spec.node_name.is_empty();
+        let replacements = metadata.annotation(names::REPLACE_RESOURCES_ANNOTATION);
         Ok(Self {
             key: key.clone(),
             node: text(&spec.node_name),
@@ -64,6 +67,7 @@ impl View for Pod {
                 .unwrap_or(Class::implied(qos, best_effort)),
             qos,
             requests: Shared::new(spec.requests()?),
+            replaced_requests: replacements.map(|pairs| spec.replaced_requests(pairs).map(Shared::new)).transpose()?,
             quota: metadata.label(names::QUOTA_NAME_LABEL).and_then(text),
             preemptible: metadata.label(names::PREEMPTIBLE_LABEL) != Some("false"),
             zones: metadata.annotation(names::RESOURCE_STATUS_ANNOTATION).and_then(pinned_zones).map(Shared::new),
@@ -147,6 +151,28 @@ impl Spec {
         running.combine(&stated, |_, stated| stated);
         running.add(&wire::resources(&self.overhead)?);
         Ok(running)
+    }
+
+    /// The requests after `from:to,dropped:`. What is dropped goes first, and an entry of any other form is skipped.
+    pub fn replaced_requests(&self, replacements: &str) -> Result<Resources, QuantityError> {
+        let pairs = replacements.split(',').filter_map(|pair| pair.split_once(':')).filter(|(_, to)| !to.contains(':'));
+        let mut pairs: Vec<_> = pairs.map(|(from, to)| (from.trim(), to.trim())).collect();
+        pairs.sort_by_key(|(_, to)| !to.is_empty());
+        let mut spec = self.clone();
+        let containers = spec.containers.iter_mut().chain(&mut spec.init_containers);
+        for list in containers.map(|container| &mut container.resources.requests).chain([&mut spec.overhead]) {
+            let mut amounts = wire::resources(list)?;
+            for (from, to) in &pairs {
+                // The amount stays, so under any other name CPU is a plain count of millicores.
+                if let Some(amount) = amounts.get(from).filter(|_| amounts.get(to).is_none()) {
+                    amounts.retain(|name, _| name != *from);
+                    amounts.set(to, if *to == names::CPU { amount.saturating_mul(1000) } else { amount });
+                }
+                amounts.retain(|name, _| !name.is_empty());
+            }
+            *list = wire::list(&amounts);
+        }
+        spec.requests()
     }
 
     /// Whether Kubernetes would class it BestEffort: no CPU or memory is requested or limited anywhere.

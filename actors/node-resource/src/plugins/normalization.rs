@@ -38,7 +38,10 @@ impl Plugin for CpuNormalization {
             return;
         }
         let given = inputs.settings.normalization(inputs.node);
-        decision.note(given.problems);
+        if let Some(problem) = given.problems.first() {
+            // The label may have been meant to switch it off, and normalizing can multiply what is lent by five.
+            return decision.problems.push(Problem(format!("{problem}; CPU is not normalized")));
+        }
         if given.standing == Standing::Unknown {
             decision.normalization = stored_ratio(inputs.node).filter(|ratio| VALID.contains(ratio));
             return;

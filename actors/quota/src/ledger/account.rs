@@ -9,6 +9,7 @@ use headroom_model::{
 
 use super::tally::Tally;
 use crate::{
+    pool::credible,
     share::Bid,
     sums::{Sign, Sums, narrow},
 };
@@ -121,7 +122,7 @@ impl Account {
     pub fn bid(&self, resource: &str, guarantee_usage: bool) -> Bid {
         Bid {
             request: narrow(self.passed.tally.request.get(resource)),
-            min: self.min().amount(resource).max(0),
+            min: credible(self.min().amount(resource)),
             max: self.max().get(resource).unwrap_or(i64::MAX).max(0),
             guaranteed: narrow(self.passed.guaranteed.get(resource)),
             weight: self.quota.as_ref().map_or(0, |quota| quota.weight().amount(resource)).max(0),

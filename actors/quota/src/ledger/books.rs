@@ -15,7 +15,7 @@ use headroom_model::{
 use super::account::{Account, Role};
 use crate::{
     hierarchy::{Hierarchy, Misplaced},
-    pool::Pool,
+    pool::{Pool, credible},
     share::{Bid, divide},
     sums::Sign,
 };
@@ -165,16 +165,17 @@ impl Books {
     }
 
     fn fill_pools(&mut self, offered: Resources) {
+        let add_credible = |sum: i64, amount| sum.saturating_add(credible(amount));
         let mut main = Pool { offered, ..Pool::default() };
         for at in [DEFAULT, SYSTEM].into_iter().filter_map(|name| self.position(name)) {
-            main.built_in_use.add(&self.accounts[at].figures[Figure::Used]);
+            main.built_in_use.combine(&self.accounts[at].figures[Figure::Used], add_credible);
         }
         let mut pools = BTreeMap::new();
         for (root, head) in &self.heads {
             let Some(head) = &self.accounts[*head].quota else { continue };
             let offered = head.total.clone().unwrap_or_default();
             if !head.is_marked(IGNORE_DEFAULT_TREE_LABEL) {
-                main.other_trees.combine(&offered, |sum, total| sum.saturating_add(total.max(0)));
+                main.other_trees.combine(&offered, add_credible);
             }
             pools.insert(*root, Pool { offered, ..Pool::default() });
         }

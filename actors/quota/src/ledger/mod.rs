@@ -84,7 +84,7 @@ impl Ledger {
                 None => (&mut self.by_namespace, namespace.into()),
             };
             let total = totals.entry(name.clone()).or_default();
-            total.apply_pod(sign, pod);
+            total.apply_pod(sign, pod, self.gates);
             if total.is_empty() {
                 totals.remove(&name);
             }
@@ -92,7 +92,7 @@ impl Ledger {
                 && let Some(quota) = self.quotas.quota_of(pod.quota.as_deref(), namespace, self.gates)
                 && let Some(account) = self.books.touch(quota)
             {
-                account.own.apply_pod(sign, pod);
+                account.own.apply_pod(sign, pod, self.gates);
             }
         }
     }

@@ -14,7 +14,7 @@ use headroom_model::{
 use super::{Ledger, Role};
 use crate::{
     hierarchy::Misplaced,
-    pool::Pool,
+    pool::{Pool, is_absurd},
     share::{Bid, Share, divide},
 };
 
@@ -45,6 +45,10 @@ pub enum Fault {
     Negative(&'static str, Text),
     #[error("its min for {0:?} is above its max")]
     MinAboveMax(Text),
+    #[error("its {0} for {1:?} is beyond any cluster, and takes nothing from other quotas")]
+    Absurd(&'static str, Text),
+    #[error("no quota in its tree is labelled is-root, so the tree has no pool and it gets its min at most")]
+    NoPool,
     #[error("its request for {0:?} is too large to state, and is shown as the largest amount")]
     TooLarge(Text),
 }
@@ -162,6 +166,13 @@ impl<'a> Standing<'a> {
         }
         let above = quota.min.iter().filter(|(name, min)| quota.max.get(name).is_some_and(|max| *min > max));
         faults.extend(above.map(|(name, _)| Fault::MinAboveMax(name.clone())));
+        for (field, list) in [("min", Some(&quota.min)), ("total-resource", quota.total.as_ref())] {
+            let absurd = list.into_iter().flat_map(|list| list.iter()).filter(|(_, amount)| is_absurd(*amount));
+            faults.extend(absurd.map(|(name, _)| Fault::Absurd(field, name.clone())));
+        }
+        if self.role == Role::Member && self.depth == 1 && self.pool().is_none() {
+            faults.push(Fault::NoPool);
+        }
         let saturated = self.figures[Figure::Request].iter().filter(|(_, amount)| *amount == i64::MAX);
         faults.extend(saturated.map(|(name, _)| Fault::TooLarge(name.clone())));
         faults

@@ -1,6 +1,10 @@
 //! The totals that pods add to a quota, and a quota to its parent.
 
-use headroom_model::{Resources, views::Pod};
+use headroom_model::{
+    Resources,
+    gates::{Gate, Gates},
+    views::Pod,
+};
 
 use crate::sums::{Sign, Sums};
 
@@ -13,11 +17,13 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn apply_pod(&mut self, sign: Sign, pod: &Pod) {
+    pub fn apply_pod(&mut self, sign: Sign, pod: &Pod, gates: Gates) {
+        let replaced = pod.replaced_requests.as_ref().filter(|_| gates.is_on(Gate::ReplaceResourcesTransformer));
+        let requests = replaced.unwrap_or(&pod.requests);
         let (bound, firm) = (pod.node.is_some(), !pod.preemptible);
         for (sums, counts) in self.parts_mut().into_iter().zip([true, bound, firm, firm && bound]) {
             if counts {
-                sums.apply(sign, pod.requests.iter());
+                sums.apply(sign, requests.iter());
             }
         }
     }

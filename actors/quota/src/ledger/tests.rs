@@ -125,6 +125,27 @@ fn a_huge_pod_is_reported_and_leaves_no_trace() {
 }
 
 #[test]
+fn an_absurd_min_or_pod_takes_nothing_from_the_other_quotas() {
+    let endless: headroom_model::Resources = [("cpu", i64::MAX)].into_iter().collect();
+    let greedy = Quota { min: endless.clone(), max: endless.clone(), ..quota("greedy", "", 0, 0) };
+    let stray = Pod { requests: Shared::new(endless), ..pod("unknown", 0) };
+    let ledger = cluster(&[pod("team", 40), stray], [quota("team", "", 40, 50), greedy], Gates::default());
+    assert_eq!(share(&ledger, "team"), 40);
+    assert_eq!(ledger.standing("greedy").unwrap().faults(), [Fault::Absurd("min", "cpu".into())]);
+}
+
+#[test]
+fn replaced_requests_count_only_under_their_gate() {
+    let replaced =
+        Pod { replaced_requests: Some(Shared::new([("cpu", 7000)].into_iter().collect())), ..pod("team", 3) };
+    let used = |on| {
+        let gates = Gates::default().with(headroom_model::gates::Gate::ReplaceResourcesTransformer, on);
+        figure(&cluster(std::slice::from_ref(&replaced), [quota("team", "", 0, 10)], gates), "team", Figure::Used)
+    };
+    assert_eq!([false, true].map(used), [3, 7]);
+}
+
+#[test]
 fn a_chain_ten_thousand_deep_is_added_up_and_shared() {
     let name = |depth: usize| if depth == 0 { String::new() } else { format!("q{depth}") };
     let mut ledger =

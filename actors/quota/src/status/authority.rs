@@ -65,7 +65,7 @@ impl Stance {
 #[derive(Debug)]
 pub struct Authority {
     mode: QuotaStatus,
-    /// When the present figures of each quota were overwritten.
+    /// When the figures of each quota were overwritten.
     reverts: BTreeMap<Key, Vec<Timestamp>>,
     /// Until when each quota is left to the other writer.
     contested: BTreeMap<Key, Timestamp>,
@@ -102,8 +102,7 @@ impl Authority {
         stands_back
     }
 
-    /// For a quota whose figures have changed or that is gone. What looked like a revert may have been the leader's
-    /// write, seen by a standby before the pod that caused it.
+    /// For a quota that is gone.
     pub fn forget_reverts(&mut self, quota: &Key) {
         self.reverts.remove(quota);
     }

@@ -16,7 +16,7 @@ use headroom_model::{
         quota::{Figure, Quota},
     },
 };
-use headroom_runtime::{Child, Event, Feed, Reconciler, Turn, Update, Watch, Wiring};
+use headroom_runtime::{Child, Event, Feed, Leadership, Reconciler, Turn, Update, Watch, Wiring};
 
 use self::{
     arrivals::Arrivals,
@@ -56,6 +56,7 @@ struct Accountant {
     ledger: Ledger,
     arrivals: Arrivals,
     authority: Authority,
+    leadership: Leadership,
     stance: Option<Stance>,
     charging: bool,
     /// Quotas whose objects changed. They are decided after the next settlement, which may change their figures.
@@ -72,7 +73,8 @@ impl Reconciler for Accountant {
             news = true;
         });
         self.quotas.drain(|update| {
-            let watchful = self.stance.is_some_and(Stance::writes);
+            // A standby may see the leader's write before the pod that caused it, and would take that for a revert.
+            let watchful = self.stance.is_some_and(Stance::writes) && self.leadership.is_leader();
             if watchful
                 && is_revert(update, &self.ledger, self.charging)
                 && self.authority.reverted(&update.key, turn.now())
@@ -116,6 +118,7 @@ impl Accountant {
             ledger: Ledger::new(options.gates),
             arrivals: Arrivals::default(),
             authority: Authority::new(options.quota_status),
+            leadership: wiring.handle.leadership.clone(),
             stance: None,
             charging: options.gates.is_on(Gate::EnableQuotaAdmission),
             touched: BTreeSet::new(),
@@ -144,10 +147,7 @@ impl Accountant {
     fn settle(&mut self, turn: &mut Turn) {
         self.settled_at = Some(turn.now());
         let mut keys = mem::take(&mut self.touched);
-        for key in self.ledger.settle() {
-            self.authority.forget_reverts(&key);
-            keys.insert(key);
-        }
+        keys.extend(self.ledger.settle());
         keys.extend(self.arrivals.settle(|key| self.quotas.get(key.as_str()), |pod| self.pods.get(pod).is_some()));
         let few = keys.len() <= MOST_URGENT;
         for key in keys {

@@ -13,7 +13,6 @@ use headroom_model::{
 use super::*;
 use crate::{
     Hook::ValidatePod,
-    quota::claim::REPLACE_ANNOTATION,
     testing::{assert_refused, with_webhooks},
 };
 
@@ -117,7 +116,11 @@ fn built_in_quotas_and_resources_outside_max_cost_no_write() {
 fn replacements_apply_only_with_both_of_their_gates() {
     let team = merged(quota("team", "", 0, 5), json!({"spec": {"max": {BATCH_CPU: 5000, "memory": 9}}}));
     let pod = testing::pod(json!({QUOTA_NAME_LABEL: "team"}), json!({"requests": {"cpu": 2, "memory": 1}}));
-    let pod = annotated(pod, REPLACE_ANNOTATION, "cpu: kubernetes.io/batch-cpu, nonsense, memory:");
+    let pod = annotated(
+        pod,
+        headroom_model::names::REPLACE_RESOURCES_ANNOTATION,
+        "cpu: kubernetes.io/batch-cpu, nonsense, memory:",
+    );
     let gates =
         [Gate::EnableQuotaAdmission, Gate::ElasticQuotaEvaluationTransformPod, Gate::ReplaceResourcesTransformer];
     for (gates, expected) in [(&gates[..], json!({BATCH_CPU: "2k"})), (&gates[..2], json!({"cpu": "2", "memory": "1"}))]
