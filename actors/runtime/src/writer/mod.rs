@@ -13,7 +13,7 @@ use futures::FutureExt;
 use headroom_model::{Key, Kind, Timestamp};
 use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::time::Instant;
+use tokio::{task::JoinSet, time::Instant};
 
 pub(crate) use self::intent::Intent;
 pub use self::{
@@ -47,6 +47,7 @@ pub(crate) fn child(pace: Option<Pace>) -> Child {
             life,
             pace,
             lanes: BTreeMap::new(),
+            attempts: JoinSet::new(),
             alarm: Alarm::default(),
             draining: false,
         })
@@ -103,6 +104,8 @@ struct Writer {
     life: Life,
     pace: Option<Pace>,
     lanes: BTreeMap<&'static Kind, Lane>,
+    /// Tasks of their own, as an actor polls all of its futures whenever one wakes. They end with the writer.
+    attempts: JoinSet<()>,
     recorder: Recorder,
     event_limiter: Limiter,
     /// Whether an Event is in flight.
@@ -138,11 +141,11 @@ impl Writer {
                 match lane.next(&self.life) {
                     Next::Send(claim, intent, plan) => {
                         let attempt = AssertUnwindSafe(intent.attempt(plan, self.handle.clone())).catch_unwind();
-                        ctx.spawn(fut::wrap_future(attempt).map(|outcome, writer: &mut Self, ctx| {
+                        let writer = ctx.address();
+                        self.attempts.spawn_local(async move {
                             let failed = |panic| Outcome::Failed(ClusterError::Garbled(panic_message(panic)));
-                            writer.lane(claim.kind).finish(claim, outcome.unwrap_or_else(failed));
-                            writer.pump(ctx);
-                        }));
+                            writer.do_send(Attempted(claim, attempt.await.unwrap_or_else(failed)));
+                        });
                     }
                     Next::Rest(until) => break until,
                 }
@@ -229,6 +232,22 @@ impl Handler<Submit> for Writer {
                 Submission::Event(event) => self.recorder.raise(event),
             }
         }
+        self.pump(ctx);
+    }
+}
+
+struct Attempted(Claim, Outcome);
+
+impl Message for Attempted {
+    type Result = ();
+}
+
+impl Handler<Attempted> for Writer {
+    type Result = ();
+
+    fn handle(&mut self, Attempted(claim, outcome): Attempted, ctx: &mut Context<Self>) {
+        while self.attempts.try_join_next().is_some() {}
+        self.lane(claim.kind).finish(claim, outcome);
         self.pump(ctx);
     }
 }
