@@ -1,9 +1,11 @@
 rule_files: [alerts.yaml]
 tests:
-  - name: HeadroomAbsent fires once the last replica is gone
+  - name: HeadroomAbsent fires once the last replica is gone, though a shadow remains
     interval: 1m
     input_series:
-      - {series: 'headroom_actor_state{actor="writer", state="running"}', values: 1x10 stale}
+      - {series: 'headroom_actor_state{instance="a", actor="writer", state="running"}', values: 1x10 stale}
+      - {series: 'headroom_actor_state{instance="shadow", actor="writer", state="running"}', values: 1x30}
+      - {series: 'headroom_shadow_disagreements{instance="shadow", kind="Node"}', values: 0x30}
     alert_rule_test:
       - {alertname: HeadroomAbsent, eval_time: 10m, exp_alerts: []}
       - alertname: HeadroomAbsent
@@ -78,13 +80,15 @@ tests:
           - exp_labels: {severity: warning, watcher: pods}
             exp_annotations: {summary: "The API server has said nothing of pods for ten minutes."}
 
-  - name: HeadroomWritesFailing ignores conflicts and Events
+  - name: HeadroomWritesFailing ignores conflicts, Events and patches of what has gone
     interval: 1m
     input_series:
       - {series: 'headroom_writes_total{kind="Node", result="403"}', values: 0+1x30}
       - {series: 'headroom_writes_total{kind="Node", result="409"}', values: 0+1x30}
       - {series: 'headroom_writes_total{kind="Node", result="ok"}', values: 0+1x30}
       - {series: 'headroom_writes_total{kind="Event", result="403"}', values: 0+1x30}
+      - {series: 'headroom_writes_total{kind="Node", verb="patch", result="404"}', values: 0+1x30}
+      - {series: 'headroom_writes_total{kind="ElasticQuota", verb="create", result="404"}', values: 0+1x30}
     alert_rule_test:
       - {alertname: HeadroomWritesFailing, eval_time: 10m, exp_alerts: []}
       - alertname: HeadroomWritesFailing
@@ -92,6 +96,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, kind: Node, result: "403"}
             exp_annotations: {summary: "Writes of Node keep failing: 403."}
+          - exp_labels: {severity: warning, kind: ElasticQuota, result: "404"}
+            exp_annotations: {summary: "Writes of ElasticQuota keep failing: 404."}
 
   - name: HeadroomLendingWithdrawn counts only nodes that should lend, once
     interval: 1m
@@ -149,9 +155,13 @@ tests:
           - exp_labels: {severity: warning, quota: team/a}
             exp_annotations: {summary: "The quota team/a has a fault; headroom explain quota names it."}
 
-  - name: HeadroomQuotaOverShare ignores a quota that uses exactly its share
+  - name: HeadroomQuotaOverShare ignores a quota that uses exactly its share, and the built-in ones
     interval: 1m
     input_series:
+      - {series: 'headroom_elastic_quota_status{name="koordinator-default-quota", resource="cpu", is_parent="false", field="used"}', values: 5x50}
+      - {series: 'headroom_elastic_quota_status{name="koordinator-default-quota", resource="cpu", is_parent="false", field="runtime"}', values: 0x50}
+      - {series: 'headroom_elastic_quota_status{name="koordinator-system-quota", resource="cpu", is_parent="false", field="used"}', values: 5x50}
+      - {series: 'headroom_elastic_quota_status{name="koordinator-system-quota", resource="cpu", is_parent="false", field="runtime"}', values: 0x50}
       - {series: 'headroom_elastic_quota_status{name="a", resource="cpu", is_parent="false", field="used"}', values: 5x50}
       - {series: 'headroom_elastic_quota_status{name="a", resource="cpu", is_parent="false", field="runtime"}', values: 4x50}
       - {series: 'headroom_elastic_quota_status{name="b", resource="cpu", is_parent="false", field="used"}', values: 4x50}
@@ -163,6 +173,20 @@ tests:
         exp_alerts:
           - exp_labels: {severity: info, name: a, resource: cpu}
             exp_annotations: {summary: "The quota a uses more cpu than its share."}
+
+  - name: HeadroomWebhookPanicking ignores other programs
+    interval: 1m
+    input_series:
+      - {series: 'headroom_actor_state{instance="a", actor="writer", state="running"}', values: 1x20}
+      - {series: 'controller_runtime_webhook_panics_total{instance="a"}', values: 0x10 1x10}
+      - {series: 'controller_runtime_webhook_panics_total{instance="other"}', values: 0+1x20}
+    alert_rule_test:
+      - {alertname: HeadroomWebhookPanicking, eval_time: 10m, exp_alerts: []}
+      - alertname: HeadroomWebhookPanicking
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "A review ended in a panic; the log names the object."}
 
   - name: HeadroomCertificateExpiring fires a week ahead
     interval: 1m

@@ -3,7 +3,8 @@ groups:
   - name: headroom-actors
     rules:
       - alert: HeadroomAbsent
-        expr: absent(headroom_actor_state)
+        # A shadow writes nothing, so it does not count.
+        expr: absent(headroom_actor_state unless on (job, instance) headroom_shadow_disagreements)
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -37,7 +38,12 @@ groups:
         annotations:
           summary: "The API server has said nothing of {{ $labels.watcher }} for ten minutes."
       - alert: HeadroomWritesFailing
-        expr: sum by (kind, result) (rate(headroom_writes_total{result!~"ok|404|409", kind!="Event"}[10m])) > 0
+        # A 404 usually means that the object has just gone. For a create, its namespace or CRD is missing.
+        expr: >-
+          sum by (kind, result) (
+            rate(headroom_writes_total{result!~"ok|404|409", kind!="Event"}[10m])
+            or rate(headroom_writes_total{result="404", verb="create", kind!="Event"}[10m])
+          ) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -73,8 +79,9 @@ groups:
         annotations:
           summary: "The quota {{ $labels.quota }} has a fault; headroom explain quota names it."
       - alert: HeadroomQuotaOverShare
+        # The built-in quotas are given no share.
         expr: >-
-          max by (name, resource) (headroom_elastic_quota_status{field="used", is_parent="false"})
+          max by (name, resource) (headroom_elastic_quota_status{field="used", is_parent="false", name!~"koordinator-(root|system|default)-quota"})
           > max by (name, resource) (headroom_elastic_quota_status{field="runtime", is_parent="false"})
         for: 30m
         labels: {severity: info}
@@ -83,6 +90,12 @@ groups:
 
   - name: headroom-webhooks
     rules:
+      - alert: HeadroomWebhookPanicking
+        # Other programs export this name too.
+        expr: increase(controller_runtime_webhook_panics_total[15m]) > 0 and on (job, instance) headroom_actor_state
+        labels: {severity: warning}
+        annotations:
+          summary: A review ended in a panic; the log names the object.
       - alert: HeadroomCertificateExpiring
         expr: headroom_certificate_expiry_timestamp_seconds - time() < 7 * 86400
         for: 10m

@@ -19,7 +19,7 @@ use super::{
     install::{Manifests, assert_working, forbidden, items, populate},
 };
 
-const HOME: &str = "headroom-system";
+pub const HOME: &str = "headroom-system";
 
 fn helm(verb: &[&str], settings: &[&str]) -> Command {
     let mut helm = Command::new(tool("helm"));
@@ -76,9 +76,6 @@ fn headroom_does_its_job_with_the_charts_rights_and_can_reach_no_other_secret() 
     for probe in ["readinessProbe", "livenessProbe"] {
         assert_eq!(manager.health(&chart.probe(probe)).unwrap().code, 200);
     }
-    let configuration = plane.get("MutatingWebhookConfiguration/headroom");
-    let shipped = chart.one("MutatingWebhookConfiguration");
-    assert_eq!(configuration["metadata"]["annotations"]["template"], shipped["metadata"]["annotations"]["template"]);
     assert!(manager.terminate().success());
     assert_eq!(forbidden(&plane), [""; 0]);
 
@@ -130,6 +127,18 @@ fn the_webhook_entries_are_the_paths_that_the_binary_serves_under_the_same_gates
         served.sort();
         assert_eq!(paths, served, "{choice:?}");
     }
+}
+
+#[test]
+fn rights_that_only_a_gate_needs_follow_it() {
+    let granted = |settings: &[&str]| {
+        let rules: String = render(settings).0.iter().map(|object| object["rules"].to_string()).collect();
+        ["namespaces", "clustercolocationprofiles", "priorityclasses", "pod-enhanced"].map(|it| rules.contains(it))
+    };
+    assert_eq!(granted(&[]), [true, true, true, false]);
+    assert_eq!(granted(&["featureGates.PodMutatingWebhook=false"]), [false; 4]);
+    assert_eq!(granted(&["shadow=true"]), [false; 4]);
+    assert_eq!(granted(&["shadow=true", "featureGates.AllAlpha=true"]), [true, true, false, false]);
 }
 
 #[test]

@@ -43,14 +43,19 @@ impl Manifests {
         Api::new(plane.url(), plane.ca_pem(), &self.token(plane))
     }
 
-    /// Applies everything, with the webhooks on loopback. The launch differs from the pod only in where it listens
-    /// and in having a certificate directory of its own.
+    /// Applies everything, with the webhooks on loopback.
     pub fn install(&self, plane: &ControlPlane) -> Launch {
-        let mut launch = headroom!(plane).gate("WebhookFramework", true).leader_election();
+        let launch = headroom!(plane);
         let objects: Vec<_> = self.0.iter().map(|object| on_loopback(object.clone(), launch.webhook_port)).collect();
         let list =
             plane.write("chart.json", &json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string());
         plane.kubectl(&["apply", "--filename", list.to_str().unwrap()]);
+        self.as_pod(plane, launch)
+    }
+
+    /// The result differs from the pod only in where it listens and in having a certificate directory of its own.
+    pub fn as_pod(&self, plane: &ControlPlane, launch: Launch) -> Launch {
+        let mut launch = launch.gate("WebhookFramework", true).leader_election();
         let account = self.account(plane);
         eventually("the roles are in force", || account.try_list("Node"));
 

@@ -1,6 +1,7 @@
 //! What is in deploy/: the charts against a real API server, the monitoring files, the archive and the image's files.
 
 mod chart;
+mod helm;
 mod install;
 mod koordinator;
 mod monitoring;

@@ -80,6 +80,15 @@ impl<const MUTATING: bool> Configuration<MUTATING> {
 
     /// The merge patch that makes it right, if it is not. The present list stands in for an unreadable template.
     pub fn patch(&self, serving: &Serving, trust: Trust) -> Option<Value> {
+        if self.bundle_only {
+            let mut webhooks = self.webhooks.clone();
+            for webhook in &mut webhooks {
+                if let Some(bundle) = self.bundle_for(webhook.get("name"), trust) {
+                    webhook["clientConfig"]["caBundle"] = bundle;
+                }
+            }
+            return (webhooks != self.webhooks).then(|| json!({"webhooks": webhooks}));
+        }
         let saved = self.saved_template();
         let unsaved = matches!(saved, Ok(None));
         let present = || self.webhooks.iter().filter_map(Value::as_object).cloned().collect();
@@ -94,16 +103,20 @@ impl<const MUTATING: bool> Configuration<MUTATING> {
 
     fn rebuild(&self, mut webhook: Webhook, serving: &Serving, trust: Trust) -> Option<Value> {
         let mut client = serving.direct(webhook.get("clientConfig")?)?;
-        let stored = self.webhooks.iter().find(|stored| stored.get("name") == webhook.get("name"));
-        let stored = stored.or(self.webhooks.first()).and_then(|stored| stored["clientConfig"]["caBundle"].as_str());
-        let stored = stored.and_then(|bundle| BASE64_STANDARD.decode(bundle).ok()).unwrap_or_default();
-        let bundle = trust.applied_to(stored, self.injected);
-        if !bundle.is_empty() {
-            client["caBundle"] = BASE64_STANDARD.encode(bundle).into();
+        if let Some(bundle) = self.bundle_for(webhook.get("name"), trust) {
+            client["caBundle"] = bundle;
         }
         webhook.insert("clientConfig".into(), client);
         fill_defaults(&mut webhook, MUTATING);
         Some(webhook.into())
+    }
+
+    fn bundle_for(&self, name: Option<&Value>, trust: Trust) -> Option<Value> {
+        let stored = self.webhooks.iter().find(|stored| stored.get("name") == name);
+        let stored = stored.or(self.webhooks.first()).and_then(|stored| stored["clientConfig"]["caBundle"].as_str());
+        let stored = stored.and_then(|bundle| BASE64_STANDARD.decode(bundle).ok()).unwrap_or_default();
+        let bundle = trust.applied_to(stored, self.injected);
+        (!bundle.is_empty()).then(|| BASE64_STANDARD.encode(bundle).into())
     }
 }
 
@@ -155,7 +168,7 @@ mod tests {
     fn settled() -> Mutating {
         let patch = shipped().patch(&serving(None), Trust::Exactly(b"ca")).unwrap();
         let template = patch["metadata"]["annotations"]["template"].as_str().unwrap().into();
-        Mutating { webhooks: patch["webhooks"].as_array().unwrap().clone(), template, injected: false }
+        Mutating { webhooks: patch["webhooks"].as_array().unwrap().clone(), template, ..Mutating::default() }
     }
 
     #[test]

@@ -92,6 +92,10 @@ impl Vault {
         };
         match handle.send(&target, write).await {
             Err(error) if error.is(409) => self.refresh(handle).await.map(|()| false),
+            Err(error) if error.is(403) && kept.version.is_none() => bail!(
+                "the Secret {} is missing and cannot be created; with Headroom's chart, `helm upgrade` restores it: {error}",
+                target.key
+            ),
             reply => {
                 let reply = reply.with_context(|| format!("cannot write the Secret {}", target.key))?;
                 handle.store::<Secret>().absorb(&reply);

@@ -42,6 +42,8 @@ pub struct Configuration<const MUTATING: bool> {
     pub template: String,
     /// Whether cert-manager's injector owns the bundle.
     pub injected: bool,
+    /// Whether an installer owns the entries, so that only their bundles are ours to write.
+    pub bundle_only: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -63,6 +65,7 @@ impl<const MUTATING: bool> View for Configuration<MUTATING> {
             webhooks,
             template: metadata.annotation("template").unwrap_or_default().into(),
             injected: metadata.annotations.keys().any(|key| key.starts_with("cert-manager.io/inject-ca-from")),
+            bundle_only: metadata.annotation("headroom/ca-bundle-only") == Some("true"),
         })
     }
 }

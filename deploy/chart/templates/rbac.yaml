@@ -17,16 +17,27 @@ metadata: {{- $metadata }}
 {{- end }}
 
 {{- $webhooks := include "headroom.servesWebhooks" . }}
+{{- $relabels := include "headroom.gate" (list . "ColocationProfileController") }}
+{{- $mutatesPods := and $webhooks (include "headroom.gate" (list . "PodMutatingWebhook")) }}
+{{- $mutates := or $mutatesPods (and $webhooks (include "headroom.gate" (list . "ReservationMutatingWebhook"))) }}
+{{- $requiresLabels := and $webhooks (include "headroom.gate" (list . "PodValidatingWebhook")) (include "headroom.gate" (list . "EnablePodEnhancedValidator")) }}
 apiVersion: v1
 kind: ServiceAccount
 metadata: {{- include "headroom.metadata" (list . "" .Release.Namespace) | nindent 2 }}
 
 {{- include "headroom.grant" (list . "ClusterRole" "" "") }}
 rules:
-  - {verbs: [get, list, watch], apiGroups: [""], resources: [namespaces, nodes, pods]}
+  - {verbs: [get, list, watch], apiGroups: [""], resources: [nodes, pods]}
+  {{- if or $mutatesPods $relabels }}
+  - {verbs: [get, list, watch], apiGroups: [""], resources: [namespaces]}
+  {{- end }}
+  {{- if or $mutates $relabels }}
   - {verbs: [get, list, watch], apiGroups: [config.koordinator.sh], resources: [clustercolocationprofiles]}
+  {{- end }}
   - {verbs: [get, list, watch], apiGroups: [quota.koordinator.sh], resources: [elasticquotaprofiles]}
+  {{- if $mutates }}
   - {verbs: [get, list, watch], apiGroups: [scheduling.k8s.io], resources: [priorityclasses]}
+  {{- end }}
   - {verbs: [get, list, watch], apiGroups: [scheduling.koordinator.sh], resources: [devices]}
   - {verbs: [get, list, watch], apiGroups: [scheduling.sigs.k8s.io], resources: [elasticquotas]}
   - {verbs: [get, list, watch], apiGroups: [slo.koordinator.sh], resources: [nodemetrics, nodeslos]}
@@ -38,7 +49,7 @@ rules:
   - {verbs: [create, patch], apiGroups: [scheduling.sigs.k8s.io], resources: [elasticquotas]}
   - {verbs: [create, patch, delete], apiGroups: [slo.koordinator.sh], resources: [nodemetrics, nodeslos]}
   - {verbs: [patch], apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies]}
-  {{- if include "headroom.gate" (list . "ColocationProfileController") }}
+  {{- if $relabels }}
   - {verbs: [patch], apiGroups: [""], resources: [pods]}
   {{- end }}
   {{- end }}
@@ -54,7 +65,7 @@ rules:
   - verbs: [get, list, watch]
     apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [{{ quote .Values.sloConfigName }}, pod-enhanced-validator-config]
+    resourceNames: [{{ quote .Values.sloConfigName }}{{ if $requiresLabels }}, pod-enhanced-validator-config{{ end }}]
   - {verbs: [get, list, watch], apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [koord-scheduler]}
   {{- if not .Values.shadow }}
   - {verbs: [get, watch, patch], apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [koordinator-manager]}

@@ -25,7 +25,7 @@ timeoutSeconds: {{ $settings.timeoutSeconds }}
 clientConfig:
   service: {namespace: {{ quote $root.Release.Namespace }}, name: {{ $root.Release.Name }}-webhooks, path: {{ $hook.path }}}
 rules:
-  - {apiGroups: [{{ quote $hook.group }}], apiVersions: [{{ $hook.version }}], resources: [{{ $hook.resource }}], operations: {{ toJson $hook.operations }}}
+  - {apiGroups: [{{ quote $hook.group }}], apiVersions: [{{ $hook.version }}], resources: [{{ $hook.resource }}], operations: {{ toJson $hook.operations }}, scope: "*"}
 {{- if has $hook.resource (list "pods" "elasticquotas") }}
 namespaceSelector:
   matchExpressions:
@@ -66,8 +66,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: {{ $type }}WebhookConfiguration
 metadata: {{- include "headroom.metadata" (list $ "" "") | nindent 2 }}
   annotations:
-    # Headroom rebuilds the list from this. Filled in here, it leaves Headroom only caBundle to write.
-    template: {{ toJson $webhooks | quote }}
+    # Helm owns the entries. Otherwise replicas with different gates would each rebuild the list during a rollout.
+    headroom/ca-bundle-only: "true"
 webhooks: {{- toYaml $webhooks | nindent 2 }}
 {{- end }}
 {{- end }}
