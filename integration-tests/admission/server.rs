@@ -247,6 +247,8 @@ fn five_hundred_unfinished_large_bodies_share_32_mib_and_an_ordinary_review_stil
     // Each grows its buffer to 256 KiB, of which 64 KiB are its own.
     const SENT: usize = 130 << 10;
     const FIT: usize = 32 * MIB / (192 << 10);
+    // Both ends of each connection are in this process, which other tests share.
+    Client::allow_open_files(4096);
     let server = Server::start(PATIENCE * 10);
     let mut streams = Vec::new();
     for _ in 0..500 {

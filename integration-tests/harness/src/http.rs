@@ -1,8 +1,9 @@
-//! A blocking HTTP client that keeps its connections open.
+//! A blocking HTTP client.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustix::process::{Resource, getrlimit, setrlimit};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -15,17 +16,25 @@ pub struct Reply {
 pub struct Client(ureq::Agent);
 
 impl Client {
-    /// For plain HTTP.
+    /// For plain HTTP. It keeps no connection, since a server may close an idle one just as it is reused.
     pub fn plain() -> Self {
-        Self::with_roots(&[])
+        Self::with_roots(&[], 0)
     }
 
     /// For HTTPS to a server whose certificate `ca_pem` signed.
     pub fn trusting(ca_pem: &str) -> Self {
-        Self::with_roots(&[Certificate::from_pem(ca_pem.as_bytes()).expect("the CA is a PEM certificate")])
+        Self::with_roots(&[Certificate::from_pem(ca_pem.as_bytes()).expect("the CA is a PEM certificate")], 64)
     }
 
-    fn with_roots(roots: &[Certificate<'static>]) -> Self {
+    /// Raises this process's limit on open files, which is often 1,024, for a test that holds many connections.
+    pub fn allow_open_files(count: u64) {
+        let mut limit = getrlimit(Resource::Nofile);
+        limit.current = limit.current.map(|current| current.max(count));
+        setrlimit(Resource::Nofile, limit)
+            .unwrap_or_else(|error| panic!("`ulimit -Hn` must be {count} or more: {error}"));
+    }
+
+    fn with_roots(roots: &[Certificate<'static>], idle: usize) -> Self {
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::new_with_certs(roots))
             .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
@@ -34,8 +43,8 @@ impl Client {
             .proxy(None)
             .user_agent("harness")
             .http_status_as_error(false)
-            .max_idle_connections(64)
-            .max_idle_connections_per_host(64)
+            .max_idle_connections(idle)
+            .max_idle_connections_per_host(idle)
             .timeout_recv_response(Some(Duration::from_secs(120)));
         Self(config.build().new_agent())
     }
