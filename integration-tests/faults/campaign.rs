@@ -67,7 +67,10 @@ impl Campaign {
 
     #[track_caller]
     pub fn assert_no_harm(&self) {
-        oracle::assert_no_harm(&self.world, self.writes().iter().map(|call| (&*call.name, patch_of(call))));
+        oracle::assert_no_harm(
+            &self.world,
+            self.writes().iter().map(|call| (&*call.name, call.arrived.into(), patch_of(call))),
+        );
     }
 
     /// The verdict: no harm was done, and while agents go on reporting, the state comes to equal a clean run's and
@@ -117,7 +120,6 @@ pub fn await_call(proxy: &Proxy, what: &str, chosen: impl Fn(&Call) -> bool) -> 
     until(what, || proxy.calls(&chosen).into_iter().next())
 }
 
-/// It asks again, since the manager may close an idle connection just as that is reused.
 #[track_caller]
 pub fn page(manager: &Manager, path: &str) -> String {
     until(&format!("{path} answers"), || manager.page(path)).body

@@ -1,13 +1,14 @@
 //! The Lease changes hands. Its timing is koord-manager's, so the tests in which it expires take a while.
 
 use std::{
+    convert::identity,
     rc::Rc,
     thread::sleep,
     time::{Duration, Instant},
 };
 
 use headroom_harness::{
-    Manager, NAMESPACE,
+    Launch, Manager, NAMESPACE,
     objects::{self, With},
 };
 use headroom_model::kind;
@@ -29,9 +30,9 @@ struct Replica {
 }
 
 impl Replica {
-    fn start(campaign: &mut Campaign) -> Self {
+    fn start(campaign: &mut Campaign, adjust: fn(Launch) -> Launch) -> Self {
         let proxy = campaign.proxy();
-        Self { manager: campaign.launch(&proxy).leader_election().start(), proxy }
+        Self { manager: adjust(campaign.launch(&proxy)).leader_election().start(), proxy }
     }
 
     fn leads(&self) -> bool {
@@ -51,12 +52,12 @@ fn is_claim(call: &Call) -> bool {
 }
 
 /// The world at rest, with a leader and a standby.
-fn pair() -> (Campaign, Replica, Replica) {
+fn pair(adjust_leader: fn(Launch) -> Launch) -> (Campaign, Replica, Replica) {
     let (mut campaign, begun) = (Campaign::new(), Instant::now());
     campaign.world.open();
-    let leader = Replica::start(&mut campaign);
+    let leader = Replica::start(&mut campaign, adjust_leader);
     until("the first leads", || leader.leads());
-    let standby = Replica::start(&mut campaign);
+    let standby = Replica::start(&mut campaign, identity);
     campaign.judge();
     standby.assert_no_write_since(begun);
     (campaign, leader, standby)
@@ -64,7 +65,7 @@ fn pair() -> (Campaign, Replica, Replica) {
 
 #[test]
 fn a_leader_that_cannot_renew_stops_writing_keeps_serving_and_stands_again() {
-    let (mut campaign, mut old, mut new) = pair();
+    let (mut campaign, mut old, mut new) = pair(Launch::webhooks);
     // Its other calls still pass, so that only its own deadline can stop it.
     let cut = Instant::now();
     old.proxy.inflict(Fate::Drop, |call| call.resource == "leases");
@@ -73,6 +74,12 @@ fn a_leader_that_cannot_renew_stops_writing_keeps_serving_and_stands_again() {
     assert!(!old.leads());
     campaign.world.change();
     campaign.judge();
+    let profile = json!({"spec": {"selector": {}, "labels": {"reviewed": "yes"}}});
+    campaign.plane.create(&objects::object(kind::COLOCATION_PROFILE, "", "all").with(profile));
+    until("it still reviews pods, by a profile that is newer than its loss", || {
+        let pod = campaign.plane.dry_run(&objects::pod("default", "probe", "", Value::Null)).unwrap();
+        pod["metadata"]["labels"]["reviewed"] == "yes"
+    });
     old.assert_no_write_since(cut);
     assert_unscathed(&mut old.manager);
 
@@ -88,8 +95,35 @@ fn a_leader_that_cannot_renew_stops_writing_keeps_serving_and_stands_again() {
 }
 
 #[test]
+fn a_leader_that_was_cut_off_and_leads_again_with_stale_caches_does_no_harm() {
+    let (mut campaign, mut old, mut new) = pair(identity);
+    old.proxy.inflict(Fate::Drop, |_| true);
+    campaign.world.change();
+    campaign.judge();
+    assert_eq!((old.leads(), new.leads()), (false, true));
+
+    // It hears of the new node's NodeSLO and report, but not of the node, and so takes them for orphans.
+    let back = Instant::now();
+    old.proxy.inflict(Fate::Hold, |call| call.is(Verb::Watch, "nodes") || call.is(Verb::List, "nodes"));
+    await_call(&old.proxy, "it reads the Lease", |call| call.is(Verb::Get, "leases") && call.arrived > back);
+    old.assert_no_write_since(back);
+    assert!(new.manager.terminate().success());
+    until("it leads again, and checks before it deletes", || {
+        campaign.assert_no_harm();
+        old.leads()
+            && !old
+                .proxy
+                .calls(|call| call.is(Verb::Get, "nodes") && call.name == "passing-1" && call.arrived > back)
+                .is_empty()
+    });
+    old.proxy.heal();
+    campaign.judge();
+    assert_unscathed(&mut old.manager);
+}
+
+#[test]
 fn a_leader_that_was_suspended_writes_nothing_when_it_comes_back() {
-    let (mut campaign, mut old, new) = pair();
+    let (mut campaign, mut old, new) = pair(identity);
     old.manager.signal("STOP");
     campaign.world.change();
     campaign.judge();
@@ -111,7 +145,7 @@ fn a_leader_that_was_suspended_writes_nothing_when_it_comes_back() {
 
 #[test]
 fn on_sigterm_the_leader_finishes_its_writes_and_hands_over_to_a_warm_standby() {
-    let (mut campaign, mut old, mut new) = pair();
+    let (mut campaign, mut old, mut new) = pair(identity);
     let is_lease_watch = |call: &Call| call.is(Verb::Watch, "leases") && call.name == "koordinator-manager";
     await_call(&new.proxy, "the standby watches the Lease", |call| is_lease_watch(call) && call.succeeded());
     // One write is in flight at the signal, and one is left for the standby.
@@ -167,7 +201,7 @@ fn a_foreign_lease_is_respected_until_it_expires_by_our_own_clock() {
     let mut renewed = Instant::now();
     let mut lease =
         campaign.plane.create(&objects::object(kind::LEASE, NAMESPACE, "koordinator-manager").with(record(2001, 0)));
-    let replica = Replica::start(&mut campaign);
+    let replica = Replica::start(&mut campaign, identity);
     // Renewals go on for longer than a term, first from the past and last from the future.
     for (renewal, year) in (1..).zip([2001; 11].into_iter().chain([2099])) {
         let (begun, version) = (Instant::now(), &lease["metadata"]["resourceVersion"]);

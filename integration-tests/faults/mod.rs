@@ -1,5 +1,6 @@
 //! The fault campaign: a real control plane behind a [`proxy`] that misbehaves, and one [`oracle`] for every fault.
 
+mod backlog;
 mod bad_input;
 mod campaign;
 mod crashes;

@@ -14,6 +14,7 @@ use headroom_harness::{
 use headroom_model::{Kind, Options, kind, names};
 use headroom_runtime::cluster::MemoryCluster;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::world::{Backend, World};
 
@@ -57,20 +58,23 @@ fn stored(backend: &dyn Backend) -> Vec<Value> {
     WRITTEN.iter().flat_map(|kind| backend.all(kind)).collect()
 }
 
-/// Whether a write deletes its object (it has no patch), or takes all batch CPU from a node or a NUMA zone.
+/// Whether a write deletes its object (it has no patch), or takes all of any resource from a node or a NUMA zone.
 pub fn is_destructive(patch: Option<&Value>) -> bool {
     let Some(patch) = patch else { return true };
     let zones = patch["zones"].as_array().into_iter().flatten();
     let in_zones = zones.filter_map(|zone| zone["resources"].as_array()).flatten();
-    let in_zones = in_zones.filter(|it| it["name"] == names::BATCH_CPU).map(|it| &it["allocatable"]);
-    let mut amounts = patch["status"]["allocatable"].get(names::BATCH_CPU).into_iter().chain(in_zones);
-    amounts.any(|amount| amount.is_null() || amount == "0")
+    let in_zones = in_zones.filter_map(|it| Some((it["name"].as_str()?, &it["allocatable"])));
+    let on_node = ["allocatable", "capacity"].into_iter().filter_map(|part| patch["status"][part].as_object());
+    let mut amounts = on_node.flatten().map(|(name, amount)| (name.as_str(), amount)).chain(in_zones);
+    // No agent here reports anything reclaimable, so zero is the right mid amount.
+    amounts
+        .any(|(name, amount)| amount.is_null() || amount == "0" && ![names::MID_CPU, names::MID_MEMORY].contains(&name))
 }
 
-/// Takes the name and patch of every write tried since the last verdict, whether or not it landed.
+/// Takes the name, time and patch of every write tried since the last verdict, whether or not it landed.
 #[track_caller]
-pub fn assert_no_harm<'a>(world: &World, writes: impl IntoIterator<Item = (&'a str, Option<&'a Value>)>) {
-    let harmful = |(name, patch): &(&str, _)| is_destructive(*patch) && !world.excused.contains(*name);
+pub fn assert_no_harm<'a>(world: &World, writes: impl IntoIterator<Item = (&'a str, Instant, Option<&'a Value>)>) {
+    let harmful = |(name, time, patch): &(&str, _, _)| is_destructive(*patch) && !world.excuses(name, *time);
     let harm: Vec<_> = writes.into_iter().filter(harmful).collect();
     assert!(harm.is_empty(), "withdrawn or deleted without cause: {harm:?}");
 }
@@ -91,5 +95,27 @@ fn the_oracle_notices_a_wrong_number_a_missing_object_and_a_stray_one() {
 #[should_panic(expected = "without cause")]
 fn the_oracle_notices_a_withdrawal_from_a_node_that_reports() {
     let world = World::new(Arc::<MemoryCluster>::default(), Default::default());
-    assert_no_harm(&world, [("steady", Some(&json!({"status": {"allocatable": {names::BATCH_CPU: null}}})))]);
+    assert_no_harm(
+        &world,
+        [("steady", Instant::now(), Some(&json!({"status": {"allocatable": {names::BATCH_CPU: null}}})))],
+    );
+}
+
+#[test]
+fn the_oracle_notices_the_loss_of_any_resource() {
+    let loses = |name: &str, amount: Value| is_destructive(Some(&json!({"status": {"allocatable": {name: amount}}})));
+    for name in [names::BATCH_MEMORY, names::MID_CPU, names::MID_MEMORY, names::GPU_CORE] {
+        assert!(loses(name, Value::Null) && !loses(name, "1".into()), "{name}");
+    }
+    assert!(loses(names::BATCH_MEMORY, "0".into()) && loses(names::GPU_CORE, "0".into()));
+}
+
+#[test]
+fn a_removed_node_is_excused_only_until_it_is_back() {
+    let mut world = World::new(Arc::<MemoryCluster>::default(), Default::default());
+    world.add_node("busy", 100);
+    world.remove_node("busy");
+    let meanwhile = Instant::now();
+    world.add_node("busy", 100);
+    assert!(world.excuses("busy", meanwhile) && !world.excuses("busy", Instant::now()));
 }

@@ -34,7 +34,7 @@ struct Weather {
     /// The chance that a request, or one object of a list or watch, meets a fault.
     odds: f64,
     stalled_until: BTreeMap<&'static Kind, Instant>,
-    tried: Vec<(Target, Write)>,
+    tried: Vec<(Target, Instant, Write)>,
 }
 
 impl Weather {
@@ -99,7 +99,7 @@ impl Cluster for Stormy {
     }
 
     fn write(&self, target: &Target, write: Write) -> BoxFuture<'static, Result<Raw, ClusterError>> {
-        self.weather.lock().tried.push((target.clone(), write.clone()));
+        self.weather.lock().tried.push((target.clone(), Instant::now(), write.clone()));
         let (there, back, target) = (self.clone(), self.clone(), target.clone());
         // A task of its own, so that it can land after its sender has given up or died.
         let landing = tokio::spawn(async move {
@@ -132,6 +132,8 @@ impl Run {
         let clock = Clock::standing_at("2027-01-01T00:00:00Z".parse().unwrap());
         clock.run();
         let mut world = World::new(memory.clone(), clock);
+        // The live read that confirms an absence can take until its deadline to come back.
+        world.lag = Duration::from_secs(15);
         world.open();
         let spec = json!({"spec": {"quotaName": "pool", "nodeSelector": {}}});
         world.put(objects::object(kind::QUOTA_PROFILE, "default", "pool").with(spec));
@@ -189,9 +191,9 @@ impl Run {
         self.session.pass(Duration::from_millis(self.rng.u64(..longest))).await.unwrap();
     }
 
-    fn take_tried(&self) -> Vec<(Target, Write)> {
+    fn take_tried(&self) -> Vec<(Target, Instant, Write)> {
         let mut tried = std::mem::take(&mut self.cluster.weather.lock().tried);
-        tried.retain(|(target, _)| target.kind != kind::EVENT);
+        tried.retain(|(target, ..)| target.kind != kind::EVENT);
         tried
     }
 
@@ -206,13 +208,13 @@ impl Run {
         self.pass(RECOVERY).await;
 
         let tried = self.take_tried();
-        assert_no_harm(&self.world, tried.iter().map(|(target, write)| (target.key.name(), write.body())));
+        assert_no_harm(&self.world, tried.iter().map(|(target, time, write)| (target.key.name(), *time, write.body())));
         assert_eq!(CleanRun::of(&self.world).differences(&self.world), [""; 0]);
         self.pass(2 * RECOVERY).await;
         let late = self.take_tried();
         assert!(late.is_empty(), "writes go on: {late:?}");
         self.world.end_excuses();
-        format!("{tried:?}")
+        tried.iter().map(|(target, _, write)| format!("{target:?} {write:?}\n")).collect()
     }
 }
 

@@ -13,6 +13,7 @@ use headroom_harness::{
 use headroom_model::{Key, Kind, Timestamp, kind, names};
 use headroom_runtime::{Clock, cluster::MemoryCluster};
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 /// Two report intervals of the node `silent`: how long its agent gets after an outage. The others get two minutes.
 pub const SILENT_NODES_CALM: Duration = Duration::from_secs(2);
@@ -73,8 +74,12 @@ pub struct World {
     pub clock: Clock,
     /// Every object as it would be if no manager had ever run.
     pub inputs: BTreeMap<String, Value>,
-    /// The nodes that there has been cause to withdraw from, or to clear up after, since the last verdict.
+    /// The nodes that there has been cause to withdraw from since the last verdict.
     pub excused: BTreeSet<String>,
+    /// How long after a node is back a decision taken in its absence may still be sent.
+    pub lag: Duration,
+    /// Each node that was removed, when, and when it came back.
+    absences: Vec<(String, Instant, Option<Instant>)>,
     /// The cores that each node's agent reports in use; `None` while it is silent.
     agents: BTreeMap<String, Option<u32>>,
     round: u32,
@@ -82,8 +87,8 @@ pub struct World {
 
 impl World {
     pub fn new(backend: impl Backend + 'static, clock: Clock) -> Self {
-        let (inputs, excused, agents) = Default::default();
-        Self { backend: Box::new(backend), clock, inputs, excused, agents, round: 0 }
+        let (inputs, excused, lag, absences, agents) = Default::default();
+        Self { backend: Box::new(backend), clock, inputs, excused, lag, absences, agents, round: 0 }
     }
 
     /// The node `steady` has NUMA zones, and nothing ever happens to it but edits of the settings.
@@ -162,11 +167,14 @@ impl World {
     pub fn add_node(&mut self, name: &str, cores: u32) {
         self.put(objects::node(name, &cores.to_string(), "100Gi"));
         self.set_use(name, Some(2));
+        for (_, _, back) in self.absences.iter_mut().filter(|(node, ..)| node == name) {
+            back.get_or_insert_with(Instant::now);
+        }
     }
 
     /// Its NodeMetric and NodeSLO are left for the manager to delete.
     pub fn remove_node(&mut self, name: &str) {
-        self.excused.insert(name.into());
+        self.absences.push((name.into(), Instant::now(), None));
         self.agents.remove(name);
         self.remove(&format!("Node/{name}"));
         self.inputs.remove(&format!("NodeMetric/{name}"));
@@ -212,7 +220,14 @@ impl World {
         self.put(report.with(json!({"status": {"updateTime": objects::stamp(time)}})));
     }
 
-    /// From here on, only the nodes that are still silent may lose anything.
+    /// Whether there was cause, at that time, to take from this node or to delete its objects.
+    pub fn excuses(&self, name: &str, time: Instant) -> bool {
+        let mut absences = self.absences.iter().filter(|(node, ..)| node == name);
+        self.excused.contains(name)
+            || absences.any(|(_, gone, back)| time >= *gone && back.is_none_or(|back| time < back + self.lag))
+    }
+
+    /// From here on, only the nodes that are still silent or gone may lose anything.
     pub fn end_excuses(&mut self) {
         self.excused = self.agents.iter().filter(|(_, cores)| cores.is_none()).map(|(node, _)| node.clone()).collect();
     }
