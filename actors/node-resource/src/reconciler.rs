@@ -182,8 +182,13 @@ impl Reconciler for Lender {
             self.meters.observe(update);
             turn.enqueue(update.key.clone());
         });
-        // A change of spec counts too, because a withdrawal's premise is the whole NodeMetric.
-        self.metrics.drain(|update| turn.enqueue(update.key.clone()));
+        self.metrics.drain(|update| {
+            // A withdrawal's premise is the whole NodeMetric, so there a change of spec counts too.
+            let is_withdrawn = || self.records.get(&update.key).is_some_and(|record| record.state.is_withdrawn());
+            if update.changes(|metric| &metric.report) || is_withdrawn() {
+                turn.enqueue(update.key.clone());
+            }
+        });
         self.observers.iter_mut().for_each(|observe| observe(turn));
     }
 
