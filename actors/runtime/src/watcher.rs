@@ -182,7 +182,15 @@ impl<V: View> StreamHandler<Result<Step, ClusterError>> for Watcher<V> {
         }
         let relist = match (self.phase, &failure) {
             (Phase::Listing, None) => return self.watch(ctx),
-            (Phase::Watching { .. }, None) if healthy => return self.watch(ctx),
+            (Phase::Watching { .. }, None) if healthy => {
+                *self.meters.last_heard.lock() = Instant::now();
+                // A quiet watch is in doubt only after a break, which a restore of etcd would have brought.
+                self.fruitless += u32::from(self.fruitless > 0);
+                if self.fruitless < MOST_FRUITLESS {
+                    return self.watch(ctx);
+                }
+                Some(self.freshness(false))
+            }
             (Phase::Watching { .. }, None) => None,
             (Phase::Listing, Some(error)) => {
                 self.list_failed(error);
@@ -222,7 +230,8 @@ impl Meters {
         let gauge = |name, help| metrics.gauge(Page::Main, name, help, &["watcher"]).with_label_values(&[V::NAME]);
 
         let objects = gauge("headroom_watcher_objects", "Objects held.");
-        let silence = gauge("headroom_watcher_silence_seconds", "Time since the last object, event or bookmark.");
+        let silence =
+            gauge("headroom_watcher_silence_seconds", "Time since the last event, bookmark or clean end of a watch.");
         let last_heard = Arc::new(Mutex::new(Instant::now()));
         let (store, heard) = (handle.store::<V>(), last_heard.clone());
         metrics.before_scrape(V::NAME, move || {

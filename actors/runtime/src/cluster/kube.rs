@@ -24,8 +24,6 @@ use super::{
 
 const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 const JSON: &str = "application/json";
-/// The server ends each watch after this long, so that load spreads again over restarted API servers.
-const WATCH_SECONDS: &str = "600";
 /// Only lists of the latest state are paged: the server may read those from etcd, and the others come from its cache.
 const PAGE_SIZE: &str = "500";
 const LONGEST_RETRY_AFTER: u64 = 60;
@@ -35,7 +33,8 @@ const LONGEST_RETRY_AFTER: u64 = 60;
 pub struct Deadlines {
     /// For a whole read or write of one object.
     pub request: Duration,
-    /// For the next bytes of a list or watch. Bookmarks come about once a minute.
+    /// For the next bytes of a list or watch. The server is asked to end each watch sooner, since a kind that never
+    /// changes may get no bookmarks.
     pub idle: Duration,
 }
 
@@ -232,7 +231,7 @@ impl Cluster for KubeCluster {
             ("watch", "true"),
             ("resourceVersion", &after.to_string()),
             ("allowWatchBookmarks", "true"),
-            ("timeoutSeconds", WATCH_SECONDS),
+            ("timeoutSeconds", &(self.deadlines.idle * 2 / 3).as_secs().max(1).to_string()),
         ];
         self.stream(Call::over(scope, &parameters), framing::watch)
     }
