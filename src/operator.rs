@@ -29,7 +29,9 @@ pub async fn start(cli: &Cli) -> Result<(Handle, Supervisor)> {
     let (flags, mut options) = (&cli.operator, cli.options());
     let config = connect::config(&cli.cluster).await?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), server = %config.cluster_url, "starting");
-    warn_of_unknown_words(cli, &options);
+    if flags.shadow {
+        tracing::info!("this is a shadow: it compares, and writes nothing");
+    }
     if options.election_namespace.is_empty() {
         options.election_namespace.clone_from(&config.default_namespace);
     }
@@ -60,17 +62,4 @@ fn election(options: &Options, connection: Connection) -> Child {
     let lease = Key::new(&options.election_namespace, LEASE);
     headroom_runtime::election(lease, identity, LeaseTiming::default(), move || Ok(Arc::new(connection.open()?)))
         .on_own_thread()
-}
-
-/// koord-manager ignores these in silence, and so they cannot be errors.
-fn warn_of_unknown_words(cli: &Cli, options: &Options) {
-    for word in &cli.stray {
-        tracing::warn!(word, "ignoring an argument that is no flag; a switch takes its value as --flag=false");
-    }
-    for (flag, list, known) in [
-        ("--controllers", &options.controllers, registry::controller_names()),
-        ("--noderesource-plugins", &options.plugins, headroom_node_resource::plugin_names()),
-    ] {
-        list.strangers(&known).for_each(|name| tracing::warn!(flag, name, ?known, "ignoring an unknown name"));
-    }
 }

@@ -43,7 +43,11 @@ struct Reporter {
 impl Reporter {
     fn round(&mut self, ctx: &mut Context<Self>) {
         let handle = self.handle.clone();
-        let round = async move { handle.unwritten().await }.into_actor(self).then(|unwritten, reporter, _| {
+        let stock = async move {
+            let comparing = handle.supervisor()?.tree().await.ok()?.unready.is_empty();
+            if comparing { Some(handle.unwritten().await) } else { None }
+        };
+        let round = stock.into_actor(self).then(|unwritten, reporter, _| {
             let (news, handle) = (reporter.take_stock(unwritten), reporter.handle.clone());
             fut::wrap_future(async move {
                 for disagreement in news {
@@ -59,8 +63,13 @@ impl Reporter {
     }
 
     /// Updates the metric, and returns what is yet to be logged.
-    fn take_stock(&mut self, mut lasting: Vec<Unwritten>) -> Vec<Unwritten> {
+    fn take_stock(&mut self, unwritten: Option<Vec<Unwritten>>) -> Vec<Unwritten> {
         let _handling = self.life.handling();
+        // While a controller cannot run, zero would claim an agreement that nobody has checked.
+        let Some(mut lasting) = unwritten else {
+            self.lasting.reset();
+            return Vec::new();
+        };
         let now = self.handle.clock.now();
         lasting.retain(|it| Duration::try_from(now.duration_since(it.since)).is_ok_and(|age| age >= self.patience));
 

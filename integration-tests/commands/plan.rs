@@ -27,7 +27,7 @@ fn the_operator_then_does_what_the_plan_said() {
     let plan = run(&plane, &format!("{command} -o json")).json();
     assert_eq!(stored(&plane, "spot-1", BATCH_CPU), Some(78_000), "a plan changes nothing");
 
-    manifests.iter().for_each(|manifest| drop(plane.apply(manifest)));
+    plane.kubectl(&["apply", "-f", &file.display().to_string()]);
     let list = |name: &str, length| {
         let items = plan[name].as_array().unwrap();
         assert_eq!(items.len(), length, "{name} in {plan}");
@@ -51,6 +51,19 @@ fn the_operator_then_does_what_the_plan_said() {
         (again.code, again.out.trim()),
         (Some(0), "0 of 2 nodes would lend other amounts; 0 field changes; 0 share changes.")
     );
+
+    // kubectl removes the key that it applied before, and leaves the one that another program added.
+    let system = r#"{"clusterStrategy": {"minFreeKbytesFactor": 7}}"#;
+    plane.patch(objects::SLO_CONFIG, &json!({"data": {"system-config": system}}));
+    plane.write("new.json", &settings(25).to_string());
+    eventually_eq("the plan", json!([["NodeSLO.cpuBurstStrategy.policy", "none", null], 1]), || {
+        let plan = run(&plane, &format!("{command} -o json")).json();
+        let notes = plan["notes"].as_array().unwrap().iter().filter(|note| note.to_string().contains("system-config"));
+        json!([[plan["fields"][0]["field"], plan["fields"][0]["after"], plan["fields"][1]], notes.count()])
+    });
+    plane.kubectl(&["apply", "-f", &file.display().to_string()]);
+    eventually_eq("the NodeSLO", json!("none"), policy);
+    assert_eq!(plane.get(objects::SLO_CONFIG)["data"]["system-config"], system);
 }
 
 #[test]
@@ -66,4 +79,29 @@ fn a_broken_key_is_a_fault_and_moves_nothing_as_its_last_good_value_stays() {
     let file = plane.write("other.json", &objects::node("n", "1", "1").to_string());
     let ran = run(&plane, &format!("plan -f {}", file.display()));
     assert!(ran.code == Some(2) && ran.errors.contains("has neither the ConfigMap"), "{ran:?}");
+}
+
+#[test]
+fn a_file_with_no_cluster_in_it_is_no_basis_for_a_plan() {
+    let candidate = concat!(env!("CARGO_MANIFEST_DIR"), "/integration-tests/recordings/candidate.yaml");
+    for (from, cause) in [("/dev/null", "has no object that Headroom reads"), (candidate, "no nodes to plan for")] {
+        let ran = Ran::of(Command::new(BINARY).args(["plan", "-f", candidate, "--from", from]));
+        assert!(ran.code == Some(2) && ran.errors.contains(cause), "{ran:?}");
+    }
+}
+
+#[test]
+fn a_live_cluster_is_recorded_and_backtested() {
+    let plane = ControlPlane::borrow();
+    fill(&plane);
+    let (recording, page) = (plane.path("live.jsonl"), plane.path("report.html"));
+    let candidate = plane.write("candidate.json", &settings(25).to_string());
+    assert_eq!(run(&plane, &format!("record --for 0s -o {}", recording.display())).code, Some(0));
+    let backtest = |page: &std::path::Path| {
+        run(&plane, &format!("replay {} --with {} --html {}", recording.display(), candidate.display(), page.display()))
+    };
+    assert!(backtest(&recording).errors.contains("would overwrite"));
+    let ran = backtest(&page);
+    assert!(ran.out.contains("128.0") && ran.out.contains("73.0"), "{ran:?}");
+    assert!(std::fs::read_to_string(page).unwrap().contains("<svg"));
 }

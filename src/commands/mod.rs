@@ -24,6 +24,8 @@ use crate::{flags::Cli, logging, operator};
 
 /// A command that could not do its job. One that did, and found a fault, exits with 1.
 const TROUBLE: u8 = 2;
+/// What a shell reports of a program that SIGPIPE ended.
+const CLOSED_PIPE: u8 = 141;
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
@@ -72,6 +74,7 @@ impl Output {
 pub fn run(cli: Cli) -> ExitCode {
     let Some(command) = &cli.command else {
         logging::start(&cli.log, LevelFilter::INFO);
+        cli.warn_of_unknown_words();
         return actix::System::new().block_on(operator::run(&cli)).map_or_else(
             |error| {
                 tracing::error!("{error:#}");
@@ -81,6 +84,7 @@ pub fn run(cli: Cli) -> ExitCode {
         );
     };
     logging::start(&cli.log, LevelFilter::WARN);
+    cli.warn_of_unknown_words();
     let out = &mut BufWriter::new(io::stdout().lock());
     let ran = match command {
         Command::Explain(args) => explain::run(args, &cli, out),
@@ -91,9 +95,16 @@ pub fn run(cli: Cli) -> ExitCode {
         Command::Crds(args) => crds::run(args, &cli, out),
         Command::Completions(args) => completions::run(args, out),
     };
-    match ran.and_then(|code| Ok(out.flush().map(|()| code)?)) {
+    let flushed = |code| match out.flush() {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(code),
+    };
+    match ran.and_then(flushed) {
         Ok(code) => code,
-        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        // A verdict that was cut short must not pass for a good one.
+        Err(error) if is_closed_pipe(&error) => {
+            ExitCode::from(if matches!(command, Command::Check(_) | Command::Plan(_)) { CLOSED_PIPE } else { 0 })
+        }
         Err(error) => {
             writeln!(io::stderr(), "error: {}", escaped(&format!("{error:#}"))).ok();
             ExitCode::from(TROUBLE)

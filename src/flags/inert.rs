@@ -26,6 +26,12 @@ const SETTINGS: &[&str] = &[
     "log_backtrace_at",
 ];
 
+const DURATIONS: &[&str] = &[
+    "colocation-profile-reconcile-interval",
+    "colocation-profile-expire-pod-cache-duration",
+    "pod-enhanced-validator-reconcile-interval",
+];
+
 #[derive(Debug)]
 pub struct InertFlags;
 
@@ -36,7 +42,7 @@ impl Args for InertFlags {
             .args(SWITCHES.iter().map(|name| flag(name).go_bool()))
             .args(SETTINGS.iter().map(|name| flag(name).allow_negative_numbers(true)))
             .arg(flag(&"leader-elect-resource-lock").value_parser(["leases"]))
-            .arg(flag(&"pod-enhanced-validator-reconcile-interval").value_parser(go::duration))
+            .args(DURATIONS.iter().map(|name| flag(name).allow_hyphen_values(true).value_parser(go::duration)))
     }
 
     fn augment_args_for_update(command: Command) -> Command {

@@ -9,7 +9,7 @@ mod tests;
 
 use std::{ffi::OsString, path::Path};
 
-use clap::{CommandFactory, FromArgMatches, Parser, error::ErrorKind};
+use clap::{CommandFactory, FromArgMatches, Parser, error::ErrorKind, parser::ValueSource};
 use headroom_model::{Options, escaped, settings::nearest};
 
 pub use self::{
@@ -66,13 +66,17 @@ impl Cli {
             // A plugin runs with someone's own credentials, and must never start to operate their cluster.
             parser = parser.bin_name("kubectl headroom").subcommand_required(true).arg_required_else_help(true);
         }
-        let cli = Self::from_arg_matches(&parser.try_get_matches_from_mut(&arguments)?)?;
+        let matches = parser.try_get_matches_from_mut(&arguments)?;
+        let cli = Self::from_arg_matches(&matches)?;
 
-        // For the same reason, a mistyped command is not ignored like other stray words.
-        let commands = || parser.get_subcommands().map(clap::Command::get_name);
-        for word in &cli.stray {
-            let near = nearest(word, commands());
-            if near.is_some() || arguments.get(1).is_some_and(|first| first == word.as_str()) {
+        // For the same reason, a stray word is ignored only where some flag shows that the operator is meant.
+        let is_given =
+            |flag: &clap::Arg| matches.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine);
+        let mut own_flags = parser.get_arguments().filter(|flag| !flag.is_global_set() && !flag.is_positional());
+        let operates = own_flags.any(is_given);
+        for word in cli.stray.iter().filter(|word| !word.is_empty()) {
+            let near = nearest(word, parser.get_subcommands().map(clap::Command::get_name));
+            if near.is_some() || !operates {
                 let hint = near.map_or_else(|| "see --help".into(), |near| format!("did you mean '{near}'?"));
                 return Err(clap::Error::raw(
                     ErrorKind::InvalidSubcommand,
@@ -81,6 +85,20 @@ impl Cli {
             }
         }
         Ok(cli)
+    }
+
+    /// koord-manager ignores these in silence, and so they cannot be errors.
+    pub fn warn_of_unknown_words(&self) {
+        for word in &self.stray {
+            tracing::warn!(word, "ignoring an argument that is no flag; a switch takes its value as --flag=false");
+        }
+        let options = self.options();
+        for (flag, list, known) in [
+            ("--controllers", &options.controllers, crate::registry::controller_names()),
+            ("--noderesource-plugins", &options.plugins, headroom_node_resource::plugin_names()),
+        ] {
+            list.strangers(&known).for_each(|name| tracing::warn!(flag, name, ?known, "ignoring an unknown name"));
+        }
     }
 
     pub fn options(&self) -> Options {

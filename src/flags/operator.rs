@@ -91,15 +91,9 @@ pub(super) struct ProfileFlags {
         hide_short_help = true
     )]
     by_default: bool,
-    /// How often waiting pods are looked at again
-    #[arg(long = "colocation-profile-reconcile-interval", default_value = "30s", value_name = "TIME", value_parser = go::duration, hide_short_help = true)]
-    interval: Duration,
     /// How long a handled pod is left alone
     #[arg(long = "colocation-profile-force-update-pod-duration", default_value = "5m", value_name = "TIME", value_parser = go::duration, hide_short_help = true)]
     force_update: Duration,
-    /// How long a handled pod is remembered
-    #[arg(long = "colocation-profile-expire-pod-cache-duration", default_value = "10m", value_name = "TIME", value_parser = go::duration, hide_short_help = true)]
-    expire: Duration,
     /// Pod updates a second
     #[arg(
         long = "colocation-profile-update-pod-qps",
@@ -123,9 +117,7 @@ impl ProfileFlags {
     pub fn options(&self) -> ProfileOptions {
         ProfileOptions {
             reconcile_by_default: self.by_default,
-            reconcile_interval: self.interval,
             force_update_pod: self.force_update,
-            expire_pod_cache: self.expire,
             update_pod_qps: self.qps,
             update_pod_burst: self.burst,
         }

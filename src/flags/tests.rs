@@ -18,8 +18,8 @@ fn every_flag_of_koord_manager_parses() {
         --leader-election-namespace=locks --v=4 --feature-gates= --sync-period=0 --config-namespace=settings \
         --enable-pprof=F --pprof-addr=:8090 --leader-elect-resource-lock=leases --kubeconfig= --rest-config-qps -1 \
         --rest-config-burst=7 --namespace= --slo-config-name=slo --node-strategy-name-need-check true \
-        --colocation-profile-reconcile-by-default=1 --colocation-profile-reconcile-interval=1h30m \
-        --colocation-profile-force-update-pod-duration=0 --colocation-profile-expire-pod-cache-duration=1.5s \
+        --colocation-profile-reconcile-by-default=1 --colocation-profile-reconcile-interval -1s \
+        --colocation-profile-force-update-pod-duration=1h30m --colocation-profile-expire-pod-cache-duration=0 \
         --colocation-profile-update-pod-qps=2.5 --colocation-profile-update-pod-qps-burst=3 \
         --pod-enhanced-validator-config-namespace=a --pod-enhanced-validator-config-name=b \
         --pod-enhanced-validator-reconcile-interval=5m --disable-no-deepcopy --vmodule=a=1 --alsologtostderr \
@@ -27,7 +27,7 @@ fn every_flag_of_koord_manager_parses() {
         --one_output --skip_headers --skip_log_headers");
     let options = cli.options();
     assert_eq!((options.slo_config.as_str(), options.enhanced_validator_config.as_str()), ("settings/slo", "a/b"));
-    assert_eq!(options.colocation_profile.reconcile_interval, Duration::from_secs(5400));
+    assert_eq!(options.colocation_profile.force_update_pod, Duration::from_secs(5400));
     assert!(options.check_rule_names && options.colocation_profile.reconcile_by_default);
     assert_eq!((cli.operator.pace().per_second.get(), cli.operator.pace().burst.get()), (30, 7));
     assert_eq!((cli.operator.metrics_addr.0[0].port(), cli.operator.health_probe_addr.0.len()), (8080, 0));
@@ -65,6 +65,7 @@ fn a_mistake_gets_one_line_that_names_it() {
         ("headroom --leader-elect-resource-lock=configmaps", "leases"),
         ("headroom --v=1 expalin node", "did you mean 'explain'?"),
         ("headroom status", "unknown command 'status'"),
+        ("headroom --context prod -v 2 shadow", "unknown command 'shadow'"),
         ("/bin/kubectl-headroom --v=1", "requires a subcommand"),
     ] {
         let message = parse(line).unwrap_err();

@@ -58,9 +58,7 @@ pub fn options(gates: &[Gate]) -> Options {
         quota_status: QuotaStatus::Auto,
         colocation_profile: ProfileOptions {
             reconcile_by_default: false,
-            reconcile_interval: never,
             force_update_pod: never,
-            expire_pod_cache: never,
             update_pod_qps: 0.0,
             update_pod_burst: 0,
         },

@@ -38,9 +38,7 @@ fn with_controller(manage_all: bool, test: impl AsyncFnOnce(&Fixture)) {
         clock.run();
         let options = ProfileOptions {
             reconcile_by_default: manage_all,
-            reconcile_interval: revisit,
             force_update_pod: revisit,
-            expire_pod_cache: revisit,
             update_pod_qps: 10.0,
             update_pod_burst: 100,
         };

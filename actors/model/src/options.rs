@@ -34,9 +34,7 @@ pub enum QuotaStatus {
 #[derive(Clone, Debug)]
 pub struct ProfileOptions {
     pub reconcile_by_default: bool,
-    pub reconcile_interval: Duration,
     pub force_update_pod: Duration,
-    pub expire_pod_cache: Duration,
     pub update_pod_qps: f64,
     pub update_pod_burst: u32,
 }

@@ -159,7 +159,8 @@ impl Manager {
 
     #[track_caller]
     pub fn metrics(&self) -> Metrics {
-        Metrics(self.page("/metrics").filter(|reply| reply.code == 200).expect("/metrics answers").body)
+        // The manager may just have closed the connection that was kept.
+        Metrics(eventually("/metrics answers", || self.page("/metrics").filter(|reply| reply.code == 200)).body)
     }
 
     #[track_caller]

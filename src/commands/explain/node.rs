@@ -93,7 +93,11 @@ impl Explanation {
             report_age_seconds: reported.map(|time| snapshot.now.duration_since(time).as_secs()),
             pods: holders.map(|holder| Weight::new(holder, &decision.colocation)).collect(),
             stored: Stored::all(&node, &decision),
-            settings: sections.into_iter().flat_map(sources).collect(),
+            settings: sections
+                .into_iter()
+                .filter(|it| settings.standing(*it) != Standing::Unknown)
+                .flat_map(sources)
+                .collect(),
             problems: broken.chain(decision.problems.into_iter().map(|problem| problem.0)).collect(),
             colocation: decision.colocation,
             load: decision.load,

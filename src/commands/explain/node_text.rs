@@ -5,7 +5,10 @@ use std::{
     io::{self, Write},
 };
 
-use headroom_model::{Compute, Percent, escaped, names, settings::Source};
+use headroom_model::{
+    Compute, Percent, escaped, names,
+    settings::{Policy, Section, Source},
+};
 use headroom_node_resource::{
     Batch, Mid, State,
     formula::{Basis, Both, Load, MidBase},
@@ -46,6 +49,13 @@ impl Sum {
     fn part(&mut self, label: &str, amounts: Compute) {
         if amounts != Compute::default() {
             self.line(format!("      {label}"), amounts);
+        }
+    }
+
+    /// Shows a sum that has come out below zero, before it is raised.
+    fn floor(&mut self, left: Compute) {
+        if left != left.max(Compute::default()) {
+            self.line("= left, which is raised to zero", left);
         }
     }
 
@@ -98,9 +108,19 @@ impl Explanation {
             State::Lending => format!("{name} lends. Its report is {age} old, and goes stale at {limit}."),
             State::StaleReport => format!("{name} lends nothing: its report is {age} old, and went stale at {limit}."),
             State::NoReport => format!("{name} lends nothing: its agent has reported no usage."),
-            State::Disabled => format!("{name} lends nothing: colocation is off for it, or for the whole cluster."),
-            State::Frozen => format!("{name} stays as stored: colocation-config is broken. Its report is {age} old."),
+            State::Disabled if self.is_enabled_for_it() => {
+                format!("{name} lends nothing: colocation is off for the cluster, which overrules the node's enable.")
+            }
+            State::Disabled => format!("{name} lends nothing: enable is false for it."),
+            State::Frozen => format!(
+                "{name} cannot be explained, as colocation-config is broken. A manager that saw a good value still uses that, and one started since leaves the node as stored."
+            ),
         }
+    }
+
+    fn is_enabled_for_it(&self) -> bool {
+        let mut colocation = self.settings.iter().filter(|it| it.key == Section::Colocation.key());
+        colocation.any(|it| it.setting.path == "enable" && it.setting.value == true)
     }
 
     fn batch(&self, batch: &Batch, load: &Load) -> Sum {
@@ -109,7 +129,9 @@ impl Explanation {
         let threshold = percents(settings.cpu.reclaim_threshold, settings.memory.reclaim_threshold);
         sum.line(format!("- margin above {threshold}"), both!(terms, margin));
         sum.line("- system or reserved, the larger", both!(terms, system).max(both!(terms, reserved)));
-        sum.part("system and host applications", both!(terms, system));
+        let memory = (terms.memory.policy != Policy::Request).then_some(terms.memory.system.0);
+        let label = if memory.is_some() { "" } else { " (memory: not counted)" };
+        sum.partial(format!("      system and host applications{label}"), Some(terms.cpu.system.0), memory);
         sum.reserved(load);
         let [cpu, memory] = [terms.cpu.policy, terms.memory.policy].map(|it| json!(it).as_str().unwrap_or("").into());
         sum.line(format!("- pods above batch, by {}", pair(cpu, memory)), both!(terms, pods));
@@ -118,17 +140,19 @@ impl Explanation {
             |pod| pod.holds,
             |pod| format!("{} ({})", pod.name, pair(basis(pod.basis.cpu), basis(pod.basis.memory))),
         );
+        sum.floor(both!(terms, left));
         if terms.cpu.cap.is_some() || terms.memory.cap.is_some() {
             sum.partial("  at most", terms.cpu.cap.map(|cap| cap.0), terms.memory.cap.map(|cap| cap.0));
         }
         if batch.amount != both!(terms, amount) {
-            sum.line("= left", both!(terms, amount));
+            sum.line("= so far", both!(terms, amount));
         }
         if let Some(ratio) = self.normalization.filter(|_| batch.origin != both!(terms, amount)) {
             sum.line(format!("  with CPU normalized by {ratio:.2}"), batch.origin);
         }
         if batch.third_party != Compute::default() {
             sum.line("- third parties", batch.third_party);
+            sum.floor(batch.origin - batch.third_party);
         }
         sum.line("= batch", batch.amount);
         batch.zones.iter().for_each(|zone| sum.line(format!("      in zone {}", zone.name), zone.amount));
@@ -147,7 +171,7 @@ impl Explanation {
                     sum.reserved(load);
                     sum.line("- prod requests", both!(terms, prod_requests));
                     sum.largest(&self.pods, |pod| pod.prod_request, |pod| pod.name.to_string());
-                    sum.line("= unallocated", both!(terms, unallocated));
+                    sum.line("= unallocated, at least zero", both!(terms, unallocated));
                 }
                 sum.line(format!("  {}% of what is unallocated", cpu.percent.0), both!(terms, spare));
                 sum.line("+ reclaimable or unused, the smaller", both!(terms, reclaimed));
@@ -175,7 +199,7 @@ impl Explanation {
                 self.colocation.diff_threshold * 100.0,
                 format_duration(self.colocation.update_time_threshold),
             ),
-            Some(Why::Frozen) => "frozen until colocation-config is mended".into(),
+            Some(Why::Frozen) => "frozen, or by the last good settings".into(),
             Some(Why::Withdrawn) => "to be withdrawn".into(),
             Some(Why::NotYetWritten) => "not written yet".into(),
         };
@@ -200,7 +224,7 @@ impl Report for Explanation {
         )?;
 
         // The two ratio keys are seldom used, and their defaults say only that they are off.
-        let colocation = self.settings.first().map(|source| source.key);
+        let colocation = Some(Section::Colocation.key());
         let shown =
             self.settings.iter().filter(|it| Some(it.key) == colocation || it.setting.source != Source::Default);
         let rows = shown.map(|it| {

@@ -49,7 +49,11 @@ impl Nodes {
 impl Report for Nodes {
     fn print(&self, out: &mut dyn Write) -> io::Result<()> {
         let lending = self.nodes.iter().filter(|row| row.state == State::Lending).count();
-        writeln!(out, "{lending} of {} lend.", words::count(self.nodes.len() as u64, "node"))?;
+        if self.nodes.iter().any(|row| row.state == State::Frozen) {
+            writeln!(out, "colocation-config is broken, so these are the amounts as stored.")?;
+        } else {
+            writeln!(out, "{lending} of {} lend.", words::count(self.nodes.len() as u64, "node"))?;
+        }
         let cells = |row: &Row| {
             let stored = match row.difference {
                 None => "same",

@@ -15,6 +15,7 @@ use headroom_quota::Ledger;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::manifests::Remarks;
 use crate::{
     commands::{lent::Lent, snapshot::Snapshot, words},
     difference::{Difference, differences},
@@ -67,7 +68,8 @@ pub struct Move<T> {
 
 #[derive(Serialize)]
 pub struct Plan {
-    pub faults: Vec<String>,
+    #[serde(flatten)]
+    pub remarks: Remarks,
     /// Those of the new settings, each with the nodes for which it is the first match.
     pub rules: Vec<RuleMatch>,
     pub nodes: Vec<NodeMove>,
@@ -120,7 +122,13 @@ pub struct Overfull {
 }
 
 impl Plan {
-    pub fn new(before: &Side, after: &Side, faults: Vec<String>) -> Self {
+    pub fn new(before: &Side, after: &Side, mut remarks: Remarks) -> Self {
+        let silent = after.nodes.iter().filter(|outcome| outcome.state.is_withdrawn()).count() as u64;
+        if silent > 0 {
+            remarks
+                .notes
+                .push(format!("nothing would be lent by {} without a fresh report", words::count(silent, "node")));
+        }
         let pairs = || before.nodes.iter().zip(&after.nodes);
         let node_move = |(old, new): (&Outcome, &Outcome)| NodeMove {
             name: new.name.clone(),
@@ -130,7 +138,7 @@ impl Plan {
         };
         let edited = before.settings != after.settings;
         Self {
-            faults,
+            remarks,
             rules: Section::ALL.into_iter().filter(|_| edited).flat_map(|section| matches(after, section)).collect(),
             nodes: pairs().map(node_move).collect(),
             fields: if edited { fields(before, after) } else { Vec::new() },

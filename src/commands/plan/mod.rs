@@ -6,7 +6,8 @@ mod text;
 
 use std::{io::Write, path::PathBuf, process::ExitCode};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use headroom_model::views::Node;
 
 use self::{
     compare::{Plan, Side},
@@ -35,9 +36,10 @@ pub fn run(args: &Args, cli: &Cli, out: &mut dyn Write) -> Result<ExitCode> {
     let manifests = Manifests::read(&args.files, &cli.options())?;
     let mut snapshot =
         Snapshot::take(&args.source, cli, Needs { kinds: &[FOR_LENDING, FOR_QUOTA].concat(), node: None })?;
+    ensure!(snapshot.handle.store::<Node>().count() > 0, "there are no nodes to plan for");
     let before = Side::new(&snapshot);
-    let faults = manifests.apply(&mut snapshot)?;
-    let plan = Plan::new(&before, &Side::new(&snapshot), faults);
+    let remarks = manifests.apply(&mut snapshot)?;
+    let plan = Plan::new(&before, &Side::new(&snapshot), remarks);
     args.output.show(&plan, out)?;
-    Ok(if plan.faults.is_empty() && plan.overfull.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if plan.remarks.faults.is_empty() && plan.overfull.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -97,7 +97,8 @@ impl Report for Plan {
             count(self.shares.len() as u64, "share change")
         )?;
 
-        cut(out, &["FAULT"], 1, self.faults.iter().map(|fault| vec![fault.clone()]))?;
+        cut(out, &["FAULT"], 1, self.remarks.faults.iter().map(|fault| vec![fault.clone()]))?;
+        cut(out, &["NOTE"], 1, self.remarks.notes.iter().map(|note| vec![note.clone()]))?;
         let rules = self.rules.iter().map(|it| vec![it.key.into(), it.rule.clone(), some_of(&it.nodes)]);
         table(out, &["KEY", "RULE", "NODES"], 3, rules)?;
         if !movers.is_empty() {

@@ -5,7 +5,7 @@ mod tape;
 
 use std::{io::Write, path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use futures::{StreamExt, channel::mpsc::unbounded};
 use headroom_model::kind;
 use headroom_runtime::{Clock, Handle, Leadership, Stage, State, Supervisor, cluster::Connection};
@@ -32,6 +32,8 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, cli: &Cli, out: &mut dyn Write) -> Result<ExitCode> {
+    let is_format = ["json", "text", "yaml"].iter().any(|format| args.output.as_os_str() == *format);
+    ensure!(!is_format, "here -o takes a file, such as day.jsonl.gz, or - for standard output");
     let progress = ProgressBar::new_spinner().with_message("listing the cluster");
     let recorded = actix::System::new().block_on(record(args, cli, out, &progress));
     progress.finish_and_clear();

@@ -72,6 +72,9 @@ fn backtest(args: &Args, options: &Options, out: &mut dyn Write) -> Result<u64> 
     let standard_input = Path::new("-");
     let both = args.file == standard_input && args.with.as_deref() == Some(standard_input);
     ensure!(!both, "standard input can be the recording or the new config, but not both");
+    let page = args.html.as_ref().and_then(|path| path.canonicalize().ok());
+    let mut inputs = [&args.file].into_iter().chain(&args.with).filter_map(|path| path.canonicalize().ok());
+    ensure!(inputs.all(|input| Some(input) != page), "--html names an input, which the report would overwrite");
     let candidate = args.with.as_deref().map(|path| backtest::candidate(path, options)).transpose()?;
     let mut input = Input::open(&args.file)?;
     let (backtest, outcome) = Backtest::run(&mut input, candidate, options)?;

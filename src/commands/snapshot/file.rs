@@ -2,18 +2,18 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use headroom_model::{Key, Timestamp, View, kind, views::NodeMetric};
 
-use super::{Needs, Snapshot};
+use super::{EDITABLE, Needs, Snapshot};
 use crate::input::{EachView, Entry, Input, InputError, each_view};
 
 pub fn read(snapshot: &mut Snapshot, path: &Path, needs: Needs) -> Result<()> {
     let mut input = Input::open(path)?;
-    let mut last_time = None;
+    let (mut last_time, mut is_empty) = (None, true);
     for entry in &mut input {
         let mut entry = entry?;
-        last_time = last_time.max(entry.time);
+        (last_time, is_empty) = (last_time.max(entry.time), false);
         entry.place(&snapshot.options.slo_config);
         // Reports set the clock, whatever the command needs.
         let is_other_config = entry.kind == kind::CONFIG_MAP && entry.key != snapshot.options.slo_config;
@@ -21,6 +21,7 @@ pub fn read(snapshot: &mut Snapshot, path: &Path, needs: Needs) -> Result<()> {
             snapshot.assume(&entry).unwrap_or_else(|error| tracing::warn!("{error}; it is left out"));
         }
     }
+    ensure!(!is_empty, "{} has no object that Headroom reads", path.display());
     if let Some(cut) = &input.notes().cut_off {
         tracing::warn!("{cut}: the input is cut off here, and was read up to the cut");
     }
@@ -34,10 +35,11 @@ pub fn read(snapshot: &mut Snapshot, path: &Path, needs: Needs) -> Result<()> {
 impl Snapshot {
     /// Takes the entry as the new state of its object.
     pub fn assume(&mut self, entry: &Entry) -> Result<(), InputError> {
-        if entry.kind == kind::QUOTA {
+        if EDITABLE.contains(&entry.kind) {
+            let id = (entry.kind, entry.key.clone());
             match entry.deleted {
-                true => self.quotas.remove(&entry.key),
-                false => self.quotas.insert(entry.key.clone(), entry.value()?),
+                true => self.editable.remove(&id),
+                false => self.editable.insert(id, entry.value()?),
             };
         }
         let mut assuming = Assuming { snapshot: self, entry, result: Ok(()) };

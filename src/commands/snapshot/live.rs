@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use futures::{FutureExt, TryStreamExt, future::LocalBoxFuture};
-use headroom_model::{Key, View, decode, identify, kind};
+use headroom_model::{Key, Kind, View, decode, identify, kind};
 use headroom_runtime::{
     Store,
     cluster::{Cluster, Connection, Freshness, Listed, Only, Raw, Replies, Scope},
@@ -10,15 +10,16 @@ use headroom_runtime::{
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::Value;
 
-use super::{Needs, Snapshot};
+use super::{EDITABLE, Needs, Snapshot};
 use crate::{
     connect,
     flags::Cli,
     input::{EachView, each_view},
 };
 
-/// The whole quotas among what was listed.
-type Listing = LocalBoxFuture<'static, Result<Vec<(Key, Value)>>>;
+/// The editable objects among what was listed, whole.
+type Editable = Vec<((&'static Kind, Key), Value)>;
+type Listing = LocalBoxFuture<'static, Result<Editable>>;
 
 pub async fn read(snapshot: &mut Snapshot, cli: &Cli, needs: Needs<'_>) -> Result<()> {
     let cluster = Connection::new(connect::config(&cli.cluster).await?, cli.operator.deadlines()).open()?;
@@ -27,8 +28,8 @@ pub async fn read(snapshot: &mut Snapshot, cli: &Cli, needs: Needs<'_>) -> Resul
     let progress = progress.with_finish(ProgressFinish::AndClear);
     let mut lists = Lists { cluster: &cluster, snapshot, needs, progress, listings: Vec::new() };
     each_view(&mut lists);
-    let quotas = futures::future::try_join_all(lists.listings).await?;
-    snapshot.quotas = quotas.into_iter().flatten().collect();
+    let editable = futures::future::try_join_all(lists.listings).await?;
+    snapshot.editable = editable.into_iter().flatten().collect();
     snapshot.now = snapshot.handle.clock.now();
     Ok(())
 }
@@ -48,6 +49,8 @@ impl EachView for Lists<'_> {
         }
         let scope = match self.needs.node {
             _ if V::KIND == kind::CONFIG_MAP => Scope::of::<V>().only(&self.snapshot.options.slo_config),
+            // No node has such a name, and a field selector could not hold it.
+            Some(node) if node.contains([',', '=', '/', '\\']) => return,
             Some(node) if V::KIND == kind::POD => Scope { only: Some(Only::OnNode(node.into())), ..Scope::of::<V>() },
             Some(node) => Scope::of::<V>().only(&node.into()),
             None => Scope::of::<V>(),
@@ -58,27 +61,23 @@ impl EachView for Lists<'_> {
     }
 }
 
-async fn fill<V: View>(
-    store: Store<V>,
-    mut items: Replies<Listed>,
-    progress: ProgressBar,
-) -> Result<Vec<(Key, Value)>> {
-    let mut quotas = Vec::new();
+async fn fill<V: View>(store: Store<V>, mut items: Replies<Listed>, progress: ProgressBar) -> Result<Editable> {
+    let mut editable = Vec::new();
     loop {
         let item = match items.try_next().await {
             // A kind whose CRD is not installed has no objects, and stays unsynced as it does in the operator.
-            Err(error) if error.is(404) => return Ok(quotas),
+            Err(error) if error.is(404) => return Ok(editable),
             item => item.with_context(|| format!("cannot list {}", V::KIND.plural))?,
         };
         let Some(Listed::Item(object)) = item else {
             store.mark_synced();
-            return Ok(quotas);
+            return Ok(editable);
         };
         progress.inc(1);
         match decode::<V>(object.encoding, &object.bytes) {
             Ok((identity, view)) => {
-                if V::KIND == kind::QUOTA {
-                    quotas.push((identity.key.clone(), object.parse()?));
+                if EDITABLE.contains(&V::KIND) {
+                    editable.push(((V::KIND, identity.key.clone()), object.parse()?));
                 }
                 store.assume(identity.key, Some(view));
             }

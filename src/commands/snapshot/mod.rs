@@ -12,7 +12,8 @@ use std::{
 use anyhow::Result;
 use headroom_model::{
     Key, Kind, Options, Timestamp, kind,
-    views::{Node, Pod, quota::Quota},
+    settings::Settings,
+    views::{Node, NodeMetric, Pod, quota::Quota},
 };
 use headroom_node_resource::{Decider, Decision};
 use headroom_quota::Ledger;
@@ -24,6 +25,7 @@ use crate::flags::Cli;
 pub const FOR_LENDING: &[&Kind] =
     &[kind::CONFIG_MAP, kind::NODE, kind::NODE_METRIC, kind::POD, kind::DEVICE, kind::TOPOLOGY];
 pub const FOR_QUOTA: &[&Kind] = &[kind::NODE, kind::POD, kind::QUOTA];
+const EDITABLE: [&Kind; 2] = [kind::CONFIG_MAP, kind::QUOTA];
 
 #[derive(Debug, clap::Args)]
 pub struct Source {
@@ -51,8 +53,8 @@ pub struct Snapshot {
     pub handle: Handle,
     pub options: Options,
     pub now: Timestamp,
-    /// The whole of each quota, to which a new manifest can be applied.
-    pub quotas: BTreeMap<Key, Value>,
+    /// The whole of each object of the [`EDITABLE`] kinds, to which a new manifest can be applied.
+    pub editable: BTreeMap<(&'static Kind, Key), Value>,
 }
 
 /// One node, and what the operator makes of it.
@@ -66,12 +68,31 @@ pub struct Decided {
 impl Snapshot {
     pub fn take(source: &Source, cli: &Cli, needs: Needs) -> Result<Self> {
         let handle = Handle::new(Arc::new(MemoryCluster::default()), Clock::default(), Leadership::standing_by());
-        let mut snapshot = Self { now: handle.clock.now(), handle, options: cli.options(), quotas: BTreeMap::new() };
+        let mut snapshot = Self { now: handle.clock.now(), handle, options: cli.options(), editable: BTreeMap::new() };
         match &source.from {
             Some(path) => file::read(&mut snapshot, path, needs)?,
             None => actix::System::new().block_on(live::read(&mut snapshot, cli, needs))?,
         }
+        snapshot.warn_of_gaps(needs);
         Ok(snapshot)
+    }
+
+    /// A kind that is wholly absent was more likely left out, or looked for in the wrong place.
+    fn warn_of_gaps(&self, Needs { kinds, node }: Needs) {
+        let (handle, config) = (&self.handle, &self.options.slo_config);
+        if kinds.contains(&kind::CONFIG_MAP)
+            && handle.store::<Settings>().count() == 0
+            && handle.store::<Node>().count() > 0
+        {
+            tracing::warn!("there is no ConfigMap {config}, so the defaults apply and colocation is off");
+        }
+        for (kind, count) in
+            [(kind::POD, handle.store::<Pod>().count()), (kind::NODE_METRIC, handle.store::<NodeMetric>().count())]
+        {
+            if node.is_none() && kinds.contains(&kind) && count == 0 {
+                tracing::warn!("there are no {}; if that is wrong, so are these figures", kind.plural);
+            }
+        }
     }
 
     /// Every node in turn, by name.

@@ -19,6 +19,8 @@ pub struct BatchTerms<U> {
     pub system: U,
     pub reserved: U,
     pub pods: U,
+    /// Before the cap and the floor.
+    pub left: U,
     pub cap: Option<U>,
     pub amount: U,
 }
@@ -46,7 +48,7 @@ impl<U: Side> BatchTerms<U> {
 
         let left = capacity - margin - system.max(reserved) - pods;
         let amount = cap.map_or(left, |cap| left.min(cap)).max(U::default());
-        Self { policy, capacity, margin, system, reserved, pods, cap, amount }
+        Self { policy, capacity, margin, system, reserved, pods, left, cap, amount }
     }
 }
 

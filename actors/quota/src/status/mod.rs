@@ -138,7 +138,7 @@ impl Accountant {
         if self.stance.replace(stance) == Some(stance) {
             return;
         }
-        let action = if stance.writes() { "writing" } else { "computing but not writing" };
+        let action = if stance.writes() { "the leader writes" } else { "computing but not writing" };
         tracing::info!("{action} the figures of ElasticQuotas: {}", stance.reason().1);
         self.meters.show_stance(stance);
         self.quotas.all().into_iter().for_each(|(key, _)| turn.enqueue_backlog(key));

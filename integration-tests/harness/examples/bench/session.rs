@@ -32,7 +32,7 @@ pub struct Session<'a> {
     running: Option<(Manager, Qps)>,
     pub plane: ControlPlane,
     pub fleet: &'a Fleet,
-    binary: PathBuf,
+    pub binary: PathBuf,
     surging: Mutex<BTreeSet<usize>>,
     /// How many of the pod stream's changes have been made.
     pub pod_changes: usize,

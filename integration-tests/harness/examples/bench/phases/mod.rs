@@ -1,5 +1,6 @@
 //! What is measured, phase by phase.
 
+mod commands;
 mod growth;
 mod lending;
 mod review;
@@ -24,6 +25,8 @@ pub enum Phase {
     Profiles,
     /// A scrape of /metrics
     Scrape,
+    /// explain, plan, record and replay, for Headroom alone
+    Commands,
     /// A settings edit that touches every node
     Config,
     /// The same with 200 node rules
@@ -77,6 +80,7 @@ impl Phase {
             Self::Review => review::reviews(session, out, "Pod review"),
             Self::Profiles => review::many_profiles(session, out),
             Self::Scrape => growth::scrape(session, out),
+            Self::Commands => commands::time(session, out),
             // Far enough from the fleet's 60%, and from each other, to pass the write threshold on every node.
             Self::Config => lending::edit_settings(session, out, "Settings edit", 75, false),
             Self::Rules => lending::edit_settings(session, out, "200 node rules", 45, true),

@@ -1,0 +1,40 @@
+//! Headroom's commands, against the live fleet and against a recording of it.
+
+use std::process::{Command, Stdio};
+
+use super::{milliseconds, percentile};
+use crate::figures::Results;
+use crate::figures::Target::{AtMost, Unset};
+use crate::fleet::{node_name, policy};
+use crate::session::Session;
+
+const RUNS: usize = 3;
+
+pub fn time(session: &Session, out: &mut Results) {
+    const PHASE: &str = "Commands";
+    let succeeds = |arguments: &[&str]| {
+        let mut command = Command::new(&session.binary);
+        command.args(arguments).env("KUBECONFIG", session.plane.kubeconfig()).stdout(Stdio::null());
+        // `plan` exits with 1 to say that pods would not fit.
+        matches!(command.stderr(Stdio::null()).status().expect("the manager's binary runs").code(), Some(0 | 1))
+    };
+    // koord-manager has neither this flag nor the commands, and would take a command for a request to run.
+    if !succeeds(&["--version"]) {
+        return;
+    }
+    let path = |file: std::path::PathBuf| file.display().to_string();
+    let settings = path(session.plane.write("new-settings.json", &policy::settings(80, false).to_string()));
+    let (recording, node) = (path(session.plane.path("fleet.jsonl")), node_name(session.fleet.nodes / 2));
+    for (figure, arguments, target) in [
+        ("explain node NAME", &["explain", "node", &node][..], AtMost(1.0)),
+        ("explain node", &["explain", "node"], Unset),
+        ("explain quota", &["explain", "quota"], Unset),
+        ("plan", &["plan", "-f", &settings], Unset),
+        ("record, a snapshot", &["record", "-o", &recording, "--for", "0s"], Unset),
+        ("plan, from that snapshot", &["plan", "-f", &settings, "--from", &recording], Unset),
+        ("replay of that snapshot", &["replay", &recording], Unset),
+    ] {
+        let times = (0..RUNS).map(|_| milliseconds(|| assert!(succeeds(arguments), "{figure} fails")));
+        out.add(PHASE, figure, percentile(times.collect(), 50) / 1000.0, "s", target);
+    }
+}
