@@ -72,7 +72,7 @@ fn a_writer_that_keeps_reverting_is_given_way_to() {
     let mut cores = 2;
     eventually("Headroom stands back", || {
         // A new pod follows each revert, as on a busy cluster.
-        if stored_use(&plane) == cores.to_string() {
+        if stored_use(&plane).as_str().and_then(|text| text.parse().ok()) == Some(cores) {
             plane.patch(TEAM, &json!({"status": {"used": {"cpu": "900"}}}));
             eventually("it repairs that, or gives way", || stored_use(&plane) != "900" || !plane.warnings().is_empty());
             cores += 1;

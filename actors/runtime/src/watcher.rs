@@ -18,7 +18,7 @@ use crate::{
 /// A watch that ends sooner than this is treated as a failure, so that a broken server is not hammered.
 const HEALTHY_WATCH: Duration = Duration::from_secs(1);
 
-/// After this many watches in a row have failed with nothing delivered, the version itself is suspect: it may lie
+/// After this many watches in a row have delivered nothing since a break, the version itself is suspect: it may lie
 /// ahead of a restored etcd, where a watch stays silent, or before an event that the server cannot send.
 const MOST_FRUITLESS: u32 = 3;
 
@@ -198,8 +198,8 @@ impl<V: View> StreamHandler<Result<Step, ClusterError>> for Watcher<V> {
             }
             (Phase::Watching { .. }, Some(error)) => {
                 tracing::info!(kind = V::KIND.name, %error, "the watch ended");
-                // A server that cannot be reached, or is shedding load, says nothing about the version.
-                self.fruitless += u32::from(healthy || error.is(500));
+                // A server that cannot be reached, or is shedding load, counts as one break however long it lasts.
+                self.fruitless = (self.fruitless + u32::from(healthy || error.is(500))).max(1);
                 (error.prevents_resuming() || self.fruitless >= MOST_FRUITLESS).then(|| self.freshness(false))
             }
         };
