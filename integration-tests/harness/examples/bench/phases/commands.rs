@@ -16,7 +16,8 @@ pub fn time(session: &Session, out: &mut Results) {
         let mut command = Command::new(&session.binary);
         command.args(arguments).env("KUBECONFIG", session.plane.kubeconfig()).stdout(Stdio::null());
         // `plan` exits with 1 to say that pods would not fit.
-        matches!(command.stderr(Stdio::null()).status().expect("the manager's binary runs").code(), Some(0 | 1))
+        let code = command.stderr(Stdio::null()).status().expect("the manager's binary runs").code();
+        code == Some(0) || (code, arguments[0]) == (Some(1), "plan")
     };
     // koord-manager has neither this flag nor the commands, and would take a command for a request to run.
     if !succeeds(&["--version"]) {

@@ -18,13 +18,20 @@ const QUOTAS: usize = 10_000;
 const DEPTH: usize = 100;
 const QUOTA_CHURN_SECONDS: usize = 20;
 
-pub fn scrape(session: &mut Session, out: &mut Results) {
-    const PHASE: &str = "Scrape of /metrics";
-    let (manager, before) = (session.manager(), session.usage().cpu_seconds());
-    let times = (0..SCRAPES).map(|_| milliseconds(|| drop(manager.metrics()))).collect();
-    out.add(PHASE, "time, median", percentile(times, 50), "ms", Unset);
-    out.add(PHASE, "CPU", (session.usage().cpu_seconds() - before) * 1000.0 / SCRAPES as f64, "ms", Unset);
-    out.add(PHASE, "size", manager.metrics().0.len() as f64 / 1024.0, "KiB", Unset);
+pub fn scrapes(session: &Session, out: &mut Results) {
+    for path in ["/metrics", "/all-metrics"] {
+        scrape(session, out, &format!("Scrape of {path}"), path, SCRAPES);
+    }
+}
+
+fn scrape(session: &Session, out: &mut Results, phase: &str, path: &str, count: usize) {
+    let size = || session.manager().page(path).expect("the page is served").body.len();
+    let before = session.usage().cpu_seconds();
+    let times = (0..count).map(|_| milliseconds(|| _ = size())).collect();
+    out.add(phase, "time, median", percentile(times, 50), "ms", Unset);
+    out.add(phase, "CPU", (session.usage().cpu_seconds() - before) * 1000.0 / count as f64, "ms", Unset);
+    out.add(phase, "size", size() as f64 / 1024.0, "KiB", Unset);
+    out.add(phase, "peak memory so far", session.usage().peak_mib(), "MiB", Unset);
 }
 
 /// A restarted API server has no history, so it answers 410 to a watch from before the last change.
@@ -88,6 +95,7 @@ pub fn quotas(session: &mut Session, out: &mut Results) {
         out.add(phase, "CPU under 20 s of pod churn", churn.cpu_seconds, "s", Unset);
         out.add(phase, "writes under that churn", churn.writes.len() as f64, "", Unset);
         out.add(phase, "peak memory", session.usage().peak_mib(), "MiB", Unset);
+        scrape(session, out, &format!("{phase}, scraped"), "/metrics", 3);
     }
 }
 

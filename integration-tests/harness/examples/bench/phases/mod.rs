@@ -23,7 +23,7 @@ pub enum Phase {
     Review,
     /// The same under 200 profiles
     Profiles,
-    /// A scrape of /metrics
+    /// Scrapes of /metrics and /all-metrics
     Scrape,
     /// explain, plan, record and replay, for Headroom alone
     Commands,
@@ -79,7 +79,7 @@ impl Phase {
             Self::Steady => lending::steady(session, out),
             Self::Review => review::reviews(session, out, "Pod review"),
             Self::Profiles => review::many_profiles(session, out),
-            Self::Scrape => growth::scrape(session, out),
+            Self::Scrape => growth::scrapes(session, out),
             Self::Commands => commands::time(session, out),
             // Far enough from the fleet's 60%, and from each other, to pass the write threshold on every node.
             Self::Config => lending::edit_settings(session, out, "Settings edit", 75, false),

@@ -33,6 +33,7 @@ pub fn reviews(session: &mut Session, out: &mut Results, phase: &str) {
         assert!(response["allowed"] == true && patched == (*path == "/mutate-pod"), "{path} answered {}", reply.body);
         time
     };
+    session.warm_server();
     (0..WARM_UP).for_each(|number| _ = review(number));
     let before = session.usage().cpu_seconds();
     let times = (0..REVIEWS).map(review).collect();
