@@ -35,7 +35,7 @@ podMonitor:
   labels: {}
 
 resources:
-  requests: {cpu: 100m, memory: 128Mi}
+  requests: {cpu: 100m, memory: 160Mi}
   limits: {memory: 1Gi}
 
 priorityClassName: ""
