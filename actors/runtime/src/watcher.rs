@@ -18,7 +18,7 @@ use crate::{
 /// A watch that ends sooner than this is treated as a failure, so that a broken server is not hammered.
 const HEALTHY_WATCH: Duration = Duration::from_secs(1);
 
-/// After this many watches in a row have delivered nothing since a break, the version itself is suspect: it may lie
+/// After this many watches in a row have delivered nothing, the version itself is suspect: it may lie
 /// ahead of a restored etcd, where a watch stays silent, or before an event that the server cannot send.
 const MOST_FRUITLESS: u32 = 3;
 
@@ -74,6 +74,7 @@ struct Watcher<V> {
     /// What ended the current list or watch.
     failure: Option<ClusterError>,
     fruitless: u32,
+    listed_at: Version,
     backoff: Backoff,
     meters: Meters,
 }
@@ -88,6 +89,7 @@ impl<V: View> Watcher<V> {
             phase: Phase::Listing,
             failure: None,
             fruitless: 0,
+            listed_at: Version(0),
             backoff: Backoff::new(Duration::from_millis(100), Duration::from_secs(5)),
             meters: Meters::new::<V>(handle),
         }
@@ -123,6 +125,7 @@ impl<V: View> Watcher<V> {
             Step::Listed(Listed::Item(object)) => self.store.listed(&object),
             Step::Listed(Listed::End(version)) => {
                 self.store.end_list(version);
+                self.listed_at = version;
                 self.meters.missing.set(0.0);
                 self.life.ready();
                 Ok(())
@@ -184,8 +187,9 @@ impl<V: View> StreamHandler<Result<Step, ClusterError>> for Watcher<V> {
             (Phase::Listing, None) => return self.watch(ctx),
             (Phase::Watching { .. }, None) if healthy => {
                 *self.meters.last_heard.lock() = Instant::now();
-                // A quiet watch is in doubt only after a break, which a restore of etcd would have brought.
-                self.fruitless += u32::from(self.fruitless > 0);
+                // A version that came from a list is in doubt only after a break, or a kind that never changes would
+                // be listed for ever.
+                self.fruitless += u32::from(self.fruitless > 0 || self.store.cursor() != self.listed_at);
                 if self.fruitless < MOST_FRUITLESS {
                     return self.watch(ctx);
                 }
