@@ -167,6 +167,11 @@ impl ControlPlane {
             // These need controllers that don't run here.
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition,RuntimeClass",
         ]);
+        // Before 1.20 every server also takes port 8080, without authentication.
+        let minor = setting("HEADROOM_TEST_KUBERNETES").and_then(|version| version.split('.').nth(1)?.parse().ok());
+        if minor.is_some_and(|minor: u32| minor < 20) {
+            command.arg("--insecure-port=0");
+        }
         // So that 150,000 pods fit beside a manager in 24 GiB.
         command.args(&self.apiserver_args).env("GOMEMLIMIT", "11GiB");
         command
