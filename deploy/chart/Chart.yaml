@@ -4,3 +4,4 @@ description: Koordinator's control plane, to run in koord-manager's place or bes
 type: application
 version: 0.1.0
 appVersion: 0.1.0
+kubeVersion: ">=1.21.0-0"
