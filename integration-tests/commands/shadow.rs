@@ -38,7 +38,7 @@ fn a_shadow_reports_what_lasts_allows_for_the_threshold_and_makes_no_write() {
     eventually_eq("near enough is agreement", Some(0.0), || disagreements(&[]));
 
     let requests = plane.requests();
-    assert!(requests.iter().any(|request| request.verb == "watch"), "the audit log sees the shadow");
+    assert!(requests.iter().any(|request| request.verb == "list"), "the audit log sees the shadow");
     let others: Vec<_> = requests.iter().filter(|it| !matches!(&*it.verb, "get" | "list" | "watch")).collect();
     assert!(others.is_empty(), "{others:?}");
 }
