@@ -7,10 +7,12 @@ use std::{
 };
 
 use headroom_model::{
-    Key, Text,
+    Key, Resources, Text,
     gates::{Gate, Gates},
     views::quota::{BUILT_INS, DEFAULT, Quota, ROOT},
 };
+
+use crate::sums::{Sign, Sums};
 
 /// Why a quota has no place in a tree.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -37,6 +39,8 @@ pub struct Hierarchy {
     children: Names,
     /// The quotas that list each namespace.
     listing: Names,
+    /// The sum of the children's mins, by parent.
+    mins: BTreeMap<Text, Sums>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -79,6 +83,11 @@ impl Hierarchy {
         let Some(quota) = quota else { return };
         if let Some(parent) = &quota.place.parent {
             self.children.set(parent, &quota.name, present);
+            let mins = self.mins.entry(parent.clone()).or_default();
+            mins.apply(if present { Sign::Plus } else { Sign::Minus }, quota.min.iter());
+            if mins.is_empty() {
+                self.mins.remove(parent);
+            }
         }
         for namespace in BTreeSet::from_iter(&quota.place.namespaces) {
             self.listing.set(namespace, &quota.name, present);
@@ -116,6 +125,16 @@ impl Hierarchy {
     /// The quotas that name this parent, whether or not it exists, in order of name.
     pub fn children<'a>(&'a self, parent: &str) -> impl Iterator<Item = &'a Arc<Quota>> + use<'a> {
         self.children.under(parent).filter_map(|name| self.get(name))
+    }
+
+    /// The mins of the quotas that name this parent, added up, leaving out the one that is named `except`.
+    pub fn mins_under(&self, parent: &str, except: Option<&str>) -> Resources {
+        let mut mins = self.mins.get(parent).cloned().unwrap_or_default();
+        let left_out = except.and_then(|name| self.get(name));
+        if let Some(child) = left_out.filter(|quota| quota.place.parent.as_deref() == Some(parent)) {
+            mins.apply(Sign::Minus, child.min.iter());
+        }
+        mins.to_resources()
     }
 
     /// The quotas whose annotation lists this namespace, in order of name.
@@ -202,7 +221,7 @@ impl FromIterator<Arc<Quota>> for Hierarchy {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixtures::{quota, shared};
+    use crate::fixtures::{cores, quota, shared};
 
     fn at(key: &str, namespaces: &[&str]) -> Quota {
         let key = Key::from(key);
@@ -220,6 +239,20 @@ mod tests {
         assert_eq!(of(None, "db"), Some("all"));
         assert_eq!(of(None, "other"), Some(DEFAULT));
         assert_eq!(of(Some("unknown"), "web"), Some(DEFAULT));
+    }
+
+    #[test]
+    fn the_sum_of_mins_follows_edits_moves_and_namesakes() {
+        let mut quotas: Hierarchy =
+            shared([quota("a", "p", 1, 9), quota("b", "p", 2, 9), quota("c", "q", 4, 9)]).collect();
+        assert_eq!([None, Some("a"), Some("c")].map(|except| quotas.mins_under("p", except)), [3, 2, 3].map(cores));
+        let namesake = Quota { key: "later/b".into(), ..quota("b", "p", 8, 9) };
+        for changed in shared([quota("a", "p", 5, 9), quota("c", "p", 4, 9), namesake]) {
+            quotas.set(&changed.key, Some(changed.clone()));
+        }
+        assert_eq!((quotas.mins_under("p", None), quotas.mins_under("q", None)), (cores(11), Resources::default()));
+        quotas.set(&"default/b".into(), None);
+        assert_eq!(quotas.mins_under("p", None), cores(17));
     }
 
     #[test]

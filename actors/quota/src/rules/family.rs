@@ -27,7 +27,7 @@ pub fn faults(quota: &Quota, quotas: &Hierarchy, gates: Gates) -> Vec<Fault> {
         Ok(Some(parent)) => {
             faults.extend(against_parent(quota, parent, gates));
             if !skips_sums(quota) {
-                faults.extend(beside_siblings(quota, parent, &sum(siblings(quota, quotas).map(|other| &other.min))));
+                faults.extend(beside_siblings(quota, parent, &quotas.mins_under(&parent.name, Some(&quota.name))));
             }
         }
     }
@@ -60,12 +60,6 @@ fn siblings<'a>(quota: &'a Quota, quotas: &'a Hierarchy) -> impl Iterator<Item =
     parent_name(quota).into_iter().flat_map(|parent| quotas.children(parent)).filter(|other| other.name != quota.name)
 }
 
-fn sum<'a>(amounts: impl Iterator<Item = &'a Resources>) -> Resources {
-    let mut sum = Resources::default();
-    amounts.for_each(|amounts| sum.add(amounts));
-    sum
-}
-
 /// A resource that `limit` does not name has a limit of zero.
 fn above<'a>(amounts: &'a Resources, limit: &'a Resources) -> impl Iterator<Item = (&'a Text, i64)> {
     amounts.iter().filter(|(name, amount)| *amount > limit.amount(name))
@@ -84,7 +78,8 @@ pub fn against_parent(quota: &Quota, parent: &Quota, gates: Gates) -> Vec<Fault>
 }
 
 pub fn beside_siblings(quota: &Quota, parent: &Quota, their_mins: &Resources) -> Vec<Fault> {
-    let mins = sum([their_mins, &quota.min].into_iter());
+    let mut mins = their_mins.clone();
+    mins.add(&quota.min);
     let fault = |(name, sum): (&Text, i64)| {
         let [sum, min] = [sum, parent.min.amount(name)].map(|amount| Resources::quantity_of(name, amount));
         Fault::min(quota, name, Rule::SiblingsAboveMin { parent: parent.name.clone(), sum, min })
@@ -102,7 +97,7 @@ fn against_children(quota: &Quota, quotas: &Hierarchy, gates: Gates) -> Vec<Faul
         }
     }
     if !is_lone_leaf(quota) && !skips_sums(quota) {
-        let mins = sum(quotas.children(&quota.name).map(|child| &child.min));
+        let mins = quotas.mins_under(&quota.name, None);
         let fault = |(name, sum): (&Text, _)| {
             Fault::min(quota, name, Rule::ChildrenAboveMin(Resources::quantity_of(name, sum)))
         };
