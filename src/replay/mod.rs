@@ -105,7 +105,12 @@ impl Replay {
 
     /// Starts the controllers on `cluster`, with the clock standing at `time`, and waits until they are idle.
     pub async fn start(self, cluster: Arc<MemoryCluster>, time: Timestamp) -> Result<Session> {
-        Session::start(&self.options, cluster.clone(), (self.wrap)(cluster), time).await
+        let session = self.launch(cluster, time);
+        session.idle().await.map(|()| session)
+    }
+
+    fn launch(self, cluster: Arc<MemoryCluster>, time: Timestamp) -> Session {
+        Session::start(&self.options, cluster.clone(), (self.wrap)(cluster), time)
     }
 
     /// Plays `source` to its end. It needs a thread that runs no other async runtime.
@@ -114,28 +119,26 @@ impl Replay {
         let Opening { start, timed, changes } = Opening::load(source, &mut rebaser, observer)?;
         observer.started(start);
         in_virtual_time(async {
-            let session = self.start(rebaser.cluster.clone(), start).await?;
+            let session = self.launch(rebaser.cluster.clone(), start);
             let clock = &session.handle.clock;
             let reach = async |time: Timestamp, observer: &mut dyn Observer| {
-                session.pass(clock.until(time)).await?;
-                session.report(observer)
+                session.observe(session.pass(clock.until(time)), observer).await
             };
-            session.report(observer)?;
+            session.observe(session.idle(), observer).await?;
             for entry in changes.into_iter().map(Ok).chain(source.by_ref()) {
                 let entry = entry?;
                 match entry.time {
                     Some(time) => {
                         reach(within_reach(start, time).map_err(|e| entry.origin.fault(e))?, observer).await?
                     }
-                    None => session.idle().await.and_then(|()| session.report(observer))?,
+                    None => session.observe(session.idle(), observer).await?,
                 }
                 rebaser.apply(entry, Some(clock.now()), observer);
             }
             if let Some(end) = source.end().filter(|_| timed) {
                 reach(within_reach(start, end).map_err(anyhow::Error::msg)?, observer).await?;
             }
-            session.settle().await?;
-            session.report(observer)?;
+            session.observe(session.settle(), observer).await?;
             session.stop().await?;
             let Rebaser { cluster, entries, undecodable, .. } = rebaser;
             Ok(Outcome { cluster, handle: session.handle, start, timed, entries, undecodable })

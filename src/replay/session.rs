@@ -1,6 +1,6 @@
 //! The registry's controllers, running on an in-memory cluster.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use anyhow::{Result, bail};
 use headroom_model::{Options, Timestamp};
@@ -9,6 +9,7 @@ use headroom_runtime::{
     cluster::{Cluster, MemoryCluster, Written},
 };
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 use super::Observer;
 use crate::registry;
@@ -24,23 +25,26 @@ pub struct Session {
     pub handle: Handle,
     supervisor: Supervisor,
     writes: Arc<Mutex<Vec<(Timestamp, Written)>>>,
+    wrote: Arc<Notify>,
 }
 
 impl Session {
-    pub(super) async fn start(
+    pub(super) fn start(
         options: &Options,
         cluster: Arc<MemoryCluster>,
         seen_as: Arc<dyn Cluster>,
         time: Timestamp,
-    ) -> Result<Self> {
+    ) -> Self {
         let handle = Handle::new(seen_as, Clock::standing_at(time), Leadership::unopposed());
         let writes: Arc<Mutex<Vec<_>>> = Arc::default();
-        let (log, clock) = (writes.clone(), handle.clock.clone());
-        cluster.on_write(move |written| log.lock().push((clock.now(), written)));
+        let wrote = Arc::new(Notify::new());
+        let (log, bell, clock) = (writes.clone(), wrote.clone(), handle.clock.clone());
+        cluster.on_write(move |written| {
+            log.lock().push((clock.now(), written));
+            bell.notify_one();
+        });
         let supervisor = Supervisor::start(&handle, registry::controllers(options), None, None);
-        let session = Self { cluster, handle, supervisor, writes };
-        session.idle().await?;
-        Ok(session)
+        Self { cluster, handle, supervisor, writes, wrote }
     }
 
     /// Lets this much virtual time go by.
@@ -75,8 +79,24 @@ impl Session {
         std::mem::take(&mut self.writes.lock())
     }
 
-    pub(super) fn report(&self, observer: &mut dyn Observer) -> Result<()> {
-        self.take_writes().into_iter().try_for_each(|(time, written)| observer.wrote(time, written))
+    /// Hands on each write as it is made during `wait`. Those of a start would take more memory than the cluster.
+    pub(super) async fn observe(
+        &self,
+        wait: impl Future<Output = Result<()>>,
+        observer: &mut dyn Observer,
+    ) -> Result<()> {
+        let mut wait = pin!(wait);
+        loop {
+            let ended = tokio::select! {
+                biased;
+                ended = &mut wait => Some(ended),
+                () = self.wrote.notified() => None,
+            };
+            self.take_writes().into_iter().try_for_each(|(time, written)| observer.wrote(time, written))?;
+            if let Some(ended) = ended {
+                return ended;
+            }
+        }
     }
 
     /// The stores keep their views.
