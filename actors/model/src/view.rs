@@ -71,6 +71,8 @@ pub enum DecodeError {
     #[error(transparent)]
     Json(#[from] serde_json::Error),
     #[error(transparent)]
+    Text(#[from] std::str::Utf8Error),
+    #[error(transparent)]
     Protobuf(#[from] prost::DecodeError),
     #[error(transparent)]
     Quantity(#[from] QuantityError),

@@ -22,7 +22,7 @@ pub fn read<W: DeserializeOwned>(
     from_protobuf: Option<FromProtobuf<W>>,
 ) -> Result<W, DecodeError> {
     match (encoding, from_protobuf) {
-        (Encoding::Json, _) => Ok(serde_json::from_slice(bytes)?),
+        (Encoding::Json, _) => Ok(serde_json::from_str(str::from_utf8(bytes)?)?),
         (Encoding::Protobuf, Some(from_protobuf)) => Ok(from_protobuf(bytes)?),
         (Encoding::Protobuf, None) => Err(DecodeError::Other("this kind is read as JSON only".into())),
     }

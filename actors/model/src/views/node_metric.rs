@@ -1,5 +1,7 @@
 //! A NodeMetric: how the node's agent should collect, and what it last reported.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -27,17 +29,44 @@ pub struct Report {
     pub system_usage: Compute,
     /// What the agent predicts that prod pods will leave of their requests.
     pub prod_reclaimable: Compute,
-    /// Sorted by key, and each key once.
-    pub pods: Box<[Usage]>,
+    pub pods: PodUsages,
     pub host_applications: Box<[Usage]>,
 }
 
 /// What one pod or host application used.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Usage {
-    pub key: Key,
     pub class: Option<Class>,
     pub used: Compute,
+}
+
+/// Usage by pod. Every report replaces all the keys, so they are one allocation.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PodUsages {
+    keys: Box<str>,
+    entries: Box<[(Range<usize>, Usage)]>,
+}
+
+impl PodUsages {
+    /// Takes namespaces and names. Of several entries for one pod, the last one stays.
+    pub fn new<'a>(pods: impl DoubleEndedIterator<Item = (&'a str, &'a str, Usage)> + Clone) -> Self {
+        let mut keys =
+            String::with_capacity(pods.clone().map(|(namespace, name, _)| namespace.len() + 1 + name.len()).sum());
+        let entry = |(namespace, name, usage)| {
+            let start = keys.len();
+            keys.extend(Key::parts(namespace, name));
+            (start..keys.len(), usage)
+        };
+        let mut entries: Vec<_> = pods.rev().map(entry).collect();
+        entries.sort_by_key(|(at, _)| &keys[at.clone()]);
+        entries.dedup_by_key(|(at, _)| &keys[at.clone()]);
+        Self { keys: keys.into(), entries: entries.into() }
+    }
+
+    /// In key order, and each key once.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, Usage)> {
+        self.entries.iter().map(|(at, usage)| (&self.keys[at.clone()], *usage))
+    }
 }
 
 impl View for NodeMetric {
@@ -77,17 +106,14 @@ struct Status {
 impl Status {
     fn into_report(self) -> Option<Report> {
         let (time, node) = (self.update_time?, self.node_metric.filter(|usage| !is_default(usage))?);
-        // Reversed, so that the last entry for a pod is the one that stays.
-        let mut pods: Vec<_> = self.pods_metric.iter().rev().map(|pod| pod.using(&pod.pod_usage)).collect();
-        pods.sort_by(|a, b| a.key.cmp(&b.key));
-        pods.dedup_by(|a, b| a.key == b.key);
+        let pods = self.pods_metric.iter().map(|pod| (&*pod.namespace, &*pod.name, pod.using(&pod.pod_usage)));
         let Amounts { cpu, memory } = node.node_usage.resources;
         Some(Report {
             time,
             node_usage: cpu.and(memory).map(|_| node.node_usage.compute()),
             system_usage: node.system_usage.compute(),
             prod_reclaimable: self.prod_reclaimable_metric.resource.compute(),
-            pods: pods.into(),
+            pods: PodUsages::new(pods),
             host_applications: self.host_application_metric.iter().map(|app| app.using(&app.usage)).collect(),
         })
     }
@@ -117,8 +143,7 @@ struct Consumer {
 
 impl Consumer {
     fn using(&self, measured: &Measured) -> Usage {
-        let key = Key::new(&self.namespace, &self.name);
-        Usage { key, class: Class::from_name(&self.priority), used: measured.compute() }
+        Usage { class: Class::from_name(&self.priority), used: measured.compute() }
     }
 }
 
@@ -149,4 +174,18 @@ struct Amounts {
     cpu: Option<Quantity>,
     #[serde(skip_serializing_if = "is_default")]
     memory: Option<Quantity>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::MilliCpu;
+
+    #[test]
+    fn a_reports_pods_come_in_key_order_and_the_last_entry_for_each_stays() {
+        let using = |cpu| Usage { class: None, used: Compute { cpu: MilliCpu(cpu), ..Compute::default() } };
+        let listed = [("a", "x", 1), ("a-b", "x", 2), ("", "é", 3), ("a", "x", 4)];
+        let pods = PodUsages::new(listed.into_iter().map(|(namespace, name, cpu)| (namespace, name, using(cpu))));
+        assert_eq!(Vec::from_iter(pods.iter()), [("a-b/x", using(2)), ("a/x", using(4)), ("é", using(3))]);
+    }
 }
