@@ -104,3 +104,27 @@ fn after_a_restart_on_a_broken_key_the_amounts_stay_until_the_report_is_stale() 
         assert_eq!(world.allocatable(BATCH_CPU), None);
     });
 }
+
+#[test]
+fn routine_reports_are_decided_together_and_a_surge_is_not_kept_waiting() {
+    world(&[], [], async |world| {
+        let decided = || {
+            let page = world.0.handle.metrics.render(headroom_runtime::Page::Main).unwrap();
+            headroom_harness::Metrics(page).sum("headroom_reconciles_total", &[("actor", "noderesource")]).unwrap()
+        };
+        world.pass(1).await;
+        let before = decided();
+        world.apply(report("2010m", START)).await;
+        assert_eq!(decided(), before + 1.0, "after a quiet time, at once");
+        for cpu in ["2020m", "2030m", "2040m"] {
+            world.apply(report(cpu, START)).await;
+        }
+        assert_eq!(decided(), before + 1.0);
+        world.0.pass(Duration::from_millis(250)).await.unwrap();
+        assert_eq!(decided(), before + 2.0);
+
+        world.apply(report("2050m", START)).await;
+        world.apply(report("20", START)).await;
+        assert_eq!(world.allocatable(BATCH_CPU), Some(40_000));
+    });
+}

@@ -12,7 +12,7 @@ use headroom_model::{
     settings::Settings,
     views::{Node, NodeMetric, Pod, topology::Topology},
 };
-use headroom_runtime::{Change, Desired, Event, Feed, Premise, Reconciler, Store, Turn, Wiring};
+use headroom_runtime::{Change, Desired, Event, Feed, Premise, Reconciler, Store, Turn, Update, Wiring};
 
 use crate::{
     Decider, Decision, Problem, State,
@@ -79,6 +79,14 @@ fn hash(value: impl Hash) -> u64 {
     hasher.finish()
 }
 
+/// Whether a new report has the node's usage within a tenth of the last one's. That only decides how soon it is read.
+fn is_routine(update: &Update<NodeMetric>) -> bool {
+    let usage = |metric: &Option<Arc<NodeMetric>>| metric.as_ref()?.report.as_ref()?.node_usage;
+    let near = |old: i64, new| old.abs_diff(new) <= old.unsigned_abs() / 10;
+    let usages = usage(&update.old).zip(usage(&update.new));
+    usages.is_some_and(|(old, new)| near(old.cpu.0, new.cpu.0) && near(old.memory.0, new.memory.0))
+}
+
 impl Lender {
     pub fn new(wiring: &Wiring, options: &Options) -> Self {
         let (decider, now) = (Decider::new(wiring.handle, options), wiring.handle.clock.now());
@@ -87,8 +95,8 @@ impl Lender {
             decider,
             settings: wiring.feed(),
             nodes: wiring.feed(),
-            metrics: wiring.feed(),
-            pods: wiring.feed(),
+            metrics: wiring.patient_feed(is_routine),
+            pods: wiring.patient_feed(|_| true),
             topologies: wiring.handle.store(),
             observers: plugins::kinds(options).iter().map(|kind| (kind.observer)(wiring)).collect(),
             pods_on: HashMap::new(),

@@ -31,16 +31,47 @@ impl<V> Update<V> {
     }
 }
 
+/// Tells an actor that there is something to look at, which can wait a moment for more of its kind.
+pub(crate) struct Nudge;
+
+impl Message for Nudge {
+    type Result = ();
+}
+
+/// Which updates a reader is only nudged about.
+pub(crate) struct Patience<V> {
+    pub can_wait: fn(&Update<V>) -> bool,
+    pub reader: Recipient<Nudge>,
+}
+
+/// What the reader has been told since it last looked.
+#[derive(Default)]
+enum Told {
+    #[default]
+    Nothing,
+    Nudged,
+    Woken,
+}
+
 pub(crate) struct Inbox<V> {
-    updates: Mutex<BTreeMap<Key, Update<V>>>,
+    waiting: Mutex<(Told, BTreeMap<Key, Update<V>>)>,
     reader: Recipient<Wake>,
+    patience: Option<Patience<V>>,
 }
 
 impl<V> Inbox<V> {
-    pub fn push(&self, Update { key, old, new }: &Update<V>) {
-        let mut updates = self.updates.lock();
-        if updates.is_empty() {
-            self.wake();
+    pub fn push(&self, update @ Update { key, old, new }: &Update<V>) {
+        let (told, updates) = &mut *self.waiting.lock();
+        match (&told, self.patience.as_ref().filter(|patience| (patience.can_wait)(update))) {
+            (Told::Woken, _) | (Told::Nudged, Some(_)) => {}
+            (Told::Nothing, Some(patience)) => {
+                patience.reader.do_send(Nudge);
+                *told = Told::Nudged;
+            }
+            (_, None) => {
+                self.wake();
+                *told = Told::Woken;
+            }
         }
         let fresh = || Update { key: key.clone(), old: old.clone(), new: None };
         let update = updates.entry(key.clone()).or_insert_with(fresh);
@@ -66,7 +97,16 @@ pub struct Feed<V> {
 impl<V: View> Feed<V> {
     /// `reader` is woken when updates begin to wait, and when the store first syncs.
     pub fn new(store: Store<V>, reader: Recipient<Wake>, life: Life) -> Self {
-        let inbox = Arc::new(Inbox { updates: Mutex::default(), reader });
+        Self::with_patience(store, reader, None, life)
+    }
+
+    pub(crate) fn with_patience(
+        store: Store<V>,
+        reader: Recipient<Wake>,
+        patience: Option<Patience<V>>,
+        life: Life,
+    ) -> Self {
+        let inbox = Arc::new(Inbox { waiting: Mutex::default(), reader, patience });
         Self { snapshot: store.subscribe(Arc::downgrade(&inbox)), store, inbox, life }
     }
 
@@ -74,8 +114,10 @@ impl<V: View> Feed<V> {
     /// A panic skips that one update.
     pub fn drain(&mut self, mut each: impl FnMut(&Update<V>)) {
         let snapshot = std::mem::take(&mut self.snapshot).into_iter();
-        let updates = std::mem::take(&mut *self.inbox.updates.lock()).into_values();
-        for update in snapshot.map(|(key, view)| Update { key, old: None, new: Some(view) }).chain(updates) {
+        let (_, updates) = std::mem::take(&mut *self.inbox.waiting.lock());
+        for update in
+            snapshot.map(|(key, view)| Update { key, old: None, new: Some(view) }).chain(updates.into_values())
+        {
             self.life.contain(&update.key, || each(&update));
         }
     }

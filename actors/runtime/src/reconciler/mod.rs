@@ -11,10 +11,19 @@ use prometheus::IntCounter;
 use tokio::time::{Duration, Instant};
 
 pub use self::{per_node::PerNode, turn::Turn};
-use crate::{Backoff, Child, Feed, Handle, Life, Page, Stage, Supervised, Wake, alarm::Alarm, queue::Urgency, writer};
+use crate::{
+    Backoff, Child, Feed, Handle, Life, Page, Stage, Supervised, Update, Wake,
+    alarm::Alarm,
+    feed::{Nudge, Patience},
+    queue::Urgency,
+    writer,
+};
 
 /// Keys reconciled before the other actors get the thread. A count and not a time, so that a replay repeats.
 const KEYS_PER_TURN: usize = 128;
+/// The least time between turns for updates that can wait. The first key of a turn finds the CPU's caches cold, and
+/// costs several times what each of the next ones does.
+const GATHERING: Duration = Duration::from_millis(250);
 
 /// A controller's decisions. It does no I/O, and runs on every replica, so that a standby is warm.
 pub trait Reconciler: Unpin + 'static {
@@ -31,11 +40,18 @@ pub struct Wiring<'a> {
     pub handle: &'a Handle,
     life: &'a Life,
     reader: Recipient<Wake>,
+    nudged: Recipient<Nudge>,
 }
 
 impl Wiring<'_> {
     pub fn feed<V: View>(&self) -> Feed<V> {
         Feed::new(self.handle.store(), self.reader.clone(), self.life.clone())
+    }
+
+    /// An update for which `can_wait` holds is seen at once after a quiet time, and otherwise within 250 ms.
+    pub fn patient_feed<V: View>(&self, can_wait: fn(&Update<V>) -> bool) -> Feed<V> {
+        let patience = Patience { can_wait, reader: self.nudged.clone() };
+        Feed::with_patience(self.handle.store(), self.reader.clone(), Some(patience), self.life.clone())
     }
 }
 
@@ -46,7 +62,8 @@ impl Child {
         factory: impl Fn(&Wiring) -> R + Send + Sync + 'static,
     ) -> Self {
         let child = Self::new(name, Stage::Reconcilers, move |handle, life, ctx| {
-            let reconciler = factory(&Wiring { handle, life: &life, reader: ctx.address().recipient() });
+            let (reader, nudged) = (ctx.address().recipient(), ctx.address().recipient());
+            let reconciler = factory(&Wiring { handle, life: &life, reader, nudged });
             let help = "Keys that a reconciler has decided.";
             let reconciles = handle.metrics.counter(Page::Main, "headroom_reconciles_total", help, &["actor"]);
             Ok(Shell {
@@ -56,6 +73,7 @@ impl Child {
                 set_aside: BTreeMap::new(),
                 alarm: Alarm::default(),
                 yielding: false,
+                last_turn: Instant::now(),
                 reconciles: reconciles.with_label_values(&[name]),
             })
         });
@@ -71,11 +89,13 @@ struct Shell<R> {
     alarm: Alarm,
     /// Whether the next turn is already arranged.
     yielding: bool,
+    last_turn: Instant,
     reconciles: IntCounter,
 }
 
 impl<R: Reconciler> Shell<R> {
     fn take_turn(&mut self, urgency: Urgency, ctx: &mut Context<Self>) {
+        self.last_turn = Instant::now();
         self.turn.urgency = urgency;
         let observing = self.life.handling();
         self.reconciler.observe(&mut self.turn);
@@ -132,5 +152,15 @@ impl<R: Reconciler> Handler<Wake> for Shell<R> {
         if !self.yielding {
             self.take_turn(Urgency::Live, ctx);
         }
+    }
+}
+
+impl<R: Reconciler> Handler<Nudge> for Shell<R> {
+    type Result = ();
+
+    fn handle(&mut self, _: Nudge, ctx: &mut Context<Self>) {
+        let gathered = self.last_turn + GATHERING;
+        let due = self.turn.queue.next_due().map_or(gathered, |timer| timer.min(gathered));
+        if due <= Instant::now() { self.handle(Wake, ctx) } else { self.alarm.set(Some(due), ctx) }
     }
 }

@@ -22,8 +22,11 @@ pub trait PerNode: Unpin + 'static {
 
 impl Child {
     pub fn per_node<P: PerNode>(name: &'static str, factory: impl Fn(&Wiring) -> P + Send + Sync + 'static) -> Self {
-        let keeper =
-            move |wiring: &Wiring| Keeper { rules: factory(wiring), nodes: wiring.feed(), objects: wiring.feed() };
+        let keeper = move |wiring: &Wiring| Keeper {
+            rules: factory(wiring),
+            nodes: wiring.feed(),
+            objects: wiring.patient_feed(|update| !calls_for_repair::<P>(update)),
+        };
         Self::reconciler(name, keeper).needs(Watch::all::<Node>()).needs(Watch::all::<P::View>())
     }
 }
@@ -45,8 +48,7 @@ impl<P: PerNode> Reconciler for Keeper<P> {
             }
         });
         self.objects.drain(|update| {
-            // Equal views mean a recreated object, for which the writer has dropped what was wanted of the old one.
-            if update.changes(|_| ()) || update.old == update.new || P::concerns(update) {
+            if calls_for_repair::<P>(update) {
                 turn.enqueue(update.key.clone());
             }
         });
@@ -64,6 +66,11 @@ impl<P: PerNode> Reconciler for Keeper<P> {
             }
         }
     }
+}
+
+/// Equal views mean a recreated object, for which the writer has dropped what was wanted of the old one.
+fn calls_for_repair<P: PerNode>(update: &Update<P::View>) -> bool {
+    update.changes(|_| ()) || update.old == update.new || P::concerns(update)
 }
 
 /// An object whose node seems gone. The node watch may only be behind, so the server is asked first.
