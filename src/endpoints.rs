@@ -1,6 +1,6 @@
 //! The plain HTTP endpoints: probes on one address, and metrics and the supervision tree on another.
 
-use std::{net::TcpListener, time::Duration};
+use std::{convert::Infallible, net::TcpListener, time::Duration};
 
 use actix::prelude::*;
 use actix_web::{
@@ -64,10 +64,10 @@ async fn actors(handle: Data<Handle>) -> actix_web::Result<web::Json<Tree>> {
 }
 
 async fn metrics(handle: Data<Handle>, pages: &[Page]) -> actix_web::Result<HttpResponse> {
-    let text: Result<String, _> = pages.iter().map(|page| handle.metrics.render(*page)).collect();
-    Ok(HttpResponse::Ok()
-        .content_type(prometheus::TEXT_FORMAT)
-        .body(text.map_err(actix_web::error::ErrorInternalServerError)?))
+    let pages: Result<Vec<_>, _> = pages.iter().map(|page| handle.metrics.pieces(*page)).collect();
+    let pieces = pages.map_err(actix_web::error::ErrorInternalServerError)?.into_iter().flatten();
+    let body = futures::stream::iter(pieces.map(|piece| Ok::<_, Infallible>(piece.into())));
+    Ok(HttpResponse::Ok().content_type(prometheus::TEXT_FORMAT).streaming(body))
 }
 
 struct Endpoints {

@@ -1,16 +1,21 @@
 //! What is lent, as metrics.
 
-use headroom_model::{names, views::Node};
-use headroom_runtime::{Handle, Page, Store, Update};
-use prometheus::{
-    GaugeVec, IntCounter, Opts,
-    core::{Collector, Desc},
-    proto::MetricFamily,
-};
+use std::sync::Arc;
+
+use headroom_model::{Key, names, views::Node};
+use headroom_runtime::{Handle, Page, Table, Update};
+use prometheus::{GaugeVec, IntCounter};
 
 use crate::{State, target::LENT};
 
-const PER_NODE: &str = "slo_controller_node_extended_resource_allocatable_internal";
+const PER_NODE: Table<(Key, Arc<Node>), 3> = Table {
+    name: "slo_controller_node_extended_resource_allocatable_internal",
+    help: "What each node lends, in cores or bytes.",
+    labels: ["node", "resource", "unit"],
+    series: |(name, node), series| {
+        lent(node).for_each(|(resource, unit, amount)| series([name.as_str(), resource, unit], amount))
+    },
+};
 
 pub struct Meters {
     nodes: GaugeVec,
@@ -41,7 +46,8 @@ fn lent(node: &Node) -> impl Iterator<Item = (&'static str, &'static str, f64)> 
 impl Meters {
     pub fn new(handle: &Handle) -> Self {
         let (metrics, store) = (&handle.metrics, handle.store::<Node>());
-        metrics.family(Page::Internal, PER_NODE, || Ok(PerNode { shape: PerNode::gauges()?, nodes: store.clone() }));
+        let rows = store.clone();
+        metrics.table(Page::Internal, &PER_NODE, move || rows.all());
 
         let totals =
             metrics.gauge(Page::Main, "headroom_lent", "What all nodes lend, in cores or bytes.", &["resource"]);
@@ -74,34 +80,5 @@ impl Meters {
         if update.old.as_deref().is_some_and(lends) && update.new.as_deref().is_some_and(|node| !lends(node)) {
             self.withdrawals.inc();
         }
-    }
-}
-
-/// Made afresh for each scrape, so that it costs nothing in between and a deleted node's series go with it.
-#[derive(Clone)]
-struct PerNode {
-    shape: GaugeVec,
-    nodes: Store<Node>,
-}
-
-impl PerNode {
-    fn gauges() -> prometheus::Result<GaugeVec> {
-        GaugeVec::new(Opts::new(PER_NODE, "What each node lends, in cores or bytes."), &["node", "resource", "unit"])
-    }
-}
-
-impl Collector for PerNode {
-    fn desc(&self) -> Vec<&Desc> {
-        self.shape.desc()
-    }
-
-    fn collect(&self) -> Vec<MetricFamily> {
-        let Ok(gauges) = Self::gauges() else { return Vec::new() };
-        for (name, node) in self.nodes.all() {
-            for (resource, unit, amount) in lent(&node) {
-                gauges.with_label_values(&[name.as_str(), resource, unit]).set(amount);
-            }
-        }
-        gauges.collect()
     }
 }

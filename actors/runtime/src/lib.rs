@@ -31,7 +31,7 @@ pub use clock::Clock;
 pub use election::{Leadership, LeaseTiming, election};
 pub use feed::{Feed, Update, Wake};
 pub use handle::Handle;
-pub use metrics::{Metrics, Page};
+pub use metrics::{Metrics, Page, Table};
 pub use panic::contain;
 pub use reconciler::{PerNode, Reconciler, Turn, Wiring};
 pub use store::{Store, Stored};
