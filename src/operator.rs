@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use headroom_model::{Key, Options};
+use headroom_model::{Key, Options, gates::Gate};
 use headroom_runtime::{Child, Clock, Handle, Leadership, LeaseTiming, Supervisor, cluster::Connection};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -11,7 +11,14 @@ use crate::{compat, connect, endpoints, flags::Cli, registry, shadow};
 
 const LEASE: &str = "koordinator-manager";
 
-pub async fn run(cli: &Cli) -> Result<()> {
+pub fn run(cli: &Cli) -> Result<()> {
+    // A review that charges a quota waits for this thread's client.
+    let charges = cli.options().gates.is_on(Gate::EnableQuotaAdmission);
+    let system = if charges { actix::System::new() } else { headroom_runtime::resting_system()? };
+    system.block_on(serve(cli))
+}
+
+async fn serve(cli: &Cli) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let (_, supervisor) = start(cli).await?;
     tokio::select! {

@@ -75,7 +75,7 @@ pub fn run(cli: Cli) -> ExitCode {
     let Some(command) = &cli.command else {
         logging::start(&cli.log, LevelFilter::INFO);
         cli.warn_of_unknown_words();
-        return actix::System::new().block_on(operator::run(&cli)).map_or_else(
+        return operator::run(&cli).map_or_else(
             |error| {
                 tracing::error!("{error:#}");
                 ExitCode::FAILURE

@@ -19,6 +19,7 @@ mod metrics;
 mod panic;
 mod queue;
 mod reconciler;
+mod rest;
 mod store;
 mod supervisor;
 #[cfg(test)]
@@ -34,6 +35,7 @@ pub use handle::Handle;
 pub use metrics::{Metrics, Page, Table};
 pub use panic::contain;
 pub use reconciler::{PerNode, Reconciler, Turn, Wiring};
+pub use rest::resting_system;
 pub use store::{Store, Stored};
 pub use supervisor::{
     ActorStatus, BoxError, Child, Life, RestartLimit, Stage, State, Supervised, SupervisionError, Supervisor, Tree,
