@@ -10,17 +10,27 @@ use crate::session::Session;
 
 const RUNS: usize = 3;
 
+fn succeeds(session: &Session, arguments: &[&str]) -> bool {
+    let mut command = Command::new(&session.binary);
+    command.args(arguments).env("KUBECONFIG", session.plane.kubeconfig()).stdout(Stdio::null());
+    // `plan` exits with 1 to say that pods would not fit.
+    let code = command.stderr(Stdio::null()).status().expect("the manager's binary runs").code();
+    code == Some(0) || (code, arguments[0]) == (Some(1), "plan")
+}
+
+/// koord-manager has neither this flag nor the commands, and would take a command for a request to run.
+pub fn has_commands(session: &Session) -> bool {
+    succeeds(session, &["--version"])
+}
+
+/// The median of a few runs.
+pub fn seconds(session: &Session, arguments: &[&str]) -> f64 {
+    let times = (0..RUNS).map(|_| milliseconds(|| assert!(succeeds(session, arguments), "{arguments:?} fails")));
+    percentile(times.collect(), 50) / 1000.0
+}
+
 pub fn time(session: &Session, out: &mut Results) {
-    const PHASE: &str = "Commands";
-    let succeeds = |arguments: &[&str]| {
-        let mut command = Command::new(&session.binary);
-        command.args(arguments).env("KUBECONFIG", session.plane.kubeconfig()).stdout(Stdio::null());
-        // `plan` exits with 1 to say that pods would not fit.
-        let code = command.stderr(Stdio::null()).status().expect("the manager's binary runs").code();
-        code == Some(0) || (code, arguments[0]) == (Some(1), "plan")
-    };
-    // koord-manager has neither this flag nor the commands, and would take a command for a request to run.
-    if !succeeds(&["--version"]) {
+    if !has_commands(session) {
         return;
     }
     let path = |file: std::path::PathBuf| file.display().to_string();
@@ -35,7 +45,6 @@ pub fn time(session: &Session, out: &mut Results) {
         ("plan, from that snapshot", &["plan", "-f", &settings, "--from", &recording], Unset),
         ("replay of that snapshot", &["replay", &recording], Unset),
     ] {
-        let times = (0..RUNS).map(|_| milliseconds(|| assert!(succeeds(arguments), "{figure} fails")));
-        out.add(PHASE, figure, percentile(times.collect(), 50) / 1000.0, "s", target);
+        out.add("Commands", figure, seconds(session, arguments), "s", target);
     }
 }

@@ -1,22 +1,17 @@
 //! Jobs in which a cost could grow faster than the job does.
 
+use headroom_harness::Request;
 use headroom_harness::objects::{self, With};
-use headroom_harness::{NAMESPACE, Request};
 use headroom_model::names;
 use jiff::Timestamp;
 
-use super::{milliseconds, paced, percentile};
+use super::{milliseconds, percentile};
 use crate::figures::Results;
 use crate::figures::Target::{AtMost, Unset};
-use crate::fleet::{Change, Stream, policy};
-use crate::session::{Qps, Session};
-use crate::store::in_parallel;
+use crate::fleet::{Change, Stream};
+use crate::session::Session;
 
 const SCRAPES: usize = 50;
-const QUOTAS: usize = 10_000;
-/// The deep tree is chains of this many quotas.
-const DEPTH: usize = 100;
-const QUOTA_CHURN_SECONDS: usize = 20;
 
 pub fn scrapes(session: &Session, out: &mut Results) {
     for path in ["/metrics", "/all-metrics"] {
@@ -24,7 +19,7 @@ pub fn scrapes(session: &Session, out: &mut Results) {
     }
 }
 
-fn scrape(session: &Session, out: &mut Results, phase: &str, path: &str, count: usize) {
+pub fn scrape(session: &Session, out: &mut Results, phase: &str, path: &str, count: usize) {
     let size = || session.manager().page(path).expect("the page is served").body.len();
     let before = session.usage().cpu_seconds();
     let times = (0..count).map(|_| milliseconds(|| _ = size())).collect();
@@ -71,36 +66,8 @@ pub fn churn(session: &mut Session, out: &mut Results) {
     out.add(PHASE, "memory at the end over that after 6 minutes", late.1 / early.1, "x", AtMost(1.1));
 }
 
-/// With no scheduler's Lease, so that a manager that can write quota status does. koord-manager leaves that to
-/// koord-scheduler, so here it has less to do.
-pub fn quotas(session: &mut Session, out: &mut Results) {
-    session.plane.delete(policy::SCHEDULER_LEASE);
-    let name = |number: usize| format!("quota-{number}");
-    for (phase, depth) in [("10,000 flat quotas", 1), ("10,000 quotas, 100 deep", DEPTH)] {
-        session.stop();
-        in_parallel(QUOTAS, |number| {
-            let parent = if number % depth == 0 { policy::ROOT_QUOTA.to_owned() } else { name(number - 1) };
-            session.plane.apply(&policy::quota(NAMESPACE, &name(number), &parent, number % depth != depth - 1, 4));
-        });
-        let (start, _) = session.restart(Qps::Fast, &session.fleet.probes[..1]);
-        out.add(phase, "CPU to start", start.cpu_seconds, "s", Unset);
-        out.add(phase, "writes to start", start.writes.len() as f64, "", Unset);
-
-        let window = session.window();
-        paced(Stream::Pods.per_second(), QUOTA_CHURN_SECONDS, |number| {
-            // The ends of the chains, which are leaves in both trees.
-            change_pod(session, Some(&name(number * DEPTH % QUOTAS + DEPTH - 1)));
-        });
-        let churn = session.settle(window, |_| true);
-        out.add(phase, "CPU under 20 s of pod churn", churn.cpu_seconds, "s", Unset);
-        out.add(phase, "writes under that churn", churn.writes.len() as f64, "", Unset);
-        out.add(phase, "peak memory", session.usage().peak_mib(), "MiB", Unset);
-        scrape(session, out, &format!("{phase}, scraped"), "/metrics", 3);
-    }
-}
-
 /// Makes the pod stream's next change. A new pod goes into `quota`, if one is given.
-fn change_pod(session: &mut Session, quota: Option<&str>) {
+pub fn change_pod(session: &mut Session, quota: Option<&str>) {
     let change = match (session.fleet.change(Stream::Pods, session.pod_changes, Timestamp::now()), quota) {
         (Change::Added(pod), Some(quota)) => Change::Added(pod.label(names::QUOTA_NAME_LABEL, quota)),
         (change, _) => change,

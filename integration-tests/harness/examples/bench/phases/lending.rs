@@ -18,6 +18,7 @@ pub fn first_start(session: &mut Session, out: &mut Results, phase: &str) {
         .settle(window, |requests| all_written(requests, &["nodes/status", "nodeslos", "nodemetrics"], fleet.nodes));
     out.add(phase, "time until settled", cost.seconds_to_last_write(), "s", Fraction(2.0));
     out.add(phase, "CPU", cost.cpu_seconds, "s", Fraction(10.0));
+    out.add(phase, "the API server's CPU", cost.server_cpu_seconds, "s", Unset);
     // Certificates take three more: the Secret and the two webhook configurations.
     let needed = 3 * fleet.nodes + fleet.topologies() + 3;
     out.add(phase, "writes", cost.writes.len() as f64, "", AtMost(needed as f64));

@@ -3,6 +3,7 @@
 mod commands;
 mod growth;
 mod lending;
+mod quotas;
 mod review;
 
 use std::path::Path;
@@ -35,7 +36,7 @@ pub enum Phase {
     Relist,
     /// An hour's worth of pods with ever-new names
     Churn,
-    /// 10,000 quotas, flat and then deep, under pod churn
+    /// 10,000 quotas under pod churn: deep, flat, and short of what they want
     Quotas,
     /// A first start on as many pods, at 110 a node
     Dense,
@@ -86,7 +87,7 @@ impl Phase {
             Self::Rules => lending::edit_settings(session, out, "200 node rules", 45, true),
             Self::Relist => growth::relist(session, out),
             Self::Churn => growth::churn(session, out),
-            Self::Quotas => growth::quotas(session, out),
+            Self::Quotas => quotas::quotas(session, out),
             // It needs a fleet of its own.
             Self::Dense => {}
         }

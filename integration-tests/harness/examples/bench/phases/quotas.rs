@@ -1,0 +1,96 @@
+//! 10,000 quotas, in three arrangements.
+
+use headroom_harness::NAMESPACE;
+use headroom_harness::objects::{self, With};
+use headroom_model::names;
+use serde_json::{Value, json};
+
+use super::commands::{self, has_commands};
+use super::growth::{change_pod, scrape};
+use super::paced;
+use crate::figures::Results;
+use crate::figures::Target::Unset;
+use crate::fleet::{Stream, policy};
+use crate::session::{Qps, Session};
+use crate::store::in_parallel;
+
+const QUOTAS: usize = 10_000;
+/// The deep tree is chains of this many quotas.
+const DEPTH: usize = 100;
+const CHURN_SECONDS: usize = 20;
+
+fn name(number: usize) -> String {
+    format!("quota-{number}")
+}
+
+/// With no scheduler's Lease, so that a manager that can write quota status does. koord-manager leaves that to
+/// koord-scheduler, so here it has less to do.
+pub fn quotas(session: &mut Session, out: &mut Results) {
+    session.plane.delete(policy::SCHEDULER_LEASE);
+    // Half of them at their max want more than the fleet has.
+    let min_cores = session.fleet.nodes.div_ceil(250);
+    for (phase, depth) in [("10,000 quotas, 100 deep", DEPTH), ("10,000 flat quotas", 1)] {
+        session.stop();
+        in_parallel(QUOTAS, |number| {
+            let parent = if number % depth == 0 { policy::ROOT_QUOTA.to_owned() } else { name(number - 1) };
+            let is_parent = number % depth != depth - 1;
+            session.plane.apply(&policy::quota(NAMESPACE, &name(number), &parent, is_parent, min_cores));
+        });
+        under_churn(session, out, phase);
+    }
+    additions(session, out, min_cores);
+    commands(session, out, min_cores);
+
+    session.stop();
+    let max = objects::amounts(&(min_cores * 4).to_string(), &format!("{}Gi", min_cores * 16));
+    in_parallel(QUOTAS / 2, |number| {
+        let pod = objects::pod(NAMESPACE, &format!("waiting-{number}"), "", max.clone());
+        session.plane.create(&pod.label(names::QUOTA_NAME_LABEL, &name(number * 2)));
+    });
+    under_churn(session, out, "10,000 flat quotas, half of them short");
+}
+
+fn under_churn(session: &mut Session, out: &mut Results, phase: &str) {
+    let (start, _) = session.restart(Qps::Fast, &session.fleet.probes[..1]);
+    out.add(phase, "CPU to start", start.cpu_seconds, "s", Unset);
+    out.add(phase, "writes to start", start.writes.len() as f64, "", Unset);
+
+    let window = session.window();
+    paced(Stream::Pods.per_second(), CHURN_SECONDS, |number| {
+        // The ends of the chains, which are leaves in every arrangement and never short.
+        change_pod(session, Some(&name(number * DEPTH % QUOTAS + DEPTH - 1)));
+    });
+    let churn = session.settle(window, |_| true);
+    out.add(phase, "CPU under 20 s of pod churn", churn.cpu_seconds, "s", Unset);
+    out.add(phase, "writes under that churn", churn.writes.len() as f64, "", Unset);
+    out.add(phase, "peak memory", session.usage().peak_mib(), "MiB", Unset);
+    scrape(session, out, &format!("{phase}, scraped"), "/metrics", 3);
+}
+
+fn additions(session: &mut Session, out: &mut Results, min_cores: usize) {
+    let window = session.window();
+    paced(1, CHURN_SECONDS, |number| {
+        session.plane.create(&policy::quota(NAMESPACE, &name(QUOTAS + number), policy::ROOT_QUOTA, false, min_cores))
+    });
+    let each = session.settle(window, |_| true).cpu_seconds * 1000.0 / CHURN_SECONDS as f64;
+    out.add("One more quota among 10,000", "CPU", each, "ms", Unset);
+}
+
+fn commands(session: &Session, out: &mut Results, min_cores: usize) {
+    const PHASE: &str = "Commands on 10,000 quotas";
+    if !has_commands(session) {
+        return;
+    }
+    let parent = policy::quota(NAMESPACE, "new", policy::ROOT_QUOTA, true, min_cores * QUOTAS);
+    let child = |number| policy::quota(NAMESPACE, &format!("new-{number}"), "new", false, min_cores);
+    let items: Value = (0..QUOTAS).map(child).chain([parent]).collect();
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": items});
+    let file = session.plane.write("new-quotas.json", &list.to_string()).display().to_string();
+    for (figure, arguments) in [
+        ("explain quota", &["explain", "quota"][..]),
+        ("check of 10,000 more", &["check", &file]),
+        ("plan of those", &["plan", "-f", &file]),
+    ] {
+        out.add(PHASE, figure, commands::seconds(session, arguments), "s", Unset);
+    }
+}
