@@ -61,6 +61,11 @@ impl Names {
     }
 }
 
+/// A negative amount counts as zero, so that it makes no room for the siblings.
+fn counted_min(quota: &Quota) -> impl Iterator<Item = (&Text, i64)> {
+    quota.min.iter().map(|(name, min)| (name, min.max(0)))
+}
+
 impl Hierarchy {
     /// Adds, replaces or removes one quota, and returns what was there.
     pub fn set(&mut self, key: &Key, quota: Option<Arc<Quota>>) -> Option<Arc<Quota>> {
@@ -84,7 +89,7 @@ impl Hierarchy {
         if let Some(parent) = &quota.place.parent {
             self.children.set(parent, &quota.name, present);
             let mins = self.mins.entry(parent.clone()).or_default();
-            mins.apply(if present { Sign::Plus } else { Sign::Minus }, quota.min.iter());
+            mins.apply(if present { Sign::Plus } else { Sign::Minus }, counted_min(quota));
             if mins.is_empty() {
                 self.mins.remove(parent);
             }
@@ -132,7 +137,7 @@ impl Hierarchy {
         let mut mins = self.mins.get(parent).cloned().unwrap_or_default();
         let left_out = except.and_then(|name| self.get(name));
         if let Some(child) = left_out.filter(|quota| quota.place.parent.as_deref() == Some(parent)) {
-            mins.apply(Sign::Minus, child.min.iter());
+            mins.apply(Sign::Minus, counted_min(child));
         }
         mins.to_resources()
     }
@@ -253,6 +258,8 @@ mod tests {
         assert_eq!((quotas.mins_under("p", None), quotas.mins_under("q", None)), (cores(11), Resources::default()));
         quotas.set(&"default/b".into(), None);
         assert_eq!(quotas.mins_under("p", None), cores(17));
+        quotas.set(&"default/c".into(), Some(quota("c", "p", -4, 9).into()));
+        assert_eq!(quotas.mins_under("p", None), cores(13));
     }
 
     #[test]
