@@ -4,8 +4,9 @@ use std::{convert::Infallible, net::TcpListener, time::Duration};
 
 use actix::prelude::*;
 use actix_web::{
-    App, HttpResponse, HttpServer,
+    App, HttpRequest, HttpResponse, HttpServer,
     dev::ServerHandle,
+    http::{ConnectionType, Version},
     web::{self, Data, ServiceConfig},
 };
 use headroom_runtime::{BoxError, Child, Handle, Life, Page, Stage, Supervised, Tree};
@@ -39,7 +40,7 @@ fn metric_routes(routes: &mut ServiceConfig) {
         ("/all-metrics", &[Page::Main, Page::Internal]),
     ];
     for (path, pages) in pages {
-        routes.route(path, web::get().to(move |handle| metrics(handle, pages)));
+        routes.route(path, web::get().to(move |request, handle| metrics(request, handle, pages)));
     }
     routes.route("/actors", web::get().to(actors));
 }
@@ -63,11 +64,17 @@ async fn actors(handle: Data<Handle>) -> actix_web::Result<web::Json<Tree>> {
     tree(&handle).await.map(web::Json)
 }
 
-async fn metrics(handle: Data<Handle>, pages: &[Page]) -> actix_web::Result<HttpResponse> {
+async fn metrics(request: HttpRequest, handle: Data<Handle>, pages: &[Page]) -> actix_web::Result<HttpResponse> {
     let pages: Result<Vec<_>, _> = pages.iter().map(|page| handle.metrics.pieces(*page)).collect();
     let pieces = pages.map_err(actix_web::error::ErrorInternalServerError)?.into_iter().flatten();
     let body = futures::stream::iter(pieces.map(|piece| Ok::<_, Infallible>(piece.into())));
-    Ok(HttpResponse::Ok().content_type(prometheus::TEXT_FORMAT).streaming(body))
+    let mut response = HttpResponse::Ok().content_type(prometheus::TEXT_FORMAT).streaming(body);
+    // actix would send chunks even to a client that knows of none.
+    if request.version() == Version::HTTP_10 {
+        response.head_mut().no_chunking(true);
+        response.head_mut().set_connection_type(ConnectionType::Close);
+    }
+    Ok(response)
 }
 
 struct Endpoints {

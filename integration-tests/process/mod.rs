@@ -2,7 +2,12 @@
 
 mod supervision;
 
-use std::{net::TcpListener, os::unix::fs::PermissionsExt, process::Command};
+use std::{
+    io::{self, Write},
+    net::{TcpListener, TcpStream},
+    os::unix::fs::PermissionsExt,
+    process::Command,
+};
 
 use headroom_harness::{ControlPlane, Manager, eventually, free_port, headroom, objects};
 use headroom_model::kind;
@@ -118,4 +123,19 @@ fn a_mistyped_flag_or_a_missing_kubeconfig_gets_one_line() {
         assert_eq!((output.status.code(), message.lines().count()), (Some(code), 1), "{message}");
         assert!(message.contains(wanted), "{message}");
     }
+}
+
+#[test]
+fn a_scraper_that_speaks_http_1_0_gets_the_page_without_chunks() {
+    let plane = ControlPlane::borrow();
+    fill(&plane);
+    let manager = headroom!(&plane).start();
+    wait_until_lending(&plane);
+    let page = eventually("the page has n1", || {
+        let mut stream = TcpStream::connect(("127.0.0.1", manager.launch.metrics_port)).ok()?;
+        stream.write_all(b"GET /all-metrics HTTP/1.0\r\nConnection: keep-alive\r\n\r\n").ok()?;
+        io::read_to_string(stream).ok().filter(|page| page.contains(r#"{node="n1""#))
+    });
+    let (_, body) = page.split_once("\r\n\r\n").unwrap();
+    assert!(body.starts_with("# HELP") && !body.contains('\r'), "{page}");
 }

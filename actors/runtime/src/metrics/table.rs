@@ -18,8 +18,9 @@ impl<R, const LABELS: usize> Table<R, LABELS> {
     /// In Prometheus' text format, a row at a time.
     pub(super) fn print(&self, rows: Vec<R>) -> impl Iterator<Item = String> {
         let Self { name, help, .. } = self;
-        let heading = (!rows.is_empty()).then(|| format!("# HELP {name} {help}\n# TYPE {name} gauge\n"));
-        heading.into_iter().chain(rows.into_iter().map(|row| self.print_row(&row)))
+        let mut rows = rows.into_iter().map(|row| self.print_row(&row)).filter(|text| !text.is_empty()).peekable();
+        let heading = rows.peek().map(|_| format!("# HELP {name} {help}\n# TYPE {name} gauge\n"));
+        heading.into_iter().chain(rows)
     }
 
     fn print_row(&self, row: &R) -> String {
