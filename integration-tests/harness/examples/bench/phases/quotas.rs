@@ -27,8 +27,8 @@ fn name(number: usize) -> String {
 /// koord-scheduler, so here it has less to do.
 pub fn quotas(session: &mut Session, out: &mut Results) {
     session.plane.delete(policy::SCHEDULER_LEASE);
-    // Half of them at their max want more than the fleet has.
-    let min_cores = session.fleet.nodes.div_ceil(250);
+    // Half of them at their max want 100 cores a node, which is more than the fleet's own pods leave.
+    let min_cores = session.fleet.nodes.div_ceil(200);
     for (phase, depth) in [("10,000 quotas, 100 deep", DEPTH), ("10,000 flat quotas", 1)] {
         session.stop();
         in_parallel(QUOTAS, |number| {
