@@ -1,6 +1,6 @@
 //! `headroom` with no command: the operator.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use headroom_model::{Key, Options, gates::Gate};
@@ -10,6 +10,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::{compat, connect, endpoints, flags::Cli, registry, shadow};
 
 const LEASE: &str = "koordinator-manager";
+/// The first key of a turn finds the CPU's caches cold, and costs several times what each of the next ones does.
+const GATHERING: Duration = Duration::from_millis(250);
 
 pub fn run(cli: &Cli) -> Result<()> {
     // A review that charges a quota waits for this thread's client.
@@ -53,7 +55,8 @@ pub async fn start(cli: &Cli) -> Result<(Handle, Supervisor)> {
     let unopposed = !flags.enable_leader_election && !flags.shadow;
     let leadership = if unopposed { Leadership::unopposed() } else { Leadership::standing_by() };
 
-    let handle = Handle::new(Arc::new(connection.open()?), Clock::default(), leadership);
+    let mut handle = Handle::new(Arc::new(connection.open()?), Clock::default(), leadership);
+    handle.gathering = GATHERING;
     #[cfg(target_os = "linux")]
     handle
         .metrics

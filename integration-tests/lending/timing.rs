@@ -106,25 +106,11 @@ fn after_a_restart_on_a_broken_key_the_amounts_stay_until_the_report_is_stale() 
 }
 
 #[test]
-fn routine_reports_are_decided_together_and_a_surge_is_not_kept_waiting() {
+fn in_virtual_time_a_routine_report_is_not_judged_by_the_pods_that_follow_it() {
     world(&[], [], async |world| {
-        let decided = || {
-            let page = world.0.handle.metrics.render(headroom_runtime::Page::Main).unwrap();
-            headroom_harness::Metrics(page).sum("headroom_reconciles_total", &[("actor", "noderesource")]).unwrap()
-        };
-        world.pass(1).await;
-        let before = decided();
         world.apply(report("2010m", START)).await;
-        assert_eq!(decided(), before + 1.0, "after a quiet time, at once");
-        for cpu in ["2020m", "2030m", "2040m"] {
-            world.apply(report(cpu, START)).await;
-        }
-        assert_eq!(decided(), before + 1.0);
-        world.0.pass(Duration::from_millis(250)).await.unwrap();
-        assert_eq!(decided(), before + 2.0);
-
-        world.apply(report("2050m", START)).await;
-        world.apply(report("20", START)).await;
-        assert_eq!(world.allocatable(BATCH_CPU), Some(40_000));
+        world.apply(objects::pod("default", "late", "n1", objects::amounts("30", "1Gi"))).await;
+        world.pass(1).await;
+        assert_eq!(world.allocatable(BATCH_CPU), Some(58_000));
     });
 }

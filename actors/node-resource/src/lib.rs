@@ -10,6 +10,7 @@ mod decision;
 mod metrics;
 mod plugins;
 mod reconciler;
+mod routine;
 
 use headroom_model::{
     Options,

@@ -12,12 +12,13 @@ use headroom_model::{
     settings::Settings,
     views::{Node, NodeMetric, Pod, topology::Topology},
 };
-use headroom_runtime::{Change, Desired, Event, Feed, Premise, Reconciler, Store, Turn, Update, Wiring};
+use headroom_runtime::{Change, Desired, Event, Feed, Premise, Reconciler, Store, Turn, Wiring};
 
 use crate::{
     Decider, Decision, Problem, State,
     metrics::Meters,
     plugins::{self, Observer},
+    routine::is_routine,
     target::{Gap, LENT, Target},
 };
 
@@ -77,14 +78,6 @@ fn hash(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()
-}
-
-/// Whether a new report has the node's usage within a tenth of the last one's. That only decides how soon it is read.
-fn is_routine(update: &Update<NodeMetric>) -> bool {
-    let usage = |metric: &Option<Arc<NodeMetric>>| metric.as_ref()?.report.as_ref()?.node_usage;
-    let near = |old: i64, new| old.abs_diff(new) <= old.unsigned_abs() / 10;
-    let usages = usage(&update.old).zip(usage(&update.new));
-    usages.is_some_and(|(old, new)| near(old.cpu.0, new.cpu.0) && near(old.memory.0, new.memory.0))
 }
 
 impl Lender {

@@ -7,7 +7,7 @@ use actix::{Message, Recipient};
 use headroom_model::{Key, View};
 use parking_lot::Mutex;
 
-use crate::{Life, Store};
+use crate::{Life, Store, contain};
 
 /// Tells an actor that there is something to look at.
 pub struct Wake;
@@ -62,7 +62,9 @@ pub(crate) struct Inbox<V> {
 impl<V> Inbox<V> {
     pub fn push(&self, update @ Update { key, old, new }: &Update<V>) {
         let (told, updates) = &mut *self.waiting.lock();
-        match (&told, self.patience.as_ref().filter(|patience| (patience.can_wait)(update))) {
+        // A panic here would take the watcher with it.
+        let can_wait = |patience: &&Patience<V>| contain(|| (patience.can_wait)(update)).unwrap_or(false);
+        match (&told, self.patience.as_ref().filter(can_wait)) {
             (Told::Woken, _) | (Told::Nudged, Some(_)) => {}
             (Told::Nothing, Some(patience)) => {
                 patience.reader.do_send(Nudge);

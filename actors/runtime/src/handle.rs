@@ -4,6 +4,7 @@ use std::{
     any::{Any, TypeId},
     collections::HashMap,
     sync::{Arc, OnceLock},
+    time::Duration,
 };
 
 use headroom_model::View;
@@ -22,6 +23,8 @@ pub struct Handle {
     pub clock: Clock,
     pub leadership: Leadership,
     pub metrics: Arc<Metrics>,
+    /// The least time between a reconciler's turns for updates that can wait. Zero unless it is set.
+    pub gathering: Duration,
     pub(crate) outbox: Outbox,
     pub(crate) supervisor: Arc<OnceLock<Supervisor>>,
     shared: Arc<Mutex<HashMap<TypeId, Box<dyn Any + Send>>>>,
@@ -38,6 +41,7 @@ impl Handle {
             clock,
             leadership,
             metrics,
+            gathering: Duration::ZERO,
             outbox: Outbox::default(),
             supervisor: Arc::default(),
             shared: Arc::default(),

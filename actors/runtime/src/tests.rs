@@ -193,3 +193,32 @@ fn a_restarted_reconciler_leaves_no_wish_for_an_object_that_went_meanwhile() {
         assert_eq!(standby.handle.unwritten().await.len(), 0);
     });
 }
+
+#[test]
+fn updates_that_can_wait_are_gathered_until_one_that_cannot_comes() {
+    in_virtual_time(async {
+        let memory: Arc<MemoryCluster> = Arc::default();
+        let mut handle = Handle::new(memory.clone(), Clock::default(), Leadership::unopposed());
+        handle.gathering = seconds(1);
+        let can_wait = |update: &Update<Node>| match update.key.as_str() {
+            "odd" => panic!("on purpose"),
+            name => name != "urgent",
+        };
+        let cordon = Child::reconciler("cordon", move |wiring| Cordon(wiring.patient_feed(can_wait)));
+        let _supervisor = Supervisor::start(&handle, vec![cordon.needs(Watch::all::<Node>())], None, None);
+        let is_cordoned_at_once = async |name| {
+            add(&memory, name);
+            sleep(MOMENT).await;
+            is_cordoned(&memory, name)
+        };
+        sleep(seconds(5)).await;
+        assert!(is_cordoned_at_once("first").await, "after a quiet time");
+        assert!(!is_cordoned_at_once("second").await);
+        sleep(seconds(1)).await;
+        assert!(is_cordoned(&memory, "second"));
+
+        assert!(!is_cordoned_at_once("third").await);
+        assert!(is_cordoned_at_once("urgent").await && is_cordoned(&memory, "third"));
+        assert!(is_cordoned_at_once("odd").await);
+    });
+}

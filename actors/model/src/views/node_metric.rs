@@ -40,6 +40,13 @@ pub struct Usage {
     pub used: Compute,
 }
 
+impl Usage {
+    /// One that the report gives no class counts as above.
+    pub fn is_above_batch(&self) -> bool {
+        self.class.is_none_or(|class| class > Class::Batch)
+    }
+}
+
 /// Usage by pod. Every report replaces all the keys, so they are one allocation.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PodUsages {

@@ -116,7 +116,7 @@ fn holders(report: &Report, pods: &[Arc<Pod>]) -> Vec<Holder> {
         }
     }
     let departed = unclaimed.into_iter().filter_map(|(key, usage)| Some((key, usage?)));
-    let counted = departed.filter(|(_, usage)| usage.class.is_none_or(|class| class > Class::Batch));
+    let counted = departed.filter(|(_, usage)| usage.is_above_batch());
     holders.extend(counted.map(|(key, usage)| Holder {
         key: key.into(),
         request: None,

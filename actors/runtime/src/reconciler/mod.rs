@@ -21,9 +21,6 @@ use crate::{
 
 /// Keys reconciled before the other actors get the thread. A count and not a time, so that a replay repeats.
 const KEYS_PER_TURN: usize = 128;
-/// The least time between turns for updates that can wait. The first key of a turn finds the CPU's caches cold, and
-/// costs several times what each of the next ones does.
-const GATHERING: Duration = Duration::from_millis(250);
 
 /// A controller's decisions. It does no I/O, and runs on every replica, so that a standby is warm.
 pub trait Reconciler: Unpin + 'static {
@@ -48,7 +45,8 @@ impl Wiring<'_> {
         Feed::new(self.handle.store(), self.reader.clone(), self.life.clone())
     }
 
-    /// An update for which `can_wait` holds is seen at once after a quiet time, and otherwise within 250 ms.
+    /// An update for which `can_wait` holds is seen at once after a quiet time, and otherwise within
+    /// [`Handle::gathering`].
     pub fn patient_feed<V: View>(&self, can_wait: fn(&Update<V>) -> bool) -> Feed<V> {
         let patience = Patience { can_wait, reader: self.nudged.clone() };
         Feed::with_patience(self.handle.store(), self.reader.clone(), Some(patience), self.life.clone())
@@ -74,6 +72,7 @@ impl Child {
                 alarm: Alarm::default(),
                 yielding: false,
                 last_turn: Instant::now(),
+                gathering: handle.gathering,
                 reconciles: reconciles.with_label_values(&[name]),
             })
         });
@@ -90,6 +89,7 @@ struct Shell<R> {
     /// Whether the next turn is already arranged.
     yielding: bool,
     last_turn: Instant,
+    gathering: Duration,
     reconciles: IntCounter,
 }
 
@@ -159,7 +159,7 @@ impl<R: Reconciler> Handler<Nudge> for Shell<R> {
     type Result = ();
 
     fn handle(&mut self, _: Nudge, ctx: &mut Context<Self>) {
-        let gathered = self.last_turn + GATHERING;
+        let gathered = self.last_turn + self.gathering;
         let due = self.turn.queue.next_due().map_or(gathered, |timer| timer.min(gathered));
         if due <= Instant::now() { self.handle(Wake, ctx) } else { self.alarm.set(Some(due), ctx) }
     }
