@@ -45,7 +45,7 @@ pub(crate) struct Patience<V> {
 }
 
 /// What the reader has been told since it last looked.
-#[derive(Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 enum Told {
     #[default]
     Nothing,
@@ -62,18 +62,8 @@ pub(crate) struct Inbox<V> {
 impl<V> Inbox<V> {
     pub fn push(&self, update @ Update { key, old, new }: &Update<V>) {
         let (told, updates) = &mut *self.waiting.lock();
-        // A panic here would take the watcher with it.
-        let can_wait = |patience: &&Patience<V>| contain(|| (patience.can_wait)(update)).unwrap_or(false);
-        match (&told, self.patience.as_ref().filter(can_wait)) {
-            (Told::Woken, _) | (Told::Nudged, Some(_)) => {}
-            (Told::Nothing, Some(patience)) => {
-                patience.reader.do_send(Nudge);
-                *told = Told::Nudged;
-            }
-            (_, None) => {
-                self.wake();
-                *told = Told::Woken;
-            }
+        if *told != Told::Woken {
+            *told = self.tell(update, *told);
         }
         let fresh = || Update { key: key.clone(), old: old.clone(), new: None };
         let update = updates.entry(key.clone()).or_insert_with(fresh);
@@ -81,6 +71,19 @@ impl<V> Inbox<V> {
         if update.old.is_none() && update.new.is_none() {
             updates.remove(key);
         }
+    }
+
+    fn tell(&self, update: &Update<V>, told: Told) -> Told {
+        // A panic here would take the watcher with it.
+        let can_wait = |patience: &&Patience<V>| contain(|| (patience.can_wait)(update)).unwrap_or(false);
+        let Some(patience) = self.patience.as_ref().filter(can_wait) else {
+            self.wake();
+            return Told::Woken;
+        };
+        if told == Told::Nothing {
+            patience.reader.do_send(Nudge);
+        }
+        Told::Nudged
     }
 
     pub fn wake(&self) {

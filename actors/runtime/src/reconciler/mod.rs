@@ -72,7 +72,6 @@ impl Child {
                 alarm: Alarm::default(),
                 yielding: false,
                 last_turn: Instant::now(),
-                gathering: handle.gathering,
                 reconciles: reconciles.with_label_values(&[name]),
             })
         });
@@ -89,7 +88,6 @@ struct Shell<R> {
     /// Whether the next turn is already arranged.
     yielding: bool,
     last_turn: Instant,
-    gathering: Duration,
     reconciles: IntCounter,
 }
 
@@ -159,7 +157,7 @@ impl<R: Reconciler> Handler<Nudge> for Shell<R> {
     type Result = ();
 
     fn handle(&mut self, _: Nudge, ctx: &mut Context<Self>) {
-        let gathered = self.last_turn + self.gathering;
+        let gathered = self.last_turn + self.turn.handle.gathering;
         let due = self.turn.queue.next_due().map_or(gathered, |timer| timer.min(gathered));
         if due <= Instant::now() { self.handle(Wake, ctx) } else { self.alarm.set(Some(due), ctx) }
     }

@@ -16,7 +16,7 @@ const TIMER_RANGE: (Duration, Duration) = (Duration::from_millis(10), Duration::
 
 pub struct Turn {
     owner: &'static str,
-    handle: Handle,
+    pub(super) handle: Handle,
     pub(super) queue: Queue<Key>,
     /// That of the work at hand, which whatever it causes inherits.
     pub(super) urgency: Urgency,
