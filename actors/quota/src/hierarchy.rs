@@ -62,7 +62,7 @@ impl Names {
 }
 
 /// A negative amount counts as zero, so that it makes no room for the siblings.
-fn counted_min(quota: &Quota) -> impl Iterator<Item = (&Text, i64)> {
+pub(crate) fn counted_min(quota: &Quota) -> impl Iterator<Item = (&Text, i64)> {
     quota.min.iter().map(|(name, min)| (name, min.max(0)))
 }
 
@@ -154,6 +154,17 @@ impl Hierarchy {
             .take_while(move |quota| met.insert(quota.name.as_str()))
     }
 
+    /// These names, stored or not, and those of all the quotas below them.
+    pub fn with_descendants<'a>(&'a self, names: impl Iterator<Item = &'a str>) -> BTreeSet<&'a str> {
+        let (mut found, mut waiting) = (BTreeSet::new(), Vec::from_iter(names));
+        while let Some(name) = waiting.pop() {
+            if found.insert(name) {
+                waiting.extend(self.children.under(name).map(Text::as_str));
+            }
+        }
+        found
+    }
+
     /// The quota that a pod asks for, which may not exist: its label, else the quota that is named after its
     /// namespace and lives there, else the first that lists its namespace, else the default.
     pub fn asked_by<'a>(&'a self, label: Option<&'a str>, namespace: &str, gates: Gates) -> Option<&'a str> {
@@ -173,10 +184,19 @@ impl Hierarchy {
 
     /// Every quota that cannot hang where it says, with the reason. Those below one are not listed.
     pub fn misplaced(&self, gates: Gates) -> BTreeMap<Key, Misplaced> {
+        self.misplaced_from(self.iter(), gates)
+    }
+
+    /// Those among `starts`, their namesakes and their ancestors.
+    pub fn misplaced_from<'a>(
+        &'a self,
+        starts: impl Iterator<Item = &'a Arc<Quota>>,
+        gates: Gates,
+    ) -> BTreeMap<Key, Misplaced> {
         let mut found = BTreeMap::new();
         // The quota from which each name was first reached, climbing.
         let mut reached_from = BTreeMap::<&str, &Text>::new();
-        for start in self.iter() {
+        for start in starts {
             for other in &self.namesakes(&start.name)[1..] {
                 found.insert(other.key.clone(), Misplaced::Duplicate(start.key.clone()));
             }

@@ -58,7 +58,7 @@ pub struct Account {
     pub role: Role,
     pub parent: Option<usize>,
     pub depth: usize,
-    /// Those that take a share, in order of name.
+    /// Its children, but for the built-in ones, in order of name.
     pub members: Vec<usize>,
     /// Its own pods, in every resource, so that a new key in max needs no second look at them.
     pub own: Tally,
@@ -69,6 +69,22 @@ pub struct Account {
 }
 
 impl Account {
+    /// An empty one, that hangs nowhere.
+    pub fn new(name: &str, quota: Option<&Arc<Quota>>, role: Role) -> Self {
+        Self {
+            name: name.into(),
+            quota: quota.cloned(),
+            role,
+            parent: None,
+            depth: 0,
+            members: Vec::new(),
+            own: Tally::default(),
+            below: Contribution::default(),
+            passed: Contribution::default(),
+            figures: Figures::default(),
+        }
+    }
+
     pub fn max(&self) -> &Resources {
         match &self.quota {
             Some(quota) => &quota.max,

@@ -1,4 +1,4 @@
-//! The accounts of one arrangement of quotas: totals flow up them, and shares flow down.
+//! The accounts of the quotas: totals flow up them, and shares flow down.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -11,111 +11,74 @@ use headroom_model::{
     gates::{Gate, Gates},
     views::quota::{DEFAULT, Figure, IGNORE_DEFAULT_TREE_LABEL, Quota, ROOT, SYSTEM},
 };
+use slab::Slab;
 
 use super::account::{Account, Role};
 use crate::{
-    hierarchy::{Hierarchy, Misplaced},
+    hierarchy::Misplaced,
     pool::{Pool, credible},
     share::{Bid, divide},
     sums::Sign,
 };
 
-/// The main tree's root is the first account.
-const MAIN: usize = 0;
+/// The main tree's root, the default quota and the system quota are the first accounts, and never close.
+pub const MAIN: usize = 0;
+pub const BESIDE_MAIN: [usize; 2] = [1, 2];
 
 #[derive(Debug, Default)]
 pub struct Books {
-    /// Depth first, so a parent always comes before its children.
-    pub accounts: Vec<Account>,
+    pub accounts: Slab<Account>,
     pub misplaced: BTreeMap<Key, Misplaced>,
-    by_name: HashMap<Text, usize>,
+    pub by_name: HashMap<Text, usize>,
+    /// The root of each separate tree, by its id.
+    pub trees: BTreeMap<Text, usize>,
     /// By the position of the tree's root.
     pub pools: BTreeMap<usize, Pool>,
-    /// For each separate tree's root, the account whose `total-resource` is the pool.
-    heads: BTreeMap<usize, usize>,
     pub guarantee_usage: bool,
-    to_add_up: BTreeSet<usize>,
-    to_divide: BTreeSet<usize>,
+    /// These two hold each account's depth and position, so that parents sort before their children.
+    to_add_up: BTreeSet<(usize, usize)>,
+    to_divide: BTreeSet<(usize, usize)>,
 }
 
 impl Books {
-    /// Opens an empty account for every quota.
-    pub fn open(quotas: &Hierarchy, gates: Gates) -> Self {
-        let guarantee_usage = gates.is_on(Gate::ElasticQuotaGuaranteeUsage);
-        let mut books = Self { misplaced: quotas.misplaced(gates), guarantee_usage, ..Self::default() };
-        books.push(ROOT.into(), quotas.get(ROOT), Role::Root, None);
+    pub fn new(gates: Gates) -> Self {
+        let mut books = Self { guarantee_usage: gates.is_on(Gate::ElasticQuotaGuaranteeUsage), ..Self::default() };
+        books.open(Account::new(ROOT, None, Role::Root));
         for name in [DEFAULT, SYSTEM] {
-            books.push(name.into(), quotas.get(name), Role::BuiltIn, Some(MAIN));
-        }
-
-        let mut trees = BTreeMap::<_, Vec<_>>::new();
-        for quota in quotas.children(ROOT).filter(|quota| !quota.is_built_in()) {
-            trees
-                .entry(quota.place.tree.as_ref().filter(|_| gates.is_on(Gate::MultiQuotaTree)))
-                .or_default()
-                .push(quota);
-        }
-        for (tree, tops) in trees {
-            let root = tree.map_or(MAIN, |_| books.push(ROOT.into(), None, Role::Root, None));
-            for top in tops {
-                books.push_branch(quotas, top, Role::Member, Some(root));
-            }
-            let is_head = |at: &usize| books.accounts[*at].quota.as_ref().is_some_and(|quota| quota.place.is_root);
-            if let Some(head) = (root..books.accounts.len()).find(is_head).filter(|_| root != MAIN) {
-                books.heads.insert(root, head);
-            }
-        }
-        for top in quotas.iter() {
-            if books.misplaced.contains_key(&top.key) {
-                books.push_branch(quotas, top, Role::Adrift, None);
-            }
+            books.open(Account { parent: Some(MAIN), depth: 1, ..Account::new(name, None, Role::BuiltIn) });
         }
         books
     }
 
-    fn push_branch(&mut self, quotas: &Hierarchy, top: &Arc<Quota>, role: Role, parent: Option<usize>) {
-        let mut waiting = vec![(top, parent)];
-        while let Some((quota, parent)) = waiting.pop() {
-            let at = self.push(quota.name.clone(), Some(quota), role, parent);
-            let first = waiting.len();
-            let children = quotas.children(&quota.name);
-            let placed = children.filter(|child| !child.is_built_in() && !self.misplaced.contains_key(&child.key));
-            waiting.extend(placed.map(|child| (child, Some(at))));
-            waiting[first..].reverse();
-        }
-    }
-
-    fn push(&mut self, name: Text, quota: Option<&Arc<Quota>>, role: Role, parent: Option<usize>) -> usize {
-        let at = self.accounts.len();
-        if let Some(parent) = parent.filter(|_| role == Role::Member) {
-            self.accounts[parent].members.push(at);
-        }
-        self.by_name.entry(name.clone()).or_insert(at);
-        self.to_add_up.insert(at);
-        self.accounts.push(Account {
-            name,
-            quota: quota.cloned(),
-            role,
-            parent,
-            depth: parent.map_or(0, |parent| self.accounts[parent].depth + 1),
-            members: Vec::new(),
-            own: Default::default(),
-            below: Default::default(),
-            passed: Default::default(),
-            figures: Default::default(),
-        });
-        at
+    pub fn open(&mut self, account: Account) {
+        self.by_name.insert(account.name.clone(), self.accounts.insert(account));
     }
 
     pub fn position(&self, name: &str) -> Option<usize> {
         self.by_name.get(name).copied()
     }
 
-    /// An account whose pods are about to change.
-    pub fn touch(&mut self, name: &str) -> Option<&mut Account> {
-        let at = self.position(name)?;
-        self.to_add_up.insert(at);
-        Some(&mut self.accounts[at])
+    fn rank(&self, at: usize) -> (usize, usize) {
+        (self.accounts[at].depth, at)
+    }
+
+    /// An account that is about to change, and must be added up again.
+    pub fn touch(&mut self, at: usize) -> &mut Account {
+        self.to_add_up.insert(self.rank(at));
+        &mut self.accounts[at]
+    }
+
+    /// What is adrift has no share to divide.
+    pub fn divide_again(&mut self, at: usize) {
+        if self.accounts[at].role != Role::Adrift {
+            self.to_divide.insert(self.rank(at));
+        }
+    }
+
+    /// Drops the work that waits for an account, before it closes or changes depth.
+    pub fn forget(&mut self, at: usize) {
+        self.to_add_up.remove(&self.rank(at));
+        self.to_divide.remove(&self.rank(at));
     }
 
     /// Takes a new view of a quota that has kept its place.
@@ -123,21 +86,22 @@ impl Books {
         let Some(at) = self.position(&new.name) else { return };
         let account = &mut self.accounts[at];
         let Some(old) = account.quota.as_mut().filter(|old| old.key == new.key) else { return };
-        if (&old.min, &old.max, old.weight(), old.lends) != (&new.min, &new.max, new.weight(), new.lends) {
-            self.to_add_up.insert(at);
-            self.to_divide.extend(account.parent);
+        let old = mem::replace(old, new.clone());
+        if (&old.min, &old.max, old.weight(), old.lends) != (&new.min, &new.max, new.weight(), new.lends)
+            && let Some(parent) = self.touch(at).parent
+        {
+            self.divide_again(parent);
         }
-        *old = new.clone();
     }
 
-    /// Brings every figure up to date, and returns the accounts in which one changed.
+    /// Brings every figure up to date, and returns the accounts whose standing changed.
     pub fn settle(&mut self, offered: Resources) -> BTreeSet<usize> {
         let mut changed = BTreeSet::new();
-        while let Some(at) = self.to_add_up.pop_last() {
+        while let Some((_, at)) = self.to_add_up.pop_last() {
             self.add_up(at, &mut changed);
         }
-        self.fill_pools(offered);
-        while let Some(at) = self.to_divide.pop_first() {
+        self.fill_pools(offered, &mut changed);
+        while let Some((_, at)) = self.to_divide.pop_first() {
             self.divide_among_members(at, &mut changed);
         }
         changed
@@ -150,29 +114,29 @@ impl Books {
             account.figures = figures;
             changed.insert(at);
         }
-        let before = mem::replace(&mut account.passed, passed);
-        let Some(parent) = account.parent.filter(|_| before != account.passed) else { return };
-        let (earlier, later) = self.accounts.split_at_mut(at);
-        let (below, account) = (&mut earlier[parent].below, &later[0]);
-        below.apply(Sign::Minus, &before);
-        below.apply(Sign::Plus, &account.passed);
-        self.to_add_up.insert(parent);
-        let same_bid =
-            before.tally.request == account.passed.tally.request && before.guaranteed == account.passed.guaranteed;
-        if account.role == Role::Member && !same_bid {
-            self.to_divide.insert(parent);
+        let before = mem::take(&mut account.passed);
+        if let Some(parent) = account.parent.filter(|_| before != passed) {
+            let same_bid = before.tally.request == passed.tally.request && before.guaranteed == passed.guaranteed;
+            if account.role == Role::Member && !same_bid {
+                self.divide_again(parent);
+            }
+            let below = &mut self.touch(parent).below;
+            below.apply(Sign::Minus, &before);
+            below.apply(Sign::Plus, &passed);
         }
+        self.accounts[at].passed = passed;
     }
 
-    fn fill_pools(&mut self, offered: Resources) {
+    fn fill_pools(&mut self, offered: Resources, changed: &mut BTreeSet<usize>) {
         let add_credible = |sum: i64, amount| sum.saturating_add(credible(amount));
         let mut main = Pool { offered, ..Pool::default() };
-        for at in [DEFAULT, SYSTEM].into_iter().filter_map(|name| self.position(name)) {
+        for at in BESIDE_MAIN {
             main.built_in_use.combine(&self.accounts[at].figures[Figure::Used], add_credible);
         }
         let mut pools = BTreeMap::new();
-        for (root, head) in &self.heads {
-            let Some(head) = &self.accounts[*head].quota else { continue };
+        for root in self.trees.values() {
+            let mut quotas = self.branch(*root).filter_map(|at| self.accounts[at].quota.as_ref());
+            let Some(head) = quotas.find(|quota| quota.place.is_root) else { continue };
             let offered = head.total.clone().unwrap_or_default();
             if !head.is_marked(IGNORE_DEFAULT_TREE_LABEL) {
                 main.other_trees.combine(&offered, add_credible);
@@ -180,8 +144,16 @@ impl Books {
             pools.insert(*root, Pool { offered, ..Pool::default() });
         }
         pools.insert(MAIN, main);
-        self.to_divide
-            .extend(pools.iter().filter(|(root, pool)| self.pools.get(root) != Some(pool)).map(|(root, _)| root));
+        for root in self.trees.values().chain(&[MAIN]) {
+            let (old, new) = (self.pools.get(root), pools.get(root));
+            if old != new {
+                self.to_divide.insert(self.rank(*root));
+            }
+            // Having no pool is a fault of those at the top.
+            if old.is_some() != new.is_some() {
+                changed.extend(&self.accounts[*root].members);
+            }
+        }
         self.pools = pools;
     }
 
@@ -216,7 +188,7 @@ impl Books {
                     amounts.map(|(resource, amount)| (resource.as_str(), amount)).collect();
                 changed.insert(member);
                 if !account.members.is_empty() {
-                    self.to_divide.insert(member);
+                    self.divide_again(member);
                 }
             }
         }

@@ -11,7 +11,10 @@ use headroom_model::{
     views::quota::{Figure, Figures, Problem, Quota},
 };
 
-use super::{Ledger, Role};
+use super::{
+    Ledger, Role,
+    books::{BESIDE_MAIN, MAIN},
+};
 use crate::{
     hierarchy::Misplaced,
     pool::{Pool, is_absurd},
@@ -82,9 +85,15 @@ pub struct RoundTerms {
 impl Ledger {
     /// Tree by tree and depth first, then whatever is adrift, then duplicates.
     pub fn standings(&self) -> impl Iterator<Item = Standing<'_>> {
-        let duplicates = self.books.misplaced.iter().filter(|(_, why)| matches!(why, Misplaced::Duplicate(_)));
-        let accounts = (0..self.books.accounts.len()).map(|at| self.standing_at(at));
-        accounts.chain(duplicates.filter_map(|(key, _)| self.standing_of(key)))
+        let books = &self.books;
+        let (duplicates, mut adrift): (Vec<_>, Vec<_>) =
+            books.misplaced.iter().partition(|(_, why)| matches!(why, Misplaced::Duplicate(_)));
+        adrift.sort_by_key(|(key, _)| key.name());
+        let tops = books.accounts[MAIN].members.iter().chain(books.trees.values()).copied();
+        let tops = tops.chain(adrift.into_iter().filter_map(|(key, _)| books.position(key.name())));
+        let accounts = [MAIN].into_iter().chain(BESIDE_MAIN).chain(tops.flat_map(|top| books.branch(top)));
+        let duplicates = duplicates.into_iter().filter_map(|(key, _)| self.standing_of(key));
+        accounts.map(|at| self.standing_at(at)).chain(duplicates)
     }
 
     pub fn standing(&self, name: &str) -> Option<Standing<'_>> {
@@ -130,7 +139,7 @@ impl<'a> Standing<'a> {
     pub fn share_terms(&self) -> Vec<ShareTerms> {
         let books = &self.ledger.books;
         let (Some(at), Some(parent)) = (self.at, self.parent().and_then(|parent| parent.at)) else { return Vec::new() };
-        let Ok(position) = books.accounts[parent].members.binary_search(&at) else { return Vec::new() };
+        let (Role::Member, Ok(position)) = (self.role, books.seat(parent, self.name)) else { return Vec::new() };
         let account = &books.accounts[at];
         let resources: BTreeSet<&Text> = account.max().iter().map(|(name, _)| name).chain(account.wanted()).collect();
         let terms = |resource: &Text| {

@@ -8,7 +8,7 @@ use headroom_model::{
     views::{
         Node, Pod,
         pod::Phase,
-        quota::{DEFAULT, Figure, Figures, IGNORE_DEFAULT_TREE_LABEL, Quota, SYSTEM},
+        quota::{DEFAULT, Figure, Figures, IGNORE_DEFAULT_TREE_LABEL, Quota, ROOT, SYSTEM},
     },
 };
 
@@ -50,7 +50,7 @@ fn a_pod_counts_in_a_resource_from_when_max_names_it() {
         cluster(&[pod("team", 3)], [Quota { max: Resources::default(), ..quota("team", "", 0, 0) }], Gates::default());
     assert_eq!(figure(&ledger, "team", Figure::Used), 0);
     ledger.quota_changed(&"default/team".into(), Some(quota("team", "", 0, 10).into()));
-    assert_eq!(ledger.settle(), ["default/team".into()]);
+    assert_eq!(ledger.settle(), ["default/team".into()].into());
     assert_eq!(figure(&ledger, "team", Figure::Used), 3);
 }
 
@@ -117,7 +117,7 @@ fn a_huge_pod_is_reported_and_leaves_no_trace() {
     );
     let huge = Pod { requests: Shared::new([("cpu", i64::MAX)].into_iter().collect()), ..pod("team", 0) };
     (0..2).for_each(|_| ledger.pod_changed(None, Some(&huge)));
-    assert_eq!(ledger.settle(), ["default/team".into()]);
+    assert_eq!(ledger.settle(), ["default/team".into()].into());
     assert_eq!(ledger.standing("team").unwrap().faults(), [Fault::TooLarge("cpu".into())]);
     (0..2).for_each(|_| ledger.pod_changed(Some(&huge), None));
     ledger.settle();
@@ -156,6 +156,20 @@ fn a_chain_ten_thousand_deep_is_added_up_and_shared() {
 }
 
 #[test]
+fn a_quota_that_comes_moves_or_goes_leaves_the_others_alone() {
+    let quotas = [quota("left", "", 0, 50), quota("right", "", 0, 50), quota("bystander", "", 0, 50)];
+    let mut ledger = cluster(&[pod("bystander", 9), pod("new", 7)], quotas, Gates::default());
+    let mut place_under = |parent: Option<&str>| {
+        ledger.quota_changed(&"default/new".into(), parent.map(|parent| quota("new", parent, 0, 50).into()));
+        let named = Vec::from_iter(ledger.settle().iter().map(|key| key.name().to_owned())).join(" ");
+        (named, ["left", "right", DEFAULT].map(|name| figure(&ledger, name, Figure::Used)))
+    };
+    assert_eq!(place_under(Some("left")), ("left new".into(), [7, 0, 0]));
+    assert_eq!(place_under(Some("right")), ("left new right".into(), [0, 7, 0]));
+    assert_eq!(place_under(None), ("right".into(), [0, 0, 7]));
+}
+
+#[test]
 fn the_terms_of_a_share_add_up_to_it() {
     let quotas = [quota("a", "", 20, 100), quota("b", "", 0, 100), quota("c", "", 0, 200)];
     let ledger = cluster(&[pod("a", 100), pod("b", 5), pod("c", 200)], quotas, Gates::default());
@@ -166,7 +180,7 @@ fn the_terms_of_a_share_add_up_to_it() {
     assert_eq!((terms.share.total, share(&ledger, "a")), (45_000, 45));
 }
 
-const NAMES: [&str; 9] = ["a", "b", "c", "d", "e", "f", "g", DEFAULT, SYSTEM];
+const NAMES: [&str; 10] = ["a", "b", "c", "d", "e", "f", "g", DEFAULT, SYSTEM, ROOT];
 
 fn any_amounts(random: &mut Rng, most: i64) -> Resources {
     let amount = |random: &mut Rng| if random.u8(..30) == 0 { i64::MAX } else { random.i64(0..most) };
@@ -198,7 +212,7 @@ fn any_quota(random: &mut Rng, key: &Key, old: Option<&Arc<Quota>>) -> Quota {
         lends: random.u8(..4) > 0,
         ..quota(key.name(), random.choice(NAMES).filter(|_| random.bool()).unwrap_or(""), 0, 0)
     };
-    new.place.tree = (random.u8(..5) == 0).then(|| "t".into());
+    new.place.tree = random.choice(["t", "u"]).filter(|_| random.u8(..4) == 0).map(Into::into);
     new.place.is_root = random.bool();
     new.place.namespaces.extend(random.choice(NAMES).map(Into::into));
     if let Some(old) = old.filter(|_| random.bool()) {
@@ -207,8 +221,13 @@ fn any_quota(random: &mut Rng, key: &Key, old: Option<&Arc<Quota>>) -> Quota {
     new
 }
 
-fn all_figures(ledger: &Ledger) -> BTreeMap<Key, Figures> {
-    ledger.standings().filter_map(|standing| Some((standing.quota?.key.clone(), standing.figures.clone()))).collect()
+/// All that the reconciler publishes of a quota.
+fn published_of(standing: Standing) -> (Figures, Role, Vec<Fault>) {
+    (standing.figures.clone(), standing.role, standing.faults())
+}
+
+fn outline(ledger: &Ledger) -> Vec<(&str, usize, Figures, Vec<ShareTerms>)> {
+    ledger.standings().map(|it| (it.name.as_str(), it.depth, it.figures.clone(), it.share_terms())).collect()
 }
 
 #[test]
@@ -219,7 +238,7 @@ fn after_any_changes_the_figures_equal_a_rebuild_and_no_share_passes_its_max() {
             .into_iter()
             .fold(Gates::default(), |gates, gate| gates.with(gate, random.u8(..3) == 0));
         let (mut nodes, mut pods, mut quotas) = (vec![None; 3], vec![None; 20], BTreeMap::new());
-        let (mut ledger, mut published) = (Ledger::new(gates), BTreeMap::new());
+        let (mut ledger, mut published, mut touched) = (Ledger::new(gates), BTreeMap::new(), Vec::new());
         for step in 0..200 {
             let present = random.u8(..5) > 0;
             match random.u8(..8) {
@@ -235,6 +254,7 @@ fn after_any_changes_the_figures_equal_a_rebuild_and_no_share_passes_its_max() {
                     let old = quotas.remove(&key);
                     let new = present.then(|| Arc::new(any_quota(random, &key, old.as_ref())));
                     ledger.quota_changed(&key, new.clone());
+                    touched.push(key.clone());
                     quotas.extend(new.map(|new| (key, new)));
                 }
                 _ => {
@@ -246,15 +266,17 @@ fn after_any_changes_the_figures_equal_a_rebuild_and_no_share_passes_its_max() {
             if random.bool() {
                 continue;
             }
-            // Only what `settle` names is looked at again, as in the reconciler.
+            // Only what changed, and what `settle` names, is looked at again, as in the reconciler.
             published.retain(|key, _| quotas.contains_key(key));
-            for key in ledger.settle() {
-                published.insert(key.clone(), ledger.standing_of(&key).unwrap().figures.clone());
+            for key in ledger.settle().into_iter().chain(touched.drain(..).filter(|key| quotas.contains_key(key))) {
+                published.insert(key.clone(), published_of(ledger.standing_of(&key).unwrap()));
             }
             let rebuilt = Ledger::of(nodes.iter().flatten(), pods.iter().flatten(), quotas.values().cloned(), gates);
-            assert_eq!(published, all_figures(&rebuilt), "seed {seed}, step {step}");
+            let afresh = rebuilt.standings().filter_map(|it| Some((it.quota?.key.clone(), published_of(it))));
+            assert_eq!(published, afresh.collect(), "seed {seed}, step {step}");
+            assert_eq!(outline(&ledger), outline(&rebuilt), "seed {seed}, step {step}");
             assert_eq!(published.len(), quotas.len());
-            for (key, figures) in &published {
+            for (key, (figures, ..)) in &published {
                 for (name, max) in quotas[key].max.iter() {
                     let most = max.max(figures[Figure::Guaranteed].amount(name));
                     assert!(figures[Figure::Runtime].amount(name) <= most, "seed {seed}, step {step}");
