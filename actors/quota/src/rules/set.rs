@@ -3,13 +3,17 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use headroom_model::{
-    Resources, Text,
+    Text,
     gates::Gates,
     views::quota::{PARENT_LABEL, Quota, ROOT},
 };
 
 use super::{Fault, Rule, family, own};
-use crate::{Hierarchy, hierarchy::Misplaced};
+use crate::{
+    Hierarchy,
+    hierarchy::{Misplaced, counted_min},
+    sums::{Sign, Sums},
+};
 
 /// The quotas as the webhook would store them, were they created from the top down: a child with no tree id takes its
 /// parent's, and a weight keeps only the keys of max.
@@ -43,7 +47,7 @@ pub fn with_defaults(given: impl IntoIterator<Item = Arc<Quota>>) -> Hierarchy {
 pub fn check_all(given: impl IntoIterator<Item = Arc<Quota>>, gates: Gates) -> Vec<Fault> {
     let quotas = with_defaults(given);
     let misplaced = quotas.misplaced(gates);
-    let mut mins_under = BTreeMap::<&Text, Resources>::new();
+    let mut mins_under = BTreeMap::<&Text, Sums>::new();
     let mut faults = Vec::new();
     for quota in quotas.iter() {
         faults.extend(own::faults(quota));
@@ -59,9 +63,9 @@ pub fn check_all(given: impl IntoIterator<Item = Arc<Quota>>, gates: Gates) -> V
                 // One that skips the sums could be created last, so it is in nobody's way.
                 if parent.place.is_parent && !family::skips_sums(quota) {
                     let mins = mins_under.entry(&parent.name).or_default();
-                    let excess = family::beside_siblings(quota, parent, mins);
+                    let excess = family::beside_siblings(quota, parent, &mins.to_resources());
                     if excess.is_empty() {
-                        mins.add(&quota.min);
+                        mins.apply(Sign::Plus, counted_min(quota));
                     }
                     faults.extend(excess);
                 }

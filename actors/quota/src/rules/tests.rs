@@ -246,3 +246,10 @@ fn a_set_reports_every_fault_once_and_inherits_tree_ids() {
         assert!(said.contains(&format!("/{name}: ")) && said.contains(reason), "{said}");
     }
 }
+
+#[test]
+fn in_a_set_a_negative_min_makes_no_room_for_its_siblings() {
+    let given = [parent("top", "", 10), quota("a", "top", -5, 9), quota("b", "top", 6, 9), quota("c", "top", 6, 9)];
+    let found: Vec<_> = check_all(shared(given), Gates::default()).iter().map(Fault::to_string).collect();
+    assert!(found.iter().any(|said| said.contains("/c: ") && said.contains("add up to 12")), "{found:#?}");
+}
