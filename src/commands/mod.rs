@@ -72,9 +72,9 @@ impl Output {
 }
 
 pub fn run(cli: Cli) -> ExitCode {
+    logging::start(&cli.log, if cli.command.is_some() { LevelFilter::WARN } else { LevelFilter::INFO });
+    cli.warn_of_unknown_words();
     let Some(command) = &cli.command else {
-        logging::start(&cli.log, LevelFilter::INFO);
-        cli.warn_of_unknown_words();
         return operator::run(&cli).map_or_else(
             |error| {
                 tracing::error!("{error:#}");
@@ -83,8 +83,6 @@ pub fn run(cli: Cli) -> ExitCode {
             |()| ExitCode::SUCCESS,
         );
     };
-    logging::start(&cli.log, LevelFilter::WARN);
-    cli.warn_of_unknown_words();
     let out = &mut BufWriter::new(io::stdout().lock());
     let ran = match command {
         Command::Explain(args) => explain::run(args, &cli, out),

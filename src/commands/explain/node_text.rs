@@ -224,15 +224,11 @@ impl Report for Explanation {
         )?;
 
         // The two ratio keys are seldom used, and their defaults say only that they are off.
-        let colocation = Some(Section::Colocation.key());
-        let shown =
-            self.settings.iter().filter(|it| Some(it.key) == colocation || it.setting.source != Source::Default);
+        let colocation = Section::Colocation.key();
+        let shown = self.settings.iter().filter(|it| it.key == colocation || it.setting.source != Source::Default);
         let rows = shown.map(|it| {
-            let name = if Some(it.key) == colocation {
-                it.setting.path.clone()
-            } else {
-                format!("{}: {}", it.key, it.setting.path)
-            };
+            let name =
+                if it.key == colocation { it.setting.path.clone() } else { format!("{}: {}", it.key, it.setting.path) };
             vec![name, it.setting.value.to_string(), it.setting.source.to_string()]
         });
         table(out, &["SETTING", "VALUE", "FROM"], 3, rows)?;
