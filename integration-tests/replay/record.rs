@@ -126,7 +126,7 @@ fn a_replay_decides_as_the_live_run_did_and_a_killed_recorder_leaves_what_it_had
         assert_eq!(node["lent"]["batch"]["cpu"].as_i64(), batch_cpu(&plane, node["name"].as_str().unwrap()), "{node}");
     }
     let cut = replay(&[killed_file.to_str().unwrap()], "");
-    assert!(cut.err.contains("cut off here, and was replayed up to the cut"), "{}", cut.err);
+    assert!(cut.err.contains("cut off here, and was read up to the cut"), "{}", cut.err);
     assert!(cut.ok().contains("web-1"));
     capture(&file);
 }

@@ -36,6 +36,8 @@ pub struct Input {
     messages: Receiver<Vec<Message>>,
     batch: std::vec::IntoIter<Message>,
     notes: Notes,
+    name: String,
+    is_empty: bool,
 }
 
 /// What a file held besides its entries.
@@ -67,12 +69,21 @@ impl Input {
         let (sender, messages) = sync_channel(2);
         let file = Origin::file(name);
         thread::spawn(move || read(file, bytes, &sender));
-        Self { messages, batch: Vec::new().into_iter(), notes: Notes::default() }
+        Self { messages, batch: Vec::new().into_iter(), notes: Notes::default(), name: name.into(), is_empty: true }
     }
 
     /// Known once every entry has been taken.
     pub fn notes(&self) -> &Notes {
         &self.notes
+    }
+
+    /// For a file that was taken for a whole cluster: refuses it if it held nothing, and warns if it was cut off.
+    pub fn conclude(&self) -> anyhow::Result<()> {
+        anyhow::ensure!(!self.is_empty, "{} has no object that Headroom reads", self.name);
+        if let Some(cut) = &self.notes.cut_off {
+            tracing::warn!("{cut}: the input is cut off here, and was read up to the cut");
+        }
+        Ok(())
     }
 }
 
@@ -82,7 +93,10 @@ impl Iterator for Input {
     fn next(&mut self) -> Option<Self::Item> {
         loop {
             match self.batch.next() {
-                Some(Message::Entry(entry)) => return Some(Ok(entry)),
+                Some(Message::Entry(entry)) => {
+                    self.is_empty = false;
+                    return Some(Ok(entry));
+                }
                 Some(Message::End(Ok(notes))) => self.notes = notes,
                 Some(Message::End(Err(error))) => return Some(Err(error)),
                 None => self.batch = self.messages.recv().ok()?.into_iter(),

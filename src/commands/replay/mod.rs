@@ -10,18 +10,19 @@ mod writes;
 use std::{
     fs,
     io::Write,
+    mem::ManuallyDrop,
     path::{Path, PathBuf},
     process::ExitCode,
 };
 
 use anyhow::{Context, Result, ensure};
-use headroom_model::{Options, escaped, settings::Settings};
+use headroom_model::Options;
 
 use self::{backtest::Backtest, summary::Summary, writes::Writes};
-use super::Output;
+use super::{Output, snapshot::warn_without_settings};
 use crate::{
     flags::Cli,
-    input::{Input, Notes},
+    input::Input,
     replay::{Outcome, Replay},
 };
 
@@ -43,19 +44,21 @@ pub struct Args {
 /// Exits with 1 if some object had to be left out.
 pub fn run(args: &Args, cli: &Cli, out: &mut dyn Write) -> Result<ExitCode> {
     let options = cli.options();
-    let undecodable = if args.with.is_some() || args.html.is_some() {
+    let outcome = if args.with.is_some() || args.html.is_some() {
         backtest(args, &options, out)?
     } else {
         replay(args, &options, out)?
     };
-    Ok(if undecodable == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    // The process is about to end, which frees a large cluster sooner than dropping each of its objects would.
+    let outcome = ManuallyDrop::new(outcome);
+    Ok(if outcome.undecodable == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn replay(args: &Args, options: &Options, out: &mut dyn Write) -> Result<u64> {
+fn replay(args: &Args, options: &Options, out: &mut dyn Write) -> Result<Outcome> {
     let mut input = Input::open(&args.file)?;
     let mut writes = Writes::new((args.output == Output::Json).then_some(&mut *out));
     let outcome = Replay::new(options).play(&mut input, &mut writes)?;
-    review(&args.file, &outcome, input.notes(), options)?;
+    review(&input, &outcome, options)?;
     let summary = Summary::new(&outcome, options, writes.finish()?, input.notes());
     match args.output {
         Output::Text => summary.print(out)?,
@@ -65,10 +68,10 @@ fn replay(args: &Args, options: &Options, out: &mut dyn Write) -> Result<u64> {
             writeln!(out, "}}")?;
         }
     }
-    Ok(outcome.undecodable)
+    Ok(outcome)
 }
 
-fn backtest(args: &Args, options: &Options, out: &mut dyn Write) -> Result<u64> {
+fn backtest(args: &Args, options: &Options, out: &mut dyn Write) -> Result<Outcome> {
     let standard_input = Path::new("-");
     let both = args.file == standard_input && args.with.as_deref() == Some(standard_input);
     ensure!(!both, "standard input can be the recording or the new config, but not both");
@@ -78,7 +81,7 @@ fn backtest(args: &Args, options: &Options, out: &mut dyn Write) -> Result<u64> 
     let candidate = args.with.as_deref().map(|path| backtest::candidate(path, options)).transpose()?;
     let mut input = Input::open(&args.file)?;
     let (backtest, outcome) = Backtest::run(&mut input, candidate, options)?;
-    review(&args.file, &outcome, input.notes(), options)?;
+    review(&input, &outcome, options)?;
     if let Some(path) = &args.html {
         let mut html = String::new();
         page::write(&mut html, &backtest, &args.file, args.with.as_deref(), input.notes())?;
@@ -91,19 +94,10 @@ fn backtest(args: &Args, options: &Options, out: &mut dyn Write) -> Result<u64> 
             writeln!(out)?;
         }
     }
-    Ok(outcome.undecodable)
+    Ok(outcome)
 }
 
 /// Says what the reader of the results must know about the input.
-fn review(file: &Path, outcome: &Outcome, notes: &Notes, options: &Options) -> Result<()> {
-    ensure!(outcome.entries > 0, "{} has no object that Headroom reads", file.display());
-    let settings = outcome.handle.store::<Settings>();
-    if settings.is_synced() && settings.count() == 0 {
-        let name = escaped(options.slo_config.as_str());
-        eprintln!("warning: the input has no ConfigMap {name}, so its settings are the defaults, with colocation off");
-    }
-    if let Some(cut) = &notes.cut_off {
-        eprintln!("warning: {}: the input is cut off here, and was replayed up to the cut", escaped(&cut.to_string()));
-    }
-    Ok(())
+fn review(input: &Input, outcome: &Outcome, options: &Options) -> Result<()> {
+    input.conclude().map(|()| warn_without_settings(&outcome.handle, options))
 }

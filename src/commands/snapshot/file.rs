@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use headroom_model::{Key, Timestamp, View, kind, views::NodeMetric};
 
 use super::{EDITABLE, Needs, Snapshot};
@@ -10,10 +10,10 @@ use crate::input::{EachView, Entry, Input, InputError, each_view};
 
 pub fn read(snapshot: &mut Snapshot, path: &Path, needs: Needs) -> Result<()> {
     let mut input = Input::open(path)?;
-    let (mut last_time, mut is_empty) = (None, true);
+    let mut last_time = None;
     for entry in &mut input {
         let mut entry = entry?;
-        (last_time, is_empty) = (last_time.max(entry.time), false);
+        last_time = last_time.max(entry.time);
         entry.place(&snapshot.options.slo_config);
         // Reports set the clock, whatever the command needs.
         let is_other_config = entry.kind == kind::CONFIG_MAP && entry.key != snapshot.options.slo_config;
@@ -21,10 +21,7 @@ pub fn read(snapshot: &mut Snapshot, path: &Path, needs: Needs) -> Result<()> {
             snapshot.assume(&entry).unwrap_or_else(|error| tracing::warn!("{error}; it is left out"));
         }
     }
-    ensure!(!is_empty, "{} has no object that Headroom reads", path.display());
-    if let Some(cut) = &input.notes().cut_off {
-        tracing::warn!("{cut}: the input is cut off here, and was read up to the cut");
-    }
+    input.conclude()?;
     each_view(&mut Complete(snapshot));
     let reports = snapshot.handle.store::<NodeMetric>().all();
     let newest_report = reports.iter().filter_map(|(_, metric)| Some(metric.report.as_ref()?.time)).max();

@@ -65,6 +65,13 @@ pub struct Decided {
     pub decision: Decision,
 }
 
+pub fn warn_without_settings(handle: &Handle, Options { slo_config, .. }: &Options) {
+    let settings = handle.store::<Settings>();
+    if settings.is_synced() && settings.count() == 0 {
+        tracing::warn!("there is no ConfigMap {slo_config}, so the defaults apply and colocation is off");
+    }
+}
+
 impl Snapshot {
     pub fn take(source: &Source, cli: &Cli, needs: Needs) -> Result<Self> {
         let handle = Handle::new(Arc::new(MemoryCluster::default()), Clock::default(), Leadership::standing_by());
@@ -79,12 +86,9 @@ impl Snapshot {
 
     /// A kind that is wholly absent was more likely left out, or looked for in the wrong place.
     fn warn_of_gaps(&self, Needs { kinds, node }: Needs) {
-        let (handle, config) = (&self.handle, &self.options.slo_config);
-        if kinds.contains(&kind::CONFIG_MAP)
-            && handle.store::<Settings>().count() == 0
-            && handle.store::<Node>().count() > 0
-        {
-            tracing::warn!("there is no ConfigMap {config}, so the defaults apply and colocation is off");
+        let handle = &self.handle;
+        if kinds.contains(&kind::CONFIG_MAP) && handle.store::<Node>().count() > 0 {
+            warn_without_settings(handle, &self.options);
         }
         for (kind, count) in
             [(kind::POD, handle.store::<Pod>().count()), (kind::NODE_METRIC, handle.store::<NodeMetric>().count())]
