@@ -61,6 +61,9 @@ struct Run {
     /// What to measure after the first start, which every run needs
     #[arg(long, value_delimiter = ',', num_args = 0.., default_value = "restart,steady,review")]
     phases: Vec<Phase>,
+    /// How many chains of 100 quotas the `quotas` phase makes
+    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    quota_chains: u32,
     /// Measure every phase
     #[arg(long, conflicts_with = "phases")]
     all: bool,
@@ -103,9 +106,10 @@ fn compare(run: &Run) -> Result<(), Box<dyn std::error::Error>> {
         peer =
             Results::load(&saved).map_err(|error| format!("no saved figures for this fleet; use --peer: {error}"))?;
     }
-    let headroom = run.headroom.as_ref().map(|binary| phases::measure(binary, &fleet, phases)).unwrap_or_default();
+    let measure = |binary: &PathBuf| phases::measure(binary, &fleet, phases, run.quota_chains as usize);
+    let headroom = run.headroom.as_ref().map(measure).unwrap_or_default();
     if let Some(binary) = &run.peer {
-        peer = phases::measure(binary, &fleet, phases);
+        peer = measure(binary);
         Results::load(&saved).unwrap_or_default().updated(&peer).save(&saved)?;
     }
     println!("{fleet}, on {} cores\n\n{}", std::thread::available_parallelism()?, figures::table(&headroom, &peer));

@@ -19,7 +19,10 @@ struct Recorder<W> {
 pub fn write(fleet: &Fleet, seconds: usize, out: impl Write) -> io::Result<()> {
     let mut recorder = Recorder { out: BufWriter::with_capacity(1 << 20, out), version: 0 };
     let nodes = (0..fleet.nodes).flat_map(|node| fleet.node_objects(node, START));
-    for object in fleet.policies().into_iter().chain(nodes).chain((0..fleet.pods()).map(|pod| fleet.pod(pod))) {
+    // As the API server lists them, and so as `headroom record` and kubectl write them.
+    let mut pods = Vec::from_iter(0..fleet.pods());
+    pods.sort_by_cached_key(|pod| fleet.pod_key(*pod));
+    for object in fleet.policies().into_iter().chain(nodes).chain(pods.into_iter().map(|pod| fleet.pod(pod))) {
         recorder.record(Change::Added(object), START)?;
     }
     for second in 0..seconds {

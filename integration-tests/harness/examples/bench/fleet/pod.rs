@@ -90,6 +90,11 @@ impl Fleet {
         }
     }
 
+    pub fn pod_key(&self, index: usize) -> String {
+        let workload = self.workload_of(index);
+        format!("{}/{}", workload.namespace, self.identity(index, &workload).name)
+    }
+
     pub fn pod(&self, index: usize) -> Value {
         let workload = self.workload_of(index);
         let identity = self.identity(index, &workload);

@@ -44,6 +44,7 @@ pub fn time(session: &Session, out: &mut Results) {
         ("record, a snapshot", &["record", "-o", &recording, "--for", "0s"], Unset),
         ("plan, from that snapshot", &["plan", "-f", &settings, "--from", &recording], Unset),
         ("replay of that snapshot", &["replay", &recording], Unset),
+        ("replay --with", &["replay", &recording, "--with", &settings], Unset),
     ] {
         out.add("Commands", figure, seconds(session, arguments), "s", target);
     }

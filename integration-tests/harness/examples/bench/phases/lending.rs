@@ -36,8 +36,7 @@ pub fn restart(session: &mut Session, out: &mut Results) {
     out.add(PHASE, "writes", cost.writes.len() as f64, "", AtMost(CHANGED_WHILE_DOWN as f64));
 }
 
-pub fn steady(session: &mut Session, out: &mut Results) {
-    const PHASE: &str = "40 s of steady load";
+pub fn steady(session: &mut Session, out: &mut Results, phase: &str) {
     let window = session.window();
     let probes = std::thread::scope(|scope| {
         let (session, fleet) = (&*session, session.fleet);
@@ -51,9 +50,9 @@ pub fn steady(session: &mut Session, out: &mut Results) {
     let cost = session.settle_probes(window, &probes);
     let delays = probes.iter().filter_map(|probe| Some(probe.answered(&cost.writes)?.duration_since(probe.reported)));
     let median = percentile(delays.map(|delay| delay.as_millis_f64()).collect(), 50);
-    out.add(PHASE, "CPU", cost.cpu_seconds, "s", Fraction(15.0));
-    out.add(PHASE, "writes", cost.writes.len() as f64, "", AtMost(STEADY_SECONDS as f64));
-    out.add(PHASE, "from report to node, median", median, "ms", Fraction(1.0));
+    out.add(phase, "CPU", cost.cpu_seconds, "s", Fraction(15.0));
+    out.add(phase, "writes", cost.writes.len() as f64, "", AtMost(STEADY_SECONDS as f64));
+    out.add(phase, "from report to node, median", median, "ms", Fraction(1.0));
 }
 
 pub fn edit_settings(

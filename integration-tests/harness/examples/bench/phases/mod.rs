@@ -36,13 +36,13 @@ pub enum Phase {
     Relist,
     /// An hour's worth of pods with ever-new names
     Churn,
-    /// 10,000 quotas under pod churn: deep, flat, and short of what they want
+    /// Many quotas under pod churn: deep, flat, and short of what they want
     Quotas,
-    /// A first start on as many pods, at 110 a node
+    /// A first start and steady load on as many pods, at 110 a node
     Dense,
 }
 
-pub fn measure(binary: &Path, fleet: &Fleet, phases: &[Phase]) -> Results {
+pub fn measure(binary: &Path, fleet: &Fleet, phases: &[Phase], quota_chains: usize) -> Results {
     let mut results = Results::default();
     let out = &mut results;
     let mut phases = phases.to_vec();
@@ -62,12 +62,16 @@ pub fn measure(binary: &Path, fleet: &Fleet, phases: &[Phase]) -> Results {
     for phase in further {
         phase.run(&mut session, out);
     }
+    if phases.contains(&Phase::Quotas) {
+        quotas::quotas(&mut session, out, quota_chains);
+    }
     drop(session);
 
     if phases.contains(&Phase::Dense) {
         let dense = Fleet::new((fleet.pods() / 110).max(100), 110, fleet.seed);
         let mut session = Session::new(binary, &dense);
         lending::first_start(&mut session, out, "110 pods a node");
+        lending::steady(&mut session, out, "110 pods a node, steady");
         out.add("110 pods a node", "peak memory", session.usage().peak_mib(), "MiB", Target::Unset);
     }
     results
@@ -77,7 +81,7 @@ impl Phase {
     fn run(self, session: &mut Session, out: &mut Results) {
         match self {
             Self::Restart => lending::restart(session, out),
-            Self::Steady => lending::steady(session, out),
+            Self::Steady => lending::steady(session, out, "40 s of steady load"),
             Self::Review => review::reviews(session, out, "Pod review"),
             Self::Profiles => review::many_profiles(session, out),
             Self::Scrape => growth::scrapes(session, out),
@@ -87,9 +91,8 @@ impl Phase {
             Self::Rules => lending::edit_settings(session, out, "200 node rules", 45, true),
             Self::Relist => growth::relist(session, out),
             Self::Churn => growth::churn(session, out),
-            Self::Quotas => quotas::quotas(session, out),
-            // It needs a fleet of its own.
-            Self::Dense => {}
+            // These come last: one has a size of its own, and the other a fleet.
+            Self::Quotas | Self::Dense => {}
         }
     }
 }

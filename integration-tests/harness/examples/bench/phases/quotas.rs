@@ -1,4 +1,4 @@
-//! 10,000 quotas, in three arrangements.
+//! Many quotas, in three arrangements.
 
 use headroom_harness::NAMESPACE;
 use headroom_harness::objects::{self, With};
@@ -10,11 +10,10 @@ use super::growth::{change_pod, scrape};
 use super::paced;
 use crate::figures::Results;
 use crate::figures::Target::Unset;
-use crate::fleet::{Stream, policy};
+use crate::fleet::{Change, Stream, policy};
 use crate::session::{Qps, Session};
 use crate::store::in_parallel;
 
-const QUOTAS: usize = 10_000;
 /// The deep tree is chains of this many quotas.
 const DEPTH: usize = 100;
 const CHURN_SECONDS: usize = 20;
@@ -25,32 +24,34 @@ fn name(number: usize) -> String {
 
 /// With no scheduler's Lease, so that a manager that can write quota status does. koord-manager leaves that to
 /// koord-scheduler, so here it has less to do.
-pub fn quotas(session: &mut Session, out: &mut Results) {
+pub fn quotas(session: &mut Session, out: &mut Results, chains: usize) {
+    let count = chains * DEPTH;
     session.plane.delete(policy::SCHEDULER_LEASE);
     // Half of them at their max want 100 cores a node, which is more than the fleet's own pods leave.
-    let min_cores = session.fleet.nodes.div_ceil(200);
-    for (phase, depth) in [("10,000 quotas, 100 deep", DEPTH), ("10,000 flat quotas", 1)] {
+    let min_cores = (session.fleet.nodes * 50).div_ceil(count);
+    for (shape, depth) in [("100 deep", DEPTH), ("flat", 1)] {
+        let phase = &format!("{count} quotas, {shape}");
         session.stop();
-        in_parallel(QUOTAS, |number| {
+        in_parallel(count, |number| {
             let parent = if number % depth == 0 { policy::ROOT_QUOTA.to_owned() } else { name(number - 1) };
             let is_parent = number % depth != depth - 1;
             session.plane.apply(&policy::quota(NAMESPACE, &name(number), &parent, is_parent, min_cores));
         });
-        under_churn(session, out, phase);
+        under_churn(session, out, phase, count);
+        additions(session, out, phase, min_cores);
     }
-    additions(session, out, min_cores);
-    commands(session, out, min_cores);
+    commands(session, out, count, min_cores);
 
     session.stop();
     let max = objects::amounts(&(min_cores * 4).to_string(), &format!("{}Gi", min_cores * 16));
-    in_parallel(QUOTAS / 2, |number| {
+    in_parallel(count / 2, |number| {
         let pod = objects::pod(NAMESPACE, &format!("waiting-{number}"), "", max.clone());
         session.plane.create(&pod.label(names::QUOTA_NAME_LABEL, &name(number * 2)));
     });
-    under_churn(session, out, "10,000 flat quotas, half of them short");
+    under_churn(session, out, &format!("{count} quotas, flat and half of them short"), count);
 }
 
-fn under_churn(session: &mut Session, out: &mut Results, phase: &str) {
+fn under_churn(session: &mut Session, out: &mut Results, phase: &str, count: usize) {
     let (start, _) = session.restart(Qps::Fast, &session.fleet.probes[..1]);
     out.add(phase, "CPU to start", start.cpu_seconds, "s", Unset);
     out.add(phase, "writes to start", start.writes.len() as f64, "", Unset);
@@ -58,7 +59,7 @@ fn under_churn(session: &mut Session, out: &mut Results, phase: &str) {
     let window = session.window();
     paced(Stream::Pods.per_second(), CHURN_SECONDS, |number| {
         // The ends of the chains, which are leaves in every arrangement and never short.
-        change_pod(session, Some(&name(number * DEPTH % QUOTAS + DEPTH - 1)));
+        change_pod(session, Some(&name(number * DEPTH % count + DEPTH - 1)));
     });
     let churn = session.settle(window, |_| true);
     out.add(phase, "CPU under 20 s of pod churn", churn.cpu_seconds, "s", Unset);
@@ -67,30 +68,31 @@ fn under_churn(session: &mut Session, out: &mut Results, phase: &str) {
     scrape(session, out, &format!("{phase}, scraped"), "/metrics", 3);
 }
 
-fn additions(session: &mut Session, out: &mut Results, min_cores: usize) {
+/// At the top, where a new min can move every sibling's share.
+fn additions(session: &mut Session, out: &mut Results, phase: &str, min_cores: usize) {
     let window = session.window();
-    paced(1, CHURN_SECONDS, |number| {
-        session.plane.create(&policy::quota(NAMESPACE, &name(QUOTAS + number), policy::ROOT_QUOTA, false, min_cores))
+    paced(1, CHURN_SECONDS, |second| {
+        let quota = policy::quota(NAMESPACE, &format!("brief-{}", second / 2), policy::ROOT_QUOTA, false, min_cores);
+        session.apply(&if second % 2 == 0 { Change::Added(quota) } else { Change::Deleted(quota) });
     });
     let each = session.settle(window, |_| true).cpu_seconds * 1000.0 / CHURN_SECONDS as f64;
-    out.add("One more quota among 10,000", "CPU", each, "ms", Unset);
+    out.add(phase, "CPU to create or delete one more", each, "ms", Unset);
 }
 
-fn commands(session: &Session, out: &mut Results, min_cores: usize) {
-    const PHASE: &str = "Commands on 10,000 quotas";
+fn commands(session: &Session, out: &mut Results, count: usize, min_cores: usize) {
     if !has_commands(session) {
         return;
     }
-    let parent = policy::quota(NAMESPACE, "new", policy::ROOT_QUOTA, true, min_cores * QUOTAS);
+    let parent = policy::quota(NAMESPACE, "new", policy::ROOT_QUOTA, true, min_cores * count);
     let child = |number| policy::quota(NAMESPACE, &format!("new-{number}"), "new", false, min_cores);
-    let items: Value = (0..QUOTAS).map(child).chain([parent]).collect();
+    let items: Value = (0..count).map(child).chain([parent]).collect();
     let list = json!({"apiVersion": "v1", "kind": "List", "items": items});
     let file = session.plane.write("new-quotas.json", &list.to_string()).display().to_string();
     for (figure, arguments) in [
         ("explain quota", &["explain", "quota"][..]),
-        ("check of 10,000 more", &["check", &file]),
+        ("check of as many more", &["check", &file]),
         ("plan of those", &["plan", "-f", &file]),
     ] {
-        out.add(PHASE, figure, commands::seconds(session, arguments), "s", Unset);
+        out.add(&format!("Commands on {count} quotas"), figure, commands::seconds(session, arguments), "s", Unset);
     }
 }
