@@ -11,7 +11,6 @@ use futures::{
     stream,
 };
 use headroom_model::{Encoding, Key, Kind, Version};
-use indexmap::IndexMap;
 use parking_lot::Mutex;
 use serde_json::Value;
 
@@ -36,7 +35,7 @@ struct State {
 
 #[derive(Default)]
 struct Collection {
-    objects: IndexMap<Key, Raw>,
+    objects: BTreeMap<Key, Raw>,
     changes: u64,
     watches: Vec<(Scope, UnboundedSender<Watched>)>,
 }
@@ -67,7 +66,7 @@ impl MemoryCluster {
     }
 
     pub fn keys(&self, kind: &'static Kind) -> Vec<Key> {
-        self.0.lock().collection(kind).in_order().map(|(key, _)| key.clone()).collect()
+        self.0.lock().collection(kind).objects.keys().cloned().collect()
     }
 
     /// `listener` must not call back into this cluster.
@@ -83,11 +82,6 @@ impl State {
 }
 
 impl Collection {
-    fn in_order(&mut self) -> impl Iterator<Item = (&Key, &Raw)> {
-        self.objects.sort_keys();
-        self.objects.iter()
-    }
-
     fn object(&self, key: &(impl std::borrow::Borrow<str> + ?Sized)) -> Option<Value> {
         self.objects.get(key.borrow())?.parse().ok()
     }
@@ -118,7 +112,7 @@ impl Collection {
     }
 
     fn remove(&mut self, key: &Key) -> Option<Raw> {
-        let object = self.objects.swap_remove(key)?.parse().ok()?;
+        let object = self.objects.remove(key)?.parse().ok()?;
         Some(self.stamp(key, object, Watched::Deleted))
     }
 
@@ -158,10 +152,9 @@ impl Cluster for MemoryCluster {
     fn list(&self, scope: &Scope, _: Freshness) -> Replies<Listed> {
         let mut state = self.0.lock();
         let collection = state.collection(scope.kind);
-        let end = Listed::End(collection.version());
-        let covered = collection.in_order().filter(|(key, object)| covers(scope, key, object));
+        let covered = collection.objects.iter().filter(|(key, object)| covers(scope, key, object));
         let items = covered.map(|(_, object)| Listed::Item(object.clone()));
-        let parts: Vec<_> = items.chain([end]).collect();
+        let parts: Vec<_> = items.chain([Listed::End(collection.version())]).collect();
         stream::iter(parts).map(Ok).boxed()
     }
 
