@@ -11,12 +11,7 @@ pub struct Key(Arc<str>);
 impl Key {
     /// An empty namespace means cluster scope.
     pub fn new(namespace: &str, name: &str) -> Self {
-        Self(Self::parts(namespace, name).concat().into())
-    }
-
-    /// The pieces of a key's text.
-    pub(crate) fn parts<'a>(namespace: &'a str, name: &'a str) -> [&'a str; 3] {
-        [namespace, if namespace.is_empty() { "" } else { "/" }, name]
+        if namespace.is_empty() { name.into() } else { Self([namespace, "/", name].concat().into()) }
     }
 
     pub fn namespace(&self) -> Option<&str> {

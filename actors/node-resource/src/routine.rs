@@ -14,7 +14,7 @@ pub fn is_routine(update: &Update<NodeMetric>) -> bool {
 
 fn above_batch(metric: &Option<Arc<NodeMetric>>) -> Option<Compute> {
     let report = metric.as_ref()?.report.as_ref()?;
-    let usages = report.pods.iter().map(|(_, usage)| usage).chain(report.host_applications.iter().copied());
+    let usages = report.pods.iter().map(|(_, usage)| usage).chain(&report.host_applications);
     Some(report.system_usage + usages.filter(|usage| usage.is_above_batch()).map(|usage| usage.used).sum())
 }
 

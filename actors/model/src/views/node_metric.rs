@@ -1,6 +1,6 @@
 //! A NodeMetric: how the node's agent should collect, and what it last reported.
 
-use std::ops::Range;
+use std::{collections::BTreeMap, ops::Deref};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -47,32 +47,23 @@ impl Usage {
     }
 }
 
-/// Usage by pod. Every report replaces all the keys, so they are one allocation.
+/// Usage by pod.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct PodUsages {
-    keys: Box<str>,
-    entries: Box<[(Range<usize>, Usage)]>,
+pub struct PodUsages(Box<[(Key, Usage)]>);
+
+/// Of several entries for one pod, the last one stays.
+impl FromIterator<(Key, Usage)> for PodUsages {
+    fn from_iter<I: IntoIterator<Item = (Key, Usage)>>(pods: I) -> Self {
+        Self(BTreeMap::from_iter(pods).into_iter().collect())
+    }
 }
 
-impl PodUsages {
-    /// Takes namespaces and names. Of several entries for one pod, the last one stays.
-    pub fn new<'a>(pods: impl DoubleEndedIterator<Item = (&'a str, &'a str, Usage)> + Clone) -> Self {
-        let mut keys =
-            String::with_capacity(pods.clone().map(|(namespace, name, _)| namespace.len() + 1 + name.len()).sum());
-        let entry = |(namespace, name, usage)| {
-            let start = keys.len();
-            keys.extend(Key::parts(namespace, name));
-            (start..keys.len(), usage)
-        };
-        let mut entries: Vec<_> = pods.rev().map(entry).collect();
-        entries.sort_by_key(|(at, _)| &keys[at.clone()]);
-        entries.dedup_by_key(|(at, _)| &keys[at.clone()]);
-        Self { keys: keys.into(), entries: entries.into() }
-    }
+/// In key order, and each key once.
+impl Deref for PodUsages {
+    type Target = [(Key, Usage)];
 
-    /// In key order, and each key once.
-    pub fn iter(&self) -> impl Iterator<Item = (&str, Usage)> {
-        self.entries.iter().map(|(at, usage)| (&self.keys[at.clone()], *usage))
+    fn deref(&self) -> &Self::Target {
+        &self.0
     }
 }
 
@@ -113,14 +104,14 @@ struct Status {
 impl Status {
     fn into_report(self) -> Option<Report> {
         let (time, node) = (self.update_time?, self.node_metric.filter(|usage| !is_default(usage))?);
-        let pods = self.pods_metric.iter().map(|pod| (&*pod.namespace, &*pod.name, pod.using(&pod.pod_usage)));
+        let pods = self.pods_metric.iter().map(|pod| (Key::new(&pod.namespace, &pod.name), pod.using(&pod.pod_usage)));
         let Amounts { cpu, memory } = node.node_usage.resources;
         Some(Report {
             time,
             node_usage: cpu.and(memory).map(|_| node.node_usage.compute()),
             system_usage: node.system_usage.compute(),
             prod_reclaimable: self.prod_reclaimable_metric.resource.compute(),
-            pods: PodUsages::new(pods),
+            pods: pods.collect(),
             host_applications: self.host_application_metric.iter().map(|app| app.using(&app.usage)).collect(),
         })
     }
@@ -192,7 +183,7 @@ mod tests {
     fn a_reports_pods_come_in_key_order_and_the_last_entry_for_each_stays() {
         let using = |cpu| Usage { class: None, used: Compute { cpu: MilliCpu(cpu), ..Compute::default() } };
         let listed = [("a", "x", 1), ("a-b", "x", 2), ("", "é", 3), ("a", "x", 4)];
-        let pods = PodUsages::new(listed.into_iter().map(|(namespace, name, cpu)| (namespace, name, using(cpu))));
-        assert_eq!(Vec::from_iter(pods.iter()), [("a-b/x", using(2)), ("a/x", using(4)), ("é", using(3))]);
+        let pods = PodUsages::from_iter(listed.map(|(namespace, name, cpu)| (Key::new(namespace, name), using(cpu))));
+        assert_eq!(*pods, [("a-b/x", 2), ("a/x", 4), ("é", 3)].map(|(key, cpu)| (key.into(), using(cpu))));
     }
 }

@@ -97,11 +97,11 @@ impl Load {
 }
 
 fn holders(report: &Report, pods: &[Arc<Pod>]) -> Vec<Holder> {
-    let mut unclaimed: Vec<_> = report.pods.iter().map(|(key, usage)| (key, Some(usage))).collect();
+    let mut unclaimed: Vec<_> = report.pods.iter().map(Some).collect();
     let mut holders = Vec::with_capacity(pods.len());
     for pod in pods.iter().filter(|pod| matches!(pod.phase, Phase::Pending | Phase::Running)) {
-        let position = unclaimed.binary_search_by_key(&pod.key.as_str(), |(key, _)| key).ok();
-        let used = position.and_then(|position| unclaimed[position].1.take()).map(|usage| usage.used);
+        let position = report.pods.binary_search_by_key(&&pod.key, |(key, _)| key).ok();
+        let used = position.and_then(|position| unclaimed[position].take()).map(|(_, usage)| usage.used);
         if pod.class > Class::Batch {
             let own = Compute::from(&*pod.requests);
             let (cpu, memory) = (pod.requests.amount(names::MID_CPU), pod.requests.amount(names::MID_MEMORY));
@@ -115,10 +115,9 @@ fn holders(report: &Report, pods: &[Arc<Pod>]) -> Vec<Holder> {
             });
         }
     }
-    let departed = unclaimed.into_iter().filter_map(|(key, usage)| Some((key, usage?)));
-    let counted = departed.filter(|(_, usage)| usage.is_above_batch());
-    holders.extend(counted.map(|(key, usage)| Holder {
-        key: key.into(),
+    let departed = unclaimed.into_iter().flatten().filter(|(_, usage)| usage.is_above_batch());
+    holders.extend(departed.map(|(key, usage)| Holder {
+        key: key.clone(),
         request: None,
         prod_request: Compute::default(),
         used: Some(usage.used),

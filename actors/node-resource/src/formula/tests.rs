@@ -5,7 +5,7 @@ use headroom_model::{
     settings::{Colocation, Settings},
     views::{
         Node, Pod,
-        node_metric::{PodUsages, Report, Usage},
+        node_metric::{Report, Usage},
     },
 };
 use serde_json::{Value, json};
@@ -34,8 +34,8 @@ fn asking(amount: i64) -> Value {
 fn load(pods: &[Arc<Pod>], used: &[(&str, i64)]) -> Load {
     let size: headroom_model::Resources = [("cpu", 1000), ("memory", 1000)].into_iter().collect();
     let node = Node { capacity: size.clone(), allocatable: size, ..Node::default() };
-    let usage = used.iter().map(|(name, used)| ("", *name, Usage { class: None, used: both(*used) }));
-    let report = Report { system_usage: both(50), pods: PodUsages::new(usage), ..Report::default() };
+    let usage = used.iter().map(|(name, used)| ((*name).into(), Usage { class: None, used: both(*used) }));
+    let report = Report { system_usage: both(50), pods: usage.collect(), ..Report::default() };
     Load::new(&node, both(20), &report, pods)
 }
 
