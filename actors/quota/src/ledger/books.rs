@@ -81,7 +81,7 @@ impl Books {
         self.to_divide.remove(&self.rank(at));
     }
 
-    /// Takes a new view of a quota that has kept its place.
+    /// Takes a new view of a quota that has kept its parent and its tree.
     pub fn replace(&mut self, new: &Arc<Quota>) {
         let Some(at) = self.position(&new.name) else { return };
         let account = &mut self.accounts[at];

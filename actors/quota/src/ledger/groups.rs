@@ -56,6 +56,12 @@ impl Groups {
         self.in_doubt.extend(groups.filter(|group| self.totals.contains_key(group)));
     }
 
+    /// For new books.
+    pub fn forget_accounts(&mut self) {
+        self.totals.values_mut().for_each(|total| total.account = None);
+        self.in_doubt.extend(self.totals.keys().cloned());
+    }
+
     /// Takes those in doubt out of their accounts, which may be about to close.
     pub fn withdraw(&mut self, books: &mut Books) {
         for group in &self.in_doubt {

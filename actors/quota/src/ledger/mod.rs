@@ -9,13 +9,14 @@ mod tally;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeSet, mem, sync::Arc};
+use std::{collections::BTreeSet, mem, panic::resume_unwind, sync::Arc};
 
 use headroom_model::{
     Key,
     gates::Gates,
     views::{Node, Pod, pod::Phase, quota::Quota},
 };
+use headroom_runtime::contain;
 
 pub use self::{
     account::Role,
@@ -83,18 +84,32 @@ impl Ledger {
     }
 
     pub fn quota_changed(&mut self, key: &Key, new: Option<Arc<Quota>>) {
-        let counted = self.quotas.get(key.name()).cloned();
+        let before = self.quotas.get(key.name()).cloned();
         match (self.quotas.set(key, new.clone()), new) {
-            (Some(old), Some(new)) if old.place == new.place => self.books.replace(&new),
-            _ => {
-                self.moved.insert(key.clone());
-                counted.iter().chain(self.quotas.get(key.name())).for_each(|quota| self.pods.reconsider(quota));
+            (Some(old), Some(new)) if (&old.place.parent, &old.place.tree) == (&new.place.parent, &new.place.tree) => {
+                self.books.replace(&new);
             }
+            _ => _ = self.moved.insert(key.clone()),
+        }
+        let after = self.quotas.get(key.name());
+        if self.moved.contains(key) || before.as_ref().map(|quota| &quota.place) != after.map(|quota| &quota.place) {
+            before.iter().chain(after).for_each(|quota| self.pods.reconsider(quota));
         }
     }
 
     /// Returns the stored quotas whose standing may have changed.
     pub fn settle(&mut self) -> BTreeSet<Key> {
+        contain(|| self.post_changes()).unwrap_or_else(|panic| {
+            // Nothing may be published from books that were left half changed, so the next settlement opens new ones.
+            self.books = Books::new(self.gates);
+            self.pods.forget_accounts();
+            let stored = self.quotas.iter().flat_map(|quota| self.quotas.namesakes(&quota.name));
+            self.moved = stored.map(|quota| quota.key.clone()).collect();
+            resume_unwind(Box::new(panic))
+        })
+    }
+
+    fn post_changes(&mut self) -> BTreeSet<Key> {
         self.pods.withdraw(&mut self.books);
         let mut keys = self.books.rearrange(&self.quotas, &mem::take(&mut self.moved), self.gates);
         self.pods.deposit(&mut self.books, &self.quotas, self.gates);

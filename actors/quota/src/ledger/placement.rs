@@ -24,7 +24,8 @@ impl Books {
         let counted = || names.iter().filter_map(|name| quotas.get(name));
         self.misplaced.extend(quotas.misplaced_from(counted(), gates));
 
-        names.iter().for_each(|name| self.unhang(name));
+        // Backward, so that siblings come off the end of their list.
+        names.iter().rev().for_each(|name| self.unhang(name));
         names.iter().for_each(|name| self.renew(name, quotas.get(name)));
         for quota in counted().filter(|quota| !quota.is_built_in()) {
             let parent = match quota.place.parent.as_deref().unwrap_or(ROOT) {

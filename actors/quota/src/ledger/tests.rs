@@ -170,6 +170,29 @@ fn a_quota_that_comes_moves_or_goes_leaves_the_others_alone() {
 }
 
 #[test]
+fn a_parent_that_takes_a_namespace_leaves_its_children_alone() {
+    let unlabelled = Pod { quota: None, ..pod("", 7) };
+    let mut ledger = cluster(&[unlabelled], [quota("top", "", 0, 50), quota("leaf", "top", 0, 50)], Gates::default());
+    let mut top = quota("top", "", 0, 50);
+    top.place.namespaces.push("default".into());
+    ledger.quota_changed(&top.key.clone(), Some(top.into()));
+    assert_eq!(ledger.settle(), ["default/top".into()].into());
+    assert_eq!(figure(&ledger, "top", Figure::Used), 7);
+}
+
+#[test]
+fn a_settlement_that_panics_shows_no_figures_and_the_next_one_starts_afresh() {
+    let quotas = [quota("top", "", 0, 50), quota("leaf", "top", 0, 50)];
+    let mut ledger = cluster(&[pod("leaf", 7)], quotas, Gates::default());
+    ledger.books.accounts.remove(ledger.books.position("top").unwrap());
+    ledger.pod_changed(None, Some(&pod("leaf", 2)));
+    assert!(contain(|| ledger.settle()).is_err());
+    assert!(ledger.standing("leaf").is_none());
+    assert_eq!(ledger.settle().len(), 2);
+    assert_eq!((figure(&ledger, "top", Figure::Used), share(&ledger, "leaf")), (9, 9));
+}
+
+#[test]
 fn the_terms_of_a_share_add_up_to_it() {
     let quotas = [quota("a", "", 20, 100), quota("b", "", 0, 100), quota("c", "", 0, 200)];
     let ledger = cluster(&[pod("a", 100), pod("b", 5), pod("c", 200)], quotas, Gates::default());
@@ -216,7 +239,10 @@ fn any_quota(random: &mut Rng, key: &Key, old: Option<&Arc<Quota>>) -> Quota {
     new.place.is_root = random.bool();
     new.place.namespaces.extend(random.choice(NAMES).map(Into::into));
     if let Some(old) = old.filter(|_| random.bool()) {
-        new.place = old.place.clone();
+        (new.place.parent, new.place.tree) = (old.place.parent.clone(), old.place.tree.clone());
+        if random.bool() {
+            new.place = old.place.clone();
+        }
     }
     new
 }
