@@ -7,6 +7,7 @@ mod phases;
 mod recording;
 mod session;
 mod store;
+mod tenfold;
 mod usage;
 
 use std::path::PathBuf;
@@ -31,6 +32,14 @@ enum Bench {
         /// Seconds of steady load to follow the fleet with
         #[arg(long, default_value_t = 0)]
         seconds: usize,
+    },
+    /// Compare the cost of replaying the fleet with that of ten times its nodes
+    Tenfold {
+        #[command(flatten)]
+        size: Size,
+        /// Headroom's binary
+        #[arg(long, value_parser = binary)]
+        headroom: PathBuf,
     },
 }
 
@@ -82,6 +91,9 @@ impl Size {
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     match Bench::parse() {
         Bench::Record { size, seconds } => recording::write(&size.fleet(), seconds, std::io::stdout().lock())?,
+        Bench::Tenfold { size, headroom } => {
+            println!("{}", figures::table(&tenfold::measure(&headroom, &size.fleet()), &Results::default()));
+        }
         Bench::Fill(size) => {
             isolation::enter()?;
             println!("{}", store::filled(&size.fleet()).display());

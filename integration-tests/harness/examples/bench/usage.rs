@@ -22,18 +22,22 @@ impl Usage {
         ticks.sum::<f64>() / TICKS_PER_SECOND
     }
 
-    fn mebibytes(self, field: &str) -> f64 {
+    fn mebibytes(self, field: &str) -> Option<f64> {
         let status = self.read("status");
         let kibibytes =
             status.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB")?.trim().parse::<f64>().ok());
-        kibibytes.expect("the process is running") / 1024.0
+        kibibytes.map(|kibibytes| kibibytes / 1024.0)
     }
 
     pub fn resident_mib(self) -> f64 {
-        self.mebibytes("VmRSS:")
+        self.mebibytes("VmRSS:").expect("the process is running")
     }
 
     pub fn peak_mib(self) -> f64 {
+        self.peak_mib_if_running().expect("the process is running")
+    }
+
+    pub fn peak_mib_if_running(self) -> Option<f64> {
         self.mebibytes("VmHWM:")
     }
 

@@ -70,9 +70,13 @@ pub fn measure(binary: &Path, fleet: &Fleet, phases: &[Phase], quota_chains: usi
     if phases.contains(&Phase::Dense) {
         let dense = Fleet::new((fleet.pods() / 110).max(100), 110, fleet.seed);
         let mut session = Session::new(binary, &dense);
+        let first = out.0.len();
         lending::first_start(&mut session, out, "110 pods a node");
         lending::steady(&mut session, out, "110 pods a node, steady");
         out.add("110 pods a node", "peak memory", session.usage().peak_mib(), "MiB", Target::Unset);
+        // The ratios are set for the usual fleet only.
+        let ratios = out.0[first..].iter_mut().filter(|figure| matches!(figure.target, Target::Fraction(_)));
+        ratios.for_each(|figure| figure.target = Target::Unset);
     }
     results
 }

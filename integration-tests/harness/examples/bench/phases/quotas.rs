@@ -1,7 +1,7 @@
 //! Many quotas, in three arrangements.
 
-use headroom_harness::NAMESPACE;
 use headroom_harness::objects::{self, With};
+use headroom_harness::{NAMESPACE, key_of};
 use headroom_model::names;
 use serde_json::{Value, json};
 
@@ -10,13 +10,14 @@ use super::growth::{change_pod, scrape};
 use super::paced;
 use crate::figures::Results;
 use crate::figures::Target::Unset;
-use crate::fleet::{Change, Stream, policy};
+use crate::fleet::{Stream, policy};
 use crate::session::{Qps, Session};
 use crate::store::in_parallel;
 
 /// The deep tree is chains of this many quotas.
 const DEPTH: usize = 100;
 const CHURN_SECONDS: usize = 20;
+const REARRANGEMENTS: usize = 21;
 
 fn name(number: usize) -> String {
     format!("quota-{number}")
@@ -38,7 +39,7 @@ pub fn quotas(session: &mut Session, out: &mut Results, chains: usize) {
             session.plane.apply(&policy::quota(NAMESPACE, &name(number), &parent, is_parent, min_cores));
         });
         under_churn(session, out, phase, count);
-        additions(session, out, phase, min_cores);
+        rearrangements(session, out, phase, min_cores);
     }
     commands(session, out, count, min_cores);
 
@@ -48,7 +49,9 @@ pub fn quotas(session: &mut Session, out: &mut Results, chains: usize) {
         let pod = objects::pod(NAMESPACE, &format!("waiting-{number}"), "", max.clone());
         session.plane.create(&pod.label(names::QUOTA_NAME_LABEL, &name(number * 2)));
     });
-    under_churn(session, out, &format!("{count} quotas, flat and half of them short"), count);
+    let phase = &format!("{count} quotas, flat and half of them short");
+    under_churn(session, out, phase, count);
+    rearrangements(session, out, phase, min_cores);
 }
 
 fn under_churn(session: &mut Session, out: &mut Results, phase: &str, count: usize) {
@@ -68,15 +71,19 @@ fn under_churn(session: &mut Session, out: &mut Results, phase: &str, count: usi
     scrape(session, out, &format!("{phase}, scraped"), "/metrics", 3);
 }
 
-/// At the top, where a new min can move every sibling's share.
-fn additions(session: &mut Session, out: &mut Results, phase: &str, min_cores: usize) {
+/// A quota is created at the top, moved under another and deleted, over and over.
+fn rearrangements(session: &mut Session, out: &mut Results, phase: &str, min_cores: usize) {
     let window = session.window();
-    paced(1, CHURN_SECONDS, |second| {
-        let quota = policy::quota(NAMESPACE, &format!("brief-{}", second / 2), policy::ROOT_QUOTA, false, min_cores);
-        session.apply(&if second % 2 == 0 { Change::Added(quota) } else { Change::Deleted(quota) });
+    paced(1, REARRANGEMENTS, |step| {
+        let under = |parent: &str| policy::quota(NAMESPACE, &format!("brief-{}", step / 3), parent, false, min_cores);
+        match step % 3 {
+            0 => drop(session.plane.create(&under(policy::ROOT_QUOTA))),
+            1 => drop(session.plane.apply(&under(&name(DEPTH - 2)))),
+            _ => session.plane.delete(&key_of(&under(""))),
+        }
     });
-    let each = session.settle(window, |_| true).cpu_seconds * 1000.0 / CHURN_SECONDS as f64;
-    out.add(phase, "CPU to create or delete one more", each, "ms", Unset);
+    let each = session.settle(window, |_| true).cpu_seconds * 1000.0 / REARRANGEMENTS as f64;
+    out.add(phase, "CPU to create, move or delete one", each, "ms", Unset);
 }
 
 fn commands(session: &Session, out: &mut Results, count: usize, min_cores: usize) {
