@@ -9,14 +9,18 @@ mod tally;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeSet, mem, panic::resume_unwind, sync::Arc};
+use std::{
+    collections::BTreeSet,
+    mem,
+    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
+    sync::Arc,
+};
 
 use headroom_model::{
     Key,
     gates::Gates,
     views::{Node, Pod, pod::Phase, quota::Quota},
 };
-use headroom_runtime::contain;
 
 pub use self::{
     account::Role,
@@ -99,13 +103,13 @@ impl Ledger {
 
     /// Returns the stored quotas whose standing may have changed.
     pub fn settle(&mut self) -> BTreeSet<Key> {
-        contain(|| self.post_changes()).unwrap_or_else(|panic| {
+        catch_unwind(AssertUnwindSafe(|| self.post_changes())).unwrap_or_else(|panic| {
             // Nothing may be published from books that were left half changed, so the next settlement opens new ones.
             self.books = Books::new(self.gates);
             self.pods.forget_accounts();
             let stored = self.quotas.iter().flat_map(|quota| self.quotas.namesakes(&quota.name));
             self.moved = stored.map(|quota| quota.key.clone()).collect();
-            resume_unwind(Box::new(panic))
+            resume_unwind(panic)
         })
     }
 

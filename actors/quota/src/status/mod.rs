@@ -146,8 +146,9 @@ impl Accountant {
 
     fn settle(&mut self, turn: &mut Turn) {
         self.settled_at = Some(turn.now());
-        let mut keys = mem::take(&mut self.touched);
-        keys.extend(self.ledger.settle());
+        // The ledger goes first, so that `touched` is still there for the retry if it panics.
+        let mut keys = self.ledger.settle();
+        keys.extend(mem::take(&mut self.touched));
         keys.extend(self.arrivals.settle(|key| self.quotas.get(key.as_str()), |pod| self.pods.get(pod).is_some()));
         let few = keys.len() <= MOST_URGENT;
         for key in keys {
