@@ -36,8 +36,12 @@ pub struct Process {
 
 impl Process {
     pub fn spawn(command: &mut Command, log: &Path) -> Self {
+        Self::spawn_reading(command, Stdio::null(), log)
+    }
+
+    pub fn spawn_reading(command: &mut Command, input: impl Into<Stdio>, log: &Path) -> Self {
         let open = || File::options().create(true).append(true).open(log).expect("the log file opens");
-        let child = command.stdin(Stdio::null()).stdout(open()).stderr(open()).spawn();
+        let child = command.stdin(input).stdout(open()).stderr(open()).spawn();
         let child = child.unwrap_or_else(|error| panic!("cannot start {:?}: {error}", command.get_program()));
         let will = Will::new(r#"kill -s KILL "$1""#, child.id().to_string());
         Self { child, will: Some(will), log: log.to_owned() }

@@ -1,14 +1,13 @@
 //! One replay of ten times the fleet, against ten replays of the fleet.
 //!
 //! They take turns, so that a machine whose speed drifts slows both alike. Both read from a pipe, so that neither is
-//! favoured by the page cache.
+//! favoured by the page cache. No load follows the fleet, since that would not grow with it.
 
-use std::fs::File;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use headroom_harness::{Process, run};
+use headroom_harness::Process;
 use parking_lot::{FairMutex, FairMutexGuard};
 
 use crate::figures::Results;
@@ -18,7 +17,6 @@ use crate::recording;
 use crate::usage::Usage;
 
 const TIMES: usize = 10;
-const SECONDS_OF_LOAD: usize = 40;
 /// Long enough that refilling the CPU's caches is no part of the cost.
 const TURN: Duration = Duration::from_millis(500);
 /// A process that has exited no longer shows its peak memory.
@@ -51,14 +49,13 @@ pub fn measure(binary: &Path, small: &Fleet) -> Results {
 
 fn replay(binary: &Path, fleet: &Fleet, machine: &FairMutex<()>) -> Cost {
     let folder = tempfile::tempdir().expect("a temporary folder is made");
-    let pipe = folder.path().join("recording");
-    run(Command::new("mkfifo").arg(&pipe));
+    let (input, feed) = std::io::pipe().expect("a pipe is made");
     let mut turn = machine.lock();
-    let mut process = Process::spawn(Command::new(binary).arg("replay").arg(&pipe), &folder.path().join("output"));
+    let mut process =
+        Process::spawn_reading(Command::new(binary).args(["replay", "-"]), input, &folder.path().join("output"));
     let (usage, mut peak_mib) = (Usage(process.pid()), 0.0);
-    let feed = File::options().write(true).open(&pipe).expect("the pipe opens");
     std::thread::scope(|scope| {
-        scope.spawn(|| recording::write(fleet, SECONDS_OF_LOAD, feed));
+        scope.spawn(|| recording::write(fleet, 0, feed));
         loop {
             for _ in 0..LOOKS_IN_A_TURN {
                 std::thread::sleep(TURN / LOOKS_IN_A_TURN);

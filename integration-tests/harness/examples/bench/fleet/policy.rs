@@ -3,6 +3,7 @@
 use headroom_harness::NAMESPACE;
 use headroom_harness::objects::{self, With, amounts};
 use headroom_model::kind;
+use headroom_model::views::quota::PARENT_LABEL;
 use serde_json::{Value, json};
 
 use super::Fleet;
@@ -43,7 +44,7 @@ pub fn settings(reclaim_percent: usize, rule_per_rack: bool) -> Value {
 pub fn quota(namespace: &str, name: &str, parent: &str, is_parent: bool, min_cores: usize) -> Value {
     let cores = |cores: usize| amounts(&cores.to_string(), &format!("{}Gi", cores * 4));
     objects::quota(namespace, name, cores(min_cores), cores(min_cores * 4))
-        .label("quota.scheduling.koordinator.sh/parent", parent)
+        .label(PARENT_LABEL, parent)
         .label("quota.scheduling.koordinator.sh/is-parent", &is_parent.to_string())
 }
 

@@ -1,8 +1,11 @@
 //! Many quotas, in three arrangements.
 
+use std::time::Duration;
+
 use headroom_harness::objects::{self, With};
 use headroom_harness::{NAMESPACE, key_of};
 use headroom_model::names;
+use headroom_model::views::quota::PARENT_LABEL;
 use serde_json::{Value, json};
 
 use super::commands::{self, has_commands};
@@ -17,7 +20,9 @@ use crate::store::in_parallel;
 /// The deep tree is chains of this many quotas.
 const DEPTH: usize = 100;
 const CHURN_SECONDS: usize = 20;
-const REARRANGEMENTS: usize = 21;
+const REARRANGING_ROUNDS: usize = 4;
+/// Long enough that no two rearrangements, nor the echo of one and the next, are settled together.
+const APART: Duration = Duration::from_millis(2500);
 
 fn name(number: usize) -> String {
     format!("quota-{number}")
@@ -30,16 +35,16 @@ pub fn quotas(session: &mut Session, out: &mut Results, chains: usize) {
     session.plane.delete(policy::SCHEDULER_LEASE);
     // Half of them at their max want 100 cores a node, which is more than the fleet's own pods leave.
     let min_cores = (session.fleet.nodes * 50).div_ceil(count);
+    let quota = |number: usize, depth: usize| {
+        let parent = if number.is_multiple_of(depth) { policy::ROOT_QUOTA.to_owned() } else { name(number - 1) };
+        policy::quota(NAMESPACE, &name(number), &parent, number % depth != depth - 1, min_cores)
+    };
     for (shape, depth) in [("100 deep", DEPTH), ("flat", 1)] {
         let phase = &format!("{count} quotas, {shape}");
         session.stop();
-        in_parallel(count, |number| {
-            let parent = if number % depth == 0 { policy::ROOT_QUOTA.to_owned() } else { name(number - 1) };
-            let is_parent = number % depth != depth - 1;
-            session.plane.apply(&policy::quota(NAMESPACE, &name(number), &parent, is_parent, min_cores));
-        });
+        in_parallel(count, |number| drop(session.plane.apply(&quota(number, depth))));
         under_churn(session, out, phase, count);
-        rearrangements(session, out, phase, min_cores);
+        rearrangements(session, out, phase, &quota(0, depth), min_cores);
     }
     commands(session, out, count, min_cores);
 
@@ -51,7 +56,7 @@ pub fn quotas(session: &mut Session, out: &mut Results, chains: usize) {
     });
     let phase = &format!("{count} quotas, flat and half of them short");
     under_churn(session, out, phase, count);
-    rearrangements(session, out, phase, min_cores);
+    rearrangements(session, out, phase, &quota(0, 1), min_cores);
 }
 
 fn under_churn(session: &mut Session, out: &mut Results, phase: &str, count: usize) {
@@ -71,18 +76,20 @@ fn under_churn(session: &mut Session, out: &mut Results, phase: &str, count: usi
     scrape(session, out, &format!("{phase}, scraped"), "/metrics", 3);
 }
 
-/// A quota is created at the top, moved under another and deleted, over and over.
-fn rearrangements(session: &mut Session, out: &mut Results, phase: &str, min_cores: usize) {
+/// A parent is created at the top, `head` moves under it and back, and the parent is deleted, over and over.
+fn rearrangements(session: &mut Session, out: &mut Results, phase: &str, head: &Value, min_cores: usize) {
     let window = session.window();
-    paced(1, REARRANGEMENTS, |step| {
-        let under = |parent: &str| policy::quota(NAMESPACE, &format!("brief-{}", step / 3), parent, false, min_cores);
-        match step % 3 {
-            0 => drop(session.plane.create(&under(policy::ROOT_QUOTA))),
-            1 => drop(session.plane.apply(&under(&name(DEPTH - 2)))),
-            _ => session.plane.delete(&key_of(&under(""))),
+    for round in 0..REARRANGING_ROUNDS {
+        let brief = format!("brief-{round}");
+        let parent = policy::quota(NAMESPACE, &brief, policy::ROOT_QUOTA, true, min_cores);
+        for quota in [&parent, &head.clone().label(PARENT_LABEL, &brief), head] {
+            session.plane.apply(quota);
+            std::thread::sleep(APART);
         }
-    });
-    let each = session.settle(window, |_| true).cpu_seconds * 1000.0 / REARRANGEMENTS as f64;
+        session.plane.delete(&key_of(&parent));
+        std::thread::sleep(APART);
+    }
+    let each = session.settle(window, |_| true).cpu_seconds * 1000.0 / (REARRANGING_ROUNDS * 4) as f64;
     out.add(phase, "CPU to create, move or delete one", each, "ms", Unset);
 }
 
