@@ -18,8 +18,8 @@ use crate::{
     queue::{Queue, Urgency},
 };
 
-/// The client speaks HTTP/1.1, so each write in flight is a connection.
-const MOST_IN_FLIGHT: usize = 16;
+/// The client speaks HTTP/1.1, so each write in flight is a connection, with about 70 kB of buffers.
+const MOST_IN_FLIGHT: usize = 8;
 /// A claim that has failed this often in a row, conflicts aside, makes way for the others.
 const CHRONIC: u32 = 3;
 /// How long a claim waits when another owner's write to the same object is in flight.
