@@ -4,7 +4,10 @@ use std::fmt::{self, Debug};
 
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::{Key, Kind, QuantityError, wire};
+use crate::{
+    Key, Kind, QuantityError,
+    wire::{self, Object},
+};
 
 /// What Headroom knows of one object. Equal views mean that nobody needs waking, so a view holds nothing that
 /// changes without consequence, such as a resource version or a heartbeat.
@@ -16,7 +19,7 @@ pub trait View: Debug + PartialEq + Send + Sync + Sized + 'static {
     const FROM_PROTOBUF: Option<wire::FromProtobuf<Self::Wire>> = None;
 
     /// The fields that the view is made from, and all that a recording keeps.
-    type Wire: wire::Object + DeserializeOwned + Serialize;
+    type Wire: Object + DeserializeOwned + Serialize;
 
     fn project(key: &Key, wire: Self::Wire) -> Result<Self, DecodeError>;
 
@@ -81,14 +84,14 @@ pub enum DecodeError {
 }
 
 pub fn decode<V: View>(encoding: Encoding, bytes: &[u8]) -> Result<(Identity, V), DecodeError> {
-    let wire = wire::read(encoding, bytes, V::FROM_PROTOBUF)?;
-    let identity = wire::Object::meta(&wire).identity();
+    let wire = wire::read(encoding, bytes, V::Wire::from_json, V::FROM_PROTOBUF)?;
+    let identity = wire.meta().identity();
     let view = V::project(&identity.key, wire)?;
     Ok((identity, view))
 }
 
 /// Reads the name alone, which works even where the rest of the object is malformed.
 pub fn identify(encoding: Encoding, bytes: &[u8]) -> Result<Identity, DecodeError> {
-    let named: wire::Named = wire::read(encoding, bytes, Some(wire::from_protobuf))?;
+    let named = wire::read(encoding, bytes, wire::Named::from_json, Some(wire::from_protobuf))?;
     Ok(named.metadata.identity())
 }

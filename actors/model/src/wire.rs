@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{
     DecodeError, Encoding, Identity, Key, Labels, Quantity, QuantityError, Resources, Version,
@@ -16,30 +16,41 @@ pub fn from_protobuf<W: prost::Message + Default>(bytes: &[u8]) -> Result<W, pro
     W::decode(bytes)
 }
 
-pub fn read<W: DeserializeOwned>(
+pub fn read<W>(
     encoding: Encoding,
     bytes: &[u8],
+    from_json: impl Fn(&str) -> serde_json::Result<W>,
     from_protobuf: Option<FromProtobuf<W>>,
 ) -> Result<W, DecodeError> {
     match (encoding, from_protobuf) {
-        (Encoding::Json, _) => Ok(serde_json::from_str(str::from_utf8(bytes)?)?),
+        (Encoding::Json, _) => Ok(from_json(str::from_utf8(bytes)?)?),
         (Encoding::Protobuf, Some(from_protobuf)) => Ok(from_protobuf(bytes)?),
         (Encoding::Protobuf, None) => Err(DecodeError::Other("this kind is read as JSON only".into())),
     }
 }
 
 /// A whole object's wire form.
-pub trait Object {
+pub trait Object: Sized {
     fn meta(&self) -> &Meta;
+
+    /// Each type has its own, so that its parser is compiled once, and not in every crate that reads the kind.
+    fn from_json(text: &str) -> serde_json::Result<Self>;
 }
 
-/// Implements [`Object`] for a struct with a `metadata` field.
+/// Implements [`Object`] for a struct whose [`Meta`] is at the given path, or else is its `metadata`.
 #[macro_export]
 macro_rules! wire_object {
     ($name:ty) => {
+        $crate::wire_object!($name, metadata);
+    };
+    ($name:ty, $($field:ident).+) => {
         impl $crate::wire::Object for $name {
             fn meta(&self) -> &$crate::wire::Meta {
-                &self.metadata
+                &self.$($field).+
+            }
+
+            fn from_json(text: &str) -> serde_json::Result<Self> {
+                serde_json::from_str(text)
             }
         }
     };

@@ -50,6 +50,19 @@ pub(crate) struct Unreadable {
     pub error: DecodeError,
 }
 
+/// A store as its watcher sees it. Without the view's type, one watcher's code serves every kind.
+pub(crate) trait Intake: Send + Sync {
+    fn count(&self) -> usize;
+    fn is_synced(&self) -> bool;
+    fn cursor(&self) -> Version;
+    fn begin_list(&self, freshness: Freshness);
+    fn listed(&self, object: &Raw) -> Result<(), Unreadable>;
+    fn end_list(&self, version: Version);
+    fn applied(&self, object: &Raw) -> Result<(), Unreadable>;
+    fn deleted(&self, object: &Raw) -> Result<(), Unreadable>;
+    fn bookmarked(&self, object: &Raw) -> Result<(), Unreadable>;
+}
+
 impl<V> Clone for Store<V> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
@@ -132,12 +145,22 @@ impl<V: View> Store<V> {
         contents.inboxes.push(inbox);
         contents.snapshot()
     }
+}
 
-    pub(crate) fn cursor(&self) -> Version {
+impl<V: View> Intake for Store<V> {
+    fn count(&self) -> usize {
+        Store::count(self)
+    }
+
+    fn is_synced(&self) -> bool {
+        Store::is_synced(self)
+    }
+
+    fn cursor(&self) -> Version {
         self.0.read().cursor
     }
 
-    pub(crate) fn begin_list(&self, freshness: Freshness) {
+    fn begin_list(&self, freshness: Freshness) {
         let mut contents = self.0.write();
         contents.entries.values_mut().for_each(|entry| entry.listed = false);
         // The latest state overrules whatever we hold, even after a restore of etcd has turned the versions back.
@@ -147,7 +170,7 @@ impl<V: View> Store<V> {
         }
     }
 
-    pub(crate) fn listed(&self, object: &Raw) -> Result<(), Unreadable> {
+    fn listed(&self, object: &Raw) -> Result<(), Unreadable> {
         let (identity, view) = read(object).inspect_err(|unreadable| {
             let mut contents = self.0.write();
             let known = unreadable.identity.as_ref().and_then(|identity| contents.entries.get_mut(&identity.key));
@@ -158,7 +181,7 @@ impl<V: View> Store<V> {
     }
 
     /// Whatever the list did not name was deleted while we were not watching, unless it is newer than the list.
-    pub(crate) fn end_list(&self, version: Version) {
+    fn end_list(&self, version: Version) {
         let mut contents = self.0.write();
         let unlisted = contents.entries.iter().filter(|(_, entry)| !entry.listed);
         let gone: Vec<_> = unlisted.map(|(key, _)| key.clone()).collect();
@@ -168,7 +191,7 @@ impl<V: View> Store<V> {
         self.mark_synced();
     }
 
-    pub(crate) fn applied(&self, object: &Raw) -> Result<(), Unreadable> {
+    fn applied(&self, object: &Raw) -> Result<(), Unreadable> {
         let (identity, view) = read(object).inspect_err(|unreadable| {
             unreadable.identity.iter().for_each(|identity| self.0.write().advance(identity.version));
         })?;
@@ -178,7 +201,7 @@ impl<V: View> Store<V> {
         Ok(())
     }
 
-    pub(crate) fn deleted(&self, object: &Raw) -> Result<(), Unreadable> {
+    fn deleted(&self, object: &Raw) -> Result<(), Unreadable> {
         let identity = name_of(object)?;
         let mut contents = self.0.write();
         contents.advance(identity.version);
@@ -186,7 +209,7 @@ impl<V: View> Store<V> {
         Ok(())
     }
 
-    pub(crate) fn bookmarked(&self, object: &Raw) -> Result<(), Unreadable> {
+    fn bookmarked(&self, object: &Raw) -> Result<(), Unreadable> {
         name_of(object).map(|identity| self.0.write().advance(identity.version))
     }
 }

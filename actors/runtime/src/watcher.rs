@@ -10,9 +10,9 @@ use prometheus::IntCounter;
 use tokio::time::Instant;
 
 use crate::{
-    Backoff, Child, Handle, Life, Page, Stage, State, Store, Supervised,
+    Backoff, Child, Handle, Life, Page, Stage, State, Supervised,
     cluster::{Cluster, ClusterError, Freshness, Listed, Scope, Watched},
-    store::Unreadable,
+    store::{Intake, Unreadable},
 };
 
 /// A watch that ends sooner than this is treated as a failure, so that a broken server is not hammered.
@@ -27,15 +27,18 @@ const MOST_FRUITLESS: u32 = 3;
 pub struct Watch {
     pub(crate) name: String,
     scope: Scope,
-    watcher: fn(Self) -> Child,
+    view: &'static str,
+    store: fn(&Handle) -> Arc<dyn Intake>,
 }
 
 impl Watch {
     pub fn all<V: View>() -> Self {
-        let watcher = |Self { name, scope, .. }| {
-            Child::new(name, Stage::Watchers, move |handle, life, _| Ok(Watcher::<V>::new(handle, life, scope.clone())))
-        };
-        Self { name: format!("watcher/{}", V::NAME), scope: Scope::of::<V>(), watcher }
+        Self {
+            name: format!("watcher/{}", V::NAME),
+            scope: Scope::of::<V>(),
+            view: V::NAME,
+            store: |handle| Arc::new(handle.store::<V>()),
+        }
     }
 
     pub fn one<V: View>(key: &Key) -> Self {
@@ -50,7 +53,7 @@ impl Watch {
     /// `namespace` confines a namespaced kind that is otherwise watched everywhere.
     pub(crate) fn into_watcher(mut self, namespace: Option<&str>) -> Child {
         self.scope.namespace = self.scope.namespace.or(namespace.map(String::from));
-        (self.watcher)(self)
+        Child::new(self.name.clone(), Stage::Watchers, move |handle, life, _| Ok(Watcher::new(handle, life, &self)))
     }
 }
 
@@ -65,10 +68,10 @@ enum Step {
     Watched(Watched),
 }
 
-struct Watcher<V> {
+struct Watcher {
     cluster: Arc<dyn Cluster>,
     scope: Scope,
-    store: Store<V>,
+    store: Arc<dyn Intake>,
     life: Life,
     phase: Phase,
     /// What ended the current list or watch.
@@ -79,19 +82,19 @@ struct Watcher<V> {
     meters: Meters,
 }
 
-impl<V: View> Watcher<V> {
-    fn new(handle: &Handle, life: Life, scope: Scope) -> Self {
+impl Watcher {
+    fn new(handle: &Handle, life: Life, watch: &Watch) -> Self {
         Self {
             cluster: handle.cluster.clone(),
-            scope,
-            store: handle.store(),
+            scope: watch.scope.clone(),
+            store: (watch.store)(handle),
             life,
             phase: Phase::Listing,
             failure: None,
             fruitless: 0,
             listed_at: Version(0),
             backoff: Backoff::new(Duration::from_millis(100), Duration::from_secs(5)),
-            meters: Meters::new::<V>(handle),
+            meters: Meters::new(handle, watch),
         }
     }
 
@@ -142,7 +145,7 @@ impl<V: View> Watcher<V> {
     }
 
     fn list_failed(&self, error: &ClusterError) {
-        let kind = V::KIND;
+        let kind = self.scope.kind;
         if error.is(404) {
             self.meters.missing.set(1.0);
             self.life.waits(State::Missing, format!("the CRD {}.{} is not installed", kind.plural, kind.group()));
@@ -153,7 +156,7 @@ impl<V: View> Watcher<V> {
     }
 }
 
-impl<V: View> Actor for Watcher<V> {
+impl Actor for Watcher {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
@@ -161,9 +164,9 @@ impl<V: View> Actor for Watcher<V> {
     }
 }
 
-impl<V: View> Supervised for Watcher<V> {}
+impl Supervised for Watcher {}
 
-impl<V: View> StreamHandler<Result<Step, ClusterError>> for Watcher<V> {
+impl StreamHandler<Result<Step, ClusterError>> for Watcher {
     fn handle(&mut self, step: Result<Step, ClusterError>, _: &mut Context<Self>) {
         let _handling = self.life.handling();
         match step.map(|step| self.take(step)) {
@@ -171,7 +174,7 @@ impl<V: View> StreamHandler<Result<Step, ClusterError>> for Watcher<V> {
             Ok(Err(Unreadable { identity, error })) => {
                 self.meters.decode_errors.inc();
                 let object = identity.as_ref().map_or("", |identity| identity.key.as_str());
-                tracing::warn!(kind = V::KIND.name, object, %error, "skipping an object that does not decode");
+                tracing::warn!(kind = self.scope.kind.name, object, %error, "skipping an object that does not decode");
             }
             Err(error) => self.failure = Some(error),
         }
@@ -201,7 +204,7 @@ impl<V: View> StreamHandler<Result<Step, ClusterError>> for Watcher<V> {
                 Some(self.freshness(true))
             }
             (Phase::Watching { .. }, Some(error)) => {
-                tracing::info!(kind = V::KIND.name, %error, "the watch ended");
+                tracing::info!(kind = self.scope.kind.name, %error, "the watch ended");
                 // A server that cannot be reached, or is shedding load, counts as one break however long it lasts.
                 self.fruitless = (self.fruitless + u32::from(healthy || error.is(500))).max(1);
                 (error.prevents_resuming() || self.fruitless >= MOST_FRUITLESS).then(|| self.freshness(false))
@@ -228,17 +231,17 @@ struct Meters {
 }
 
 impl Meters {
-    fn new<V: View>(handle: &Handle) -> Self {
+    fn new(handle: &Handle, &Watch { view, store, .. }: &Watch) -> Self {
         let metrics = &handle.metrics;
-        let counter = |name, help| metrics.counter(Page::Main, name, help, &["watcher"]).with_label_values(&[V::NAME]);
-        let gauge = |name, help| metrics.gauge(Page::Main, name, help, &["watcher"]).with_label_values(&[V::NAME]);
+        let counter = |name, help| metrics.counter(Page::Main, name, help, &["watcher"]).with_label_values(&[view]);
+        let gauge = |name, help| metrics.gauge(Page::Main, name, help, &["watcher"]).with_label_values(&[view]);
 
         let objects = gauge("headroom_watcher_objects", "Objects held.");
         let silence =
             gauge("headroom_watcher_silence_seconds", "Time since the last event, bookmark or clean end of a watch.");
         let last_heard = Arc::new(Mutex::new(Instant::now()));
-        let (store, heard) = (handle.store::<V>(), last_heard.clone());
-        metrics.before_scrape(V::NAME, move || {
+        let (store, heard) = (store(handle), last_heard.clone());
+        metrics.before_scrape(view, move || {
             objects.set(store.count() as f64);
             silence.set(heard.lock().elapsed().as_secs_f64());
         });

@@ -10,7 +10,8 @@ use crate::{
     DecodeError, Key, Kind, Selector, SelectorError, View,
     json::{is_default, or_default},
     kind,
-    wire::{self, Meta},
+    wire::Meta,
+    wire_object,
 };
 
 pub const MANAGED_LABEL: &str = "config.koordinator.sh/controller-managed";
@@ -89,11 +90,7 @@ pub struct Wire {
     spec: Spec,
 }
 
-impl wire::Object for Wire {
-    fn meta(&self) -> &Meta {
-        &self.metadata.common
-    }
-}
+wire_object!(Wire, metadata.common);
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

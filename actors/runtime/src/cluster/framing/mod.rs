@@ -66,7 +66,8 @@ pub struct Status {
 impl Status {
     pub fn read(object: &Raw) -> Result<Self, ClusterError> {
         use headroom_model::wire;
-        wire::read(object.encoding, &object.bytes, Some(wire::from_protobuf)).map_err(ClusterError::garbled)
+        wire::read(object.encoding, &object.bytes, |text| serde_json::from_str(text), Some(wire::from_protobuf))
+            .map_err(ClusterError::garbled)
     }
 }
 
