@@ -24,6 +24,7 @@ mod store;
 mod supervisor;
 #[cfg(test)]
 mod tests;
+mod uid;
 mod watcher;
 mod writer;
 

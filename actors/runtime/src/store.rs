@@ -15,6 +15,7 @@ use crate::{
     cluster::{ClusterError, Freshness, Raw, Target},
     contain,
     feed::{Inbox, Update},
+    uid::Uid,
 };
 
 pub struct Store<V>(Arc<RwLock<Contents<V>>>);
@@ -29,7 +30,7 @@ pub struct Stored<V> {
 
 struct Entry<V> {
     view: Arc<V>,
-    uid: Box<str>,
+    uid: Uid,
     version: Version,
     /// Whether the list under way, or else the last one, named it.
     listed: bool,
@@ -84,7 +85,7 @@ impl<V: View> Store<V> {
     pub fn stored(&self, key: &str) -> Option<Stored<V>> {
         let contents = self.0.read();
         let Entry { view, uid, version, .. } = contents.entries.get(key)?;
-        Some(Stored { view: view.clone(), uid: uid.clone(), version: *version })
+        Some(Stored { view: view.clone(), uid: uid.text(), version: *version })
     }
 
     /// Every view, in key order.
@@ -234,6 +235,7 @@ impl<V: View> Contents<V> {
     }
 
     fn put(&mut self, Identity { key, uid, version }: Identity, view: V, listed: bool) {
+        let uid = Uid::new(uid);
         let (old, new) = match self.entries.entry(key.clone()) {
             btree_map::Entry::Vacant(vacant) => {
                 (None, vacant.insert(Entry { view: Arc::new(view), uid, version, listed }).view.clone())
