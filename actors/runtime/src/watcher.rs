@@ -25,7 +25,6 @@ const MOST_FRUITLESS: u32 = 3;
 /// The objects that a child needs in a store. Children that name the same view share one watcher.
 #[derive(Clone)]
 pub struct Watch {
-    pub(crate) name: String,
     scope: Scope,
     view: &'static str,
     store: fn(&Handle) -> Arc<dyn Intake>,
@@ -33,17 +32,17 @@ pub struct Watch {
 
 impl Watch {
     pub fn all<V: View>() -> Self {
-        Self {
-            name: format!("watcher/{}", V::NAME),
-            scope: Scope::of::<V>(),
-            view: V::NAME,
-            store: |handle| Arc::new(handle.store::<V>()),
-        }
+        Self { scope: Scope::of::<V>(), view: V::NAME, store: |handle| Arc::new(handle.store::<V>()) }
     }
 
     pub fn one<V: View>(key: &Key) -> Self {
         let watch = Self::all::<V>();
         Self { scope: watch.scope.only(key), ..watch }
+    }
+
+    /// The name of its watcher.
+    pub(crate) fn name(&self) -> String {
+        format!("watcher/{}", self.view)
     }
 
     pub fn scope(&self) -> &Scope {
@@ -53,7 +52,7 @@ impl Watch {
     /// `namespace` confines a namespaced kind that is otherwise watched everywhere.
     pub(crate) fn into_watcher(mut self, namespace: Option<&str>) -> Child {
         self.scope.namespace = self.scope.namespace.or(namespace.map(String::from));
-        Child::new(self.name.clone(), Stage::Watchers, move |handle, life, _| Ok(Watcher::new(handle, life, &self)))
+        Child::new(self.name(), Stage::Watchers, move |handle, life, _| Ok(Watcher::new(handle, life, &self)))
     }
 }
 

@@ -102,7 +102,7 @@ impl Child {
     }
 
     fn watching(mut self, watch: Watch, optional: bool) -> Self {
-        self.links.push(Link { to: watch.name.clone(), optional });
+        self.links.push(Link { to: watch.name(), optional });
         self.watches.push(watch);
         self
     }

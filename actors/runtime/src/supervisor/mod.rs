@@ -58,7 +58,7 @@ impl Supervisor {
     /// `namespace` confines the watchers of namespaced kinds. Without a `pace`, writes are not rate-limited.
     pub fn start(handle: &Handle, mut children: Vec<Child>, namespace: Option<&str>, pace: Option<Pace>) -> Self {
         let watches = children.iter().flat_map(|child| &child.watches);
-        let watches: BTreeMap<_, _> = watches.map(|watch| (watch.name.clone(), watch.clone())).collect();
+        let watches: BTreeMap<_, _> = watches.map(|watch| (watch.name(), watch.clone())).collect();
         children.extend(watches.into_values().map(|watch| watch.into_watcher(namespace)));
         children.push(writer::child(pace));
         children.sort_by_key(|child| child.stage);
