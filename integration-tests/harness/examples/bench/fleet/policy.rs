@@ -3,7 +3,7 @@
 use headroom_harness::NAMESPACE;
 use headroom_harness::objects::{self, With, amounts};
 use headroom_model::kind;
-use headroom_model::views::quota::PARENT_LABEL;
+use headroom_model::views::quota::{IS_PARENT_LABEL, PARENT_LABEL, ROOT};
 use serde_json::{Value, json};
 
 use super::Fleet;
@@ -11,7 +11,6 @@ use super::node::RACKS;
 
 /// While this exists, koord-scheduler is the one to write quota status, as in a cluster where only the manager is swapped.
 pub const SCHEDULER_LEASE: &str = "Lease/koordinator-system/koord-scheduler";
-pub const ROOT_QUOTA: &str = "koordinator-root-quota";
 const ORGANISATIONS: usize = 5;
 /// Sixty days, so that the reports in a store stay fresh for as long as it is reused.
 const DEGRADE_MINUTES: u32 = 60 * 24 * 60;
@@ -45,7 +44,7 @@ pub fn quota(namespace: &str, name: &str, parent: &str, is_parent: bool, min_cor
     let cores = |cores: usize| amounts(&cores.to_string(), &format!("{}Gi", cores * 4));
     objects::quota(namespace, name, cores(min_cores), cores(min_cores * 4))
         .label(PARENT_LABEL, parent)
-        .label("quota.scheduling.koordinator.sh/is-parent", &is_parent.to_string())
+        .label(IS_PARENT_LABEL, &is_parent.to_string())
 }
 
 /// A profile that makes batch pods of those with this `tier` label.
@@ -66,7 +65,7 @@ impl Fleet {
         all.push(objects::object(kind::LEASE, NAMESPACE, "koord-scheduler"));
         all.extend(["batch", "spark", "training"].map(profile));
         let share = 500 * self.teams().div_ceil(ORGANISATIONS);
-        all.extend((0..ORGANISATIONS).map(|n| quota(NAMESPACE, &format!("org-{n}"), ROOT_QUOTA, true, share)));
+        all.extend((0..ORGANISATIONS).map(|n| quota(NAMESPACE, &format!("org-{n}"), ROOT, true, share)));
         for team in 0..self.teams() {
             let name = format!("team-{team}");
             all.push(objects::namespace(&name).label("colocation", "on"));

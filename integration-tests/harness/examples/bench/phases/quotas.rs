@@ -5,7 +5,7 @@ use std::time::Duration;
 use headroom_harness::objects::{self, With};
 use headroom_harness::{NAMESPACE, key_of};
 use headroom_model::names;
-use headroom_model::views::quota::PARENT_LABEL;
+use headroom_model::views::quota::{PARENT_LABEL, ROOT};
 use serde_json::{Value, json};
 
 use super::commands::{self, has_commands};
@@ -36,7 +36,7 @@ pub fn quotas(session: &mut Session, out: &mut Results, chains: usize) {
     // Half of them at their max want 100 cores a node, which is more than the fleet's own pods leave.
     let min_cores = (session.fleet.nodes * 50).div_ceil(count);
     let quota = |number: usize, depth: usize| {
-        let parent = if number.is_multiple_of(depth) { policy::ROOT_QUOTA.to_owned() } else { name(number - 1) };
+        let parent = if number.is_multiple_of(depth) { ROOT.to_owned() } else { name(number - 1) };
         policy::quota(NAMESPACE, &name(number), &parent, number % depth != depth - 1, min_cores)
     };
     for (shape, depth) in [("100 deep", DEPTH), ("flat", 1)] {
@@ -81,7 +81,7 @@ fn rearrangements(session: &mut Session, out: &mut Results, phase: &str, head: &
     let window = session.window();
     for round in 0..REARRANGING_ROUNDS {
         let brief = format!("brief-{round}");
-        let parent = policy::quota(NAMESPACE, &brief, policy::ROOT_QUOTA, true, min_cores);
+        let parent = policy::quota(NAMESPACE, &brief, ROOT, true, min_cores);
         for quota in [&parent, &head.clone().label(PARENT_LABEL, &brief), head] {
             session.plane.apply(quota);
             std::thread::sleep(APART);
@@ -97,7 +97,7 @@ fn commands(session: &Session, out: &mut Results, count: usize, min_cores: usize
     if !has_commands(session) {
         return;
     }
-    let parent = policy::quota(NAMESPACE, "new", policy::ROOT_QUOTA, true, min_cores * count);
+    let parent = policy::quota(NAMESPACE, "new", ROOT, true, min_cores * count);
     let child = |number| policy::quota(NAMESPACE, &format!("new-{number}"), "new", false, min_cores);
     let items: Value = (0..count).map(child).chain([parent]).collect();
     let list = json!({"apiVersion": "v1", "kind": "List", "items": items});
