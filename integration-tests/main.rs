@@ -10,5 +10,6 @@ mod faults;
 mod lending;
 mod process;
 mod quota;
+mod ran;
 mod replay;
 mod settings;

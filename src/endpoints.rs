@@ -1,6 +1,6 @@
 //! The plain HTTP endpoints: probes on one address, and metrics and the supervision tree on another.
 
-use std::{convert::Infallible, net::TcpListener, time::Duration};
+use std::{convert::Infallible, net::TcpListener};
 
 use actix::prelude::*;
 use actix_web::{
@@ -13,8 +13,6 @@ use headroom_runtime::{BoxError, Child, Handle, Life, Page, Stage, Supervised, T
 
 use crate::flags::Listen;
 
-/// A supervisor that takes longer to answer shares its thread with an actor that is stuck.
-const SUPERVISOR_DEADLINE: Duration = Duration::from_secs(10);
 const MOST_CONNECTIONS: usize = 256;
 
 pub fn child(probes: Listen, metrics: Listen) -> Child {
@@ -46,9 +44,8 @@ fn metric_routes(routes: &mut ServiceConfig) {
 }
 
 async fn tree(handle: &Handle) -> actix_web::Result<Tree> {
-    let asking = async { handle.supervisor()?.tree().await.ok() };
-    let tree = tokio::time::timeout(SUPERVISOR_DEADLINE, asking).await.ok().flatten();
-    tree.ok_or_else(|| actix_web::error::ErrorInternalServerError("the supervisor does not answer"))
+    let supervisor = handle.supervisor().ok_or_else(|| actix_web::error::ErrorInternalServerError("starting"))?;
+    supervisor.tree().await.map_err(actix_web::error::ErrorInternalServerError)
 }
 
 async fn healthz(handle: Data<Handle>) -> actix_web::Result<&'static str> {

@@ -1,15 +1,14 @@
-//! The `headroom` program: flags, the registry, the HTTP endpoints and the commands.
+//! The `headroom` program: the command line, and the wiring of the operator.
 
-pub mod commands;
+pub mod cli;
 pub mod connect;
 pub mod flags;
-pub mod input;
 pub mod logging;
 pub mod operator;
 pub mod registry;
-pub mod replay;
 pub mod shadow;
 
+mod commands;
 mod compat;
 mod difference;
 mod endpoints;

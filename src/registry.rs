@@ -1,6 +1,7 @@
 //! The one list of controllers.
 
 use headroom_model::{Options, gates::Gate};
+use headroom_replay::Replay;
 use headroom_runtime::Child;
 
 type Controller = (&'static str, fn(&Options) -> Vec<Child>);
@@ -9,9 +10,9 @@ type Controller = (&'static str, fn(&Options) -> Vec<Child>);
 const CONTROLLERS: &[Controller] = &[
     ("colocationprofile", headroom_colocation_profile::controller),
     ("elasticquota", headroom_quota::controller),
-    ("nodemetric", headroom_node_metric::controller),
+    ("nodemetric", headroom_node_spec::node_metric::controller),
     ("noderesource", headroom_node_resource::controller),
-    ("nodeslo", headroom_node_slo::controller),
+    ("nodeslo", headroom_node_spec::node_slo::controller),
     ("quotaprofile", headroom_quota::profile_controller),
 ];
 
@@ -22,12 +23,12 @@ pub fn controller_names() -> Vec<&'static str> {
 /// Everything that decides. The operator, its shadow and a replay all run these.
 pub fn controllers(options: &Options) -> Vec<Child> {
     let enabled = CONTROLLERS.iter().filter(|(name, _)| options.controllers.enables(name));
-    let mut children: Vec<_> = enabled.flat_map(|(_, build)| build(options)).collect();
-    let mut watches = children.iter().flat_map(Child::watches);
-    if watches.any(|watch| watch.scope().kind == headroom_model::kind::CONFIG_MAP) {
-        children.extend(headroom_node_slo::settings_reporter(options));
-    }
-    children
+    enabled.flat_map(|(_, build)| build(options)).collect()
+}
+
+/// A replay of the enabled controllers.
+pub fn replay(options: &Options) -> Replay {
+    Replay::new(controllers(options), options)
 }
 
 pub fn webhooks(options: &Options) -> Vec<Child> {

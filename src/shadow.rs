@@ -2,33 +2,37 @@
 //!
 //! A shadow is a replica that never leads, so whatever its writer is left holding is a disagreement.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::{collections::BTreeSet, time::Duration};
 
 use actix::prelude::*;
-use headroom_model::{Key, Kind, kind};
-use headroom_runtime::{Child, Handle, Life, Page, Stage, Supervised, Unwritten, cluster::Target};
+use headroom_model::{Key, Kind};
+use headroom_runtime::{Child, Handle, Life, Page, Stage, State, Supervised, Tree, Unwritten, cluster::Target};
 use prometheus::GaugeVec;
 use serde_json::Value;
 
 use crate::difference::differences;
 
-const WRITTEN_KINDS: [&Kind; 5] = [kind::NODE, kind::NODE_METRIC, kind::NODE_SLO, kind::TOPOLOGY, kind::QUOTA];
 const INTERVALS: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(10));
 /// Describing a disagreement takes a live read, so no more than this many are new to the log in one round.
 const DESCRIBED_AT_ONCE: usize = 50;
 
 /// The actor that reports each disagreement older than `patience`, which allows for either side's lag.
-pub fn reporter(patience: Duration) -> Vec<Child> {
-    let child = Child::new("shadow", Stage::Reconcilers, move |handle, life, _| {
+pub fn reporter(controllers: &[Child], patience: Duration) -> Child {
+    let owners =
+        controllers.iter().flat_map(|child| child.owned().iter().map(|owned| (owned.kind, child.name().to_owned())));
+    let owners: Vec<_> = owners.collect();
+    Child::new("shadow", Stage::Reconcilers, move |handle, life, _| {
         let help = "Objects whose stored state has differed from Headroom's for longer than --shadow-patience.";
         let lasting = handle.metrics.gauge(Page::Main, "headroom_shadow_disagreements", help, &["kind"]);
-        let counts = WRITTEN_KINDS.into_iter().map(|kind| (kind, 0)).collect();
-        Ok(Reporter { handle: handle.clone(), life, patience, lasting, counts, logged: BTreeSet::new() })
-    });
-    vec![child]
+        Ok(Reporter {
+            handle: handle.clone(),
+            life,
+            patience,
+            lasting,
+            owners: owners.clone(),
+            logged: BTreeSet::new(),
+        })
+    })
 }
 
 struct Reporter {
@@ -36,19 +40,17 @@ struct Reporter {
     life: Life,
     patience: Duration,
     lasting: GaugeVec,
-    counts: BTreeMap<&'static Kind, u32>,
+    /// Each kind that is written, and a controller that writes it.
+    owners: Vec<(&'static Kind, String)>,
     logged: BTreeSet<(&'static Kind, Key)>,
 }
 
 impl Reporter {
     fn round(&mut self, ctx: &mut Context<Self>) {
         let handle = self.handle.clone();
-        let stock = async move {
-            let comparing = handle.supervisor()?.tree().await.ok()?.unready.is_empty();
-            if comparing { Some(handle.unwritten().await) } else { None }
-        };
-        let round = stock.into_actor(self).then(|unwritten, reporter, _| {
-            let (news, handle) = (reporter.take_stock(unwritten), reporter.handle.clone());
+        let stock = async move { Some((handle.supervisor()?.tree().await.ok()?, handle.unwritten().await)) };
+        let round = stock.into_actor(self).then(|stock, reporter, _| {
+            let (news, handle) = (reporter.take_stock(stock), reporter.handle.clone());
             fut::wrap_future(async move {
                 for disagreement in news {
                     let how = describe(&disagreement, &handle).await;
@@ -62,32 +64,44 @@ impl Reporter {
         }));
     }
 
+    /// A kind is compared while every controller that writes it runs, and while it is itself watched.
+    fn compared(&self, tree: &Tree) -> BTreeSet<&'static Kind> {
+        let runs = |name: &str| tree.actors.iter().any(|actor| actor.name == name && actor.state == State::Running);
+        let mut kinds: BTreeSet<_> = self.owners.iter().map(|(kind, _)| *kind).collect();
+        kinds.retain(|kind| {
+            runs(&format!("watcher/{}", kind.plural))
+                && self.owners.iter().all(|(its, owner)| its != kind || runs(owner))
+        });
+        kinds
+    }
+
     /// Updates the metric, and returns what is yet to be logged.
-    fn take_stock(&mut self, unwritten: Option<Vec<Unwritten>>) -> Vec<Unwritten> {
+    fn take_stock(&mut self, stock: Option<(Tree, Vec<Unwritten>)>) -> Vec<Unwritten> {
         let _handling = self.life.handling();
-        // While a controller cannot run, zero would claim an agreement that nobody has checked.
-        let Some(mut lasting) = unwritten else {
-            self.lasting.reset();
-            return Vec::new();
-        };
+        let (compared, mut lasting) =
+            stock.map(|(tree, unwritten)| (self.compared(&tree), unwritten)).unwrap_or_default();
         let now = self.handle.clock.now();
         lasting.retain(|it| Duration::try_from(now.duration_since(it.since)).is_ok_and(|age| age >= self.patience));
 
         let objects: BTreeSet<_> = lasting.iter().map(|it| (it.kind, it.key.clone())).collect();
-        self.counts.values_mut().for_each(|count| *count = 0);
-        objects.iter().for_each(|(kind, _)| *self.counts.entry(kind).or_default() += 1);
-        for (kind, count) in &self.counts {
-            self.lasting.with_label_values(&[kind.name]).set((*count).into());
+        for (kind, _) in &self.owners {
+            // Zero would claim an agreement that nobody has checked.
+            match objects.iter().filter(|(its, _)| its == kind).count() {
+                0 if !compared.contains(kind) => drop(self.lasting.remove_label_values(&[kind.name])),
+                count => self.lasting.with_label_values(&[kind.name]).set(count as f64),
+            }
         }
-        for (kind, key) in self.logged.extract_if(.., |object| !objects.contains(object)) {
+        for (kind, key) in self.logged.extract_if(.., |object| compared.contains(object.0) && !objects.contains(object))
+        {
             tracing::info!(kind = kind.name, object = %key, "agreement again");
         }
         lasting.into_iter().filter(|it| self.logged.insert((it.kind, it.key.clone()))).take(DESCRIBED_AT_ONCE).collect()
     }
 }
 
-async fn describe(Unwritten { kind, key, verb, body, .. }: &Unwritten, handle: &Handle) -> String {
-    let Some(patch) = body.as_ref().filter(|_| *verb == "patch") else { return format!("Headroom would {verb} it") };
+async fn describe(Unwritten { kind, key, write, .. }: &Unwritten, handle: &Handle) -> String {
+    let verb = write.verb();
+    let Some(patch) = write.body().filter(|_| verb == "patch") else { return format!("Headroom would {verb} it") };
     let stored = handle.cluster.get(&Target::json(kind, key.clone())).await;
     let Some(stored) = stored.ok().flatten().and_then(|stored| stored.parse::<Value>().ok()) else {
         return format!("Headroom would patch it with {patch}");

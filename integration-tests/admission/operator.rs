@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use headroom_harness::{ControlPlane, Metrics, NAMESPACE, eventually, eventually_eq, headroom, objects};
+use headroom_harness::{Client, ControlPlane, Metrics, NAMESPACE, eventually, eventually_eq, headroom, objects};
 use headroom_model::kind;
 use serde_json::{Value, json};
 
@@ -92,4 +92,32 @@ fn the_controller_patches_a_waiting_pod_once_across_a_restart() {
     eventually_eq("a later pod has its suffix", "x-batch", || app_of("Pod/default/later"));
     assert_eq!(app_of("Pod/default/p"), "x-batch");
     eventually_eq("only the later pod was written", 1, || plane.writes().len());
+}
+
+#[test]
+fn a_pod_with_five_thousand_variables_can_lose_its_finalizer() {
+    let plane = ControlPlane::borrow();
+    let mut large = pod();
+    large["metadata"]["finalizers"] = json!(["example.com/hold"]);
+    let variable =
+        |index| json!({"name": format!("V{index}"), "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}});
+    large["spec"]["containers"][0]["env"] = (0..5000).map(variable).collect();
+    plane.create(&large);
+    let _manager = headroom!(&plane).arg("--controllers=").webhooks().start();
+    plane.delete("Pod/default/p");
+    plane.patch("Pod/default/p", &json!({"metadata": {"finalizers": null}}));
+    assert_eq!(plane.find("Pod/default/p"), None);
+}
+
+#[test]
+fn after_sigterm_each_reply_closes_its_connection_so_that_none_is_cut_under_a_review() {
+    let plane = ControlPlane::borrow();
+    let manager = headroom!(&plane).arg("--controllers=").webhooks().start();
+    let client = Client::trusting(&std::fs::read_to_string(manager.launch.cert_dir.join("ca-cert.pem")).unwrap());
+    let url = format!("https://127.0.0.1:{}/mutate-pod", manager.launch.webhook_port);
+    let closes = || client.send("POST", &url, &[], b"{}").unwrap().closes;
+    assert!(!closes());
+    manager.signal("TERM");
+    eventually("replies close their connections", closes);
+    assert_eq!(label_given(&plane), Value::Null, "reviews are still answered");
 }

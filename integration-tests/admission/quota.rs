@@ -15,7 +15,8 @@ use jiff::{Timestamp, ToSpan};
 use serde_json::{Value, json};
 
 const TEAM: &str = "ElasticQuota/default/team";
-const POD_WEBHOOK: &str = "validate-pod.koordinator.sh";
+const POD_PATH: &str = "/validate-pod";
+const QUOTA_PATH: &str = "/validate-scheduling-sigs-k8s-io-v1alpha1-elasticquota";
 const REPLICAS: [&str; 2] = ["first", "second"];
 
 fn quota(name: &str, min: usize, max: usize) -> Value {
@@ -34,18 +35,19 @@ fn charging(plane: &ControlPlane) -> Launch {
     headroom!(plane).gate("EnableQuotaAdmission", true)
 }
 
-/// Two replicas with one CA. A pod's label `replica` says which one validates it. The first writes quota status.
-fn two_replicas(plane: &ControlPlane) -> [Manager; 2] {
+/// Two replicas with one CA. The label `replica` says which one validates an object like `probe` at `path`. The first
+/// writes quota status.
+fn two_replicas(plane: &ControlPlane, path: &str, probe: Value) -> [Manager; 2] {
     let launch = || charging(plane).gate("WebhookFramework", true).env("WEBHOOK_CERT_WRITER", "secret");
     let launches = [launch(), launch().arg("--controllers=nodemetric")];
     let [mutating, mut validating] = webhooks::configurations(launches[0].webhook_port);
     let entries = validating["webhooks"].as_array_mut().expect("it lists webhooks");
-    let for_pods =
-        entries.remove(entries.iter().position(|entry| entry["name"] == POD_WEBHOOK).expect("one validates pods"));
+    let webhook = format!("{}.koordinator.sh", &path[1..]);
+    let shared = entries.remove(entries.iter().position(|entry| entry["name"] == webhook).expect("one has that path"));
     entries.extend(REPLICAS.iter().zip(&launches).map(|(name, launch)| {
-        for_pods.clone().with(json!({
-            "name": format!("{name}.{POD_WEBHOOK}"),
-            "clientConfig": {"url": format!("https://127.0.0.1:{}/validate-pod", launch.webhook_port)},
+        shared.clone().with(json!({
+            "name": format!("{name}.{webhook}"),
+            "clientConfig": {"url": format!("https://127.0.0.1:{}{path}", launch.webhook_port)},
             "objectSelector": {"matchLabels": {"replica": name}},
         }))
     }));
@@ -54,14 +56,14 @@ fn two_replicas(plane: &ControlPlane) -> [Manager; 2] {
 
     let replicas = launches.map(Launch::start);
     for (name, replica) in REPLICAS.iter().zip(&replicas) {
-        let answers = || plane.dry_run(&pod("probe").label("replica", name)).is_ok() && reviews(replica) > 0.0;
+        let answers = || plane.dry_run(&probe.clone().label("replica", name)).is_ok() && reviews(replica, path) > 0.0;
         eventually("the API server reaches the replica", answers);
     }
     replicas
 }
 
-fn reviews(manager: &Manager) -> f64 {
-    manager.metrics().sum("controller_runtime_webhook_requests_total", &[("webhook", "/validate-pod")]).unwrap_or(0.0)
+fn reviews(manager: &Manager, path: &str) -> f64 {
+    manager.metrics().sum("controller_runtime_webhook_requests_total", &[("webhook", path)]).unwrap_or(0.0)
 }
 
 /// Creates them all at once, and returns the refusals.
@@ -77,7 +79,7 @@ fn a_burst_through_two_replicas_admits_exactly_the_pods_that_fit() {
     let (fitting, asking) = (45, 60);
     let plane = ControlPlane::borrow();
     plane.create(&quota("team", 0, fitting));
-    let replicas = two_replicas(&plane);
+    let replicas = two_replicas(&plane, POD_PATH, pod("probe"));
 
     let pods = (0..asking).map(|index| pod(&format!("p{index}")).label("replica", REPLICAS[index % 2]));
     let refusals = burst(&plane, pods);
@@ -85,7 +87,7 @@ fn a_burst_through_two_replicas_admits_exactly_the_pods_that_fit() {
         assert!(refusal.message.contains("exceeded quota default/team, which is charged 45 of the 45"), "{refusal}");
     }
     assert_eq!((plane.list("Pod").len(), refusals.len()), (fitting, asking - fitting));
-    assert!(replicas.iter().all(|replica| reviews(replica) >= 30.0));
+    assert!(replicas.iter().all(|replica| reviews(replica, POD_PATH) >= 30.0));
     eventually_eq("the pods are counted once, and their charges are gone", json!([r#"{"cpu":"45"}"#, null]), || {
         let annotations = &plane.get(TEAM)["metadata"]["annotations"];
         json!([annotations[child_request()], annotations[CHARGES_ANNOTATION]])
@@ -113,14 +115,32 @@ fn a_charge_whose_pod_never_appears_gives_its_room_back() {
 }
 
 #[test]
-fn of_quotas_created_at_once_only_those_that_fit_their_parent_are_stored() {
+fn of_quotas_created_at_once_through_two_replicas_only_those_that_fit_their_parent_are_stored() {
     let plane = ControlPlane::borrow();
     plane.create(&quota("org", 10, 100).label(IS_PARENT_LABEL, "true"));
-    let _manager = headroom!(&plane).webhooks().start();
+    let _replicas = two_replicas(&plane, QUOTA_PATH, quota("probe", 0, 1));
 
-    let refusals = burst(&plane, (0..12).map(|index| quota(&format!("q{index}"), 3, 9).label(PARENT_LABEL, "org")));
+    let child = |index: usize| {
+        quota(&format!("q{index}"), 1, 9).label(PARENT_LABEL, "org").label("replica", REPLICAS[index % 2])
+    };
+    let refusals = burst(&plane, (0..20).map(child));
     for refusal in &refusals {
-        assert!(refusal.message.contains("the mins under org would add up to 12"), "{refusal}");
+        assert!(refusal.message.contains("the mins under org would add up to 11"), "{refusal}");
     }
-    assert_eq!((plane.list("ElasticQuota").len(), refusals.len()), (1 + 3, 9));
+    assert_eq!((plane.list("ElasticQuota").len(), refusals.len()), (1 + 10, 10));
+}
+
+#[test]
+fn a_pod_cannot_be_resized_in_place_past_its_quota() {
+    let plane = ControlPlane::borrow();
+    plane.create(&quota("team", 0, 2));
+    let _manager = charging(&plane).webhooks().start();
+    plane.create(&pod("web"));
+    let resize = |cores: &str| {
+        let resources = json!({"requests": {"cpu": cores}, "limits": {"cpu": cores}});
+        let patch = json!({"spec": {"containers": [{"name": "main", "resources": resources}]}}).to_string();
+        plane.try_kubectl(&["patch", "pod", "web", "--subresource=resize", "--patch", &patch])
+    };
+    assert!(resize("3").unwrap_err().contains("exceeded quota default/team"));
+    resize("2").unwrap();
 }

@@ -177,13 +177,15 @@ fn malformed_or_deeply_nested_json_is_refused() {
     }
     let holding = |inner: String| review("plain").to_string().replace(r#""web-""#, &inner);
     let nested = |depth| holding("[".repeat(depth) + &"]".repeat(depth));
-    for reply in [100_000, 997].map(|depth| server.post(nested(depth))) {
-        assert_refused(&reply, 400, "Pod ns/plain: the review is nested more than 1000 levels deep");
+    for reply in [100_000, 10_007].map(|depth| server.post(nested(depth))) {
+        assert_refused(&reply, 400, "Pod ns/plain: the review is nested more than 10010 levels deep");
         assert_eq!(reply["response"]["uid"], "u");
     }
-    for shallow in
-        [nested(996), holding(json!("\"[".repeat(5000)).to_string()), holding(json!(vec![[0]; 5000]).to_string())]
-    {
+    for shallow in [
+        nested(10_006),
+        holding(json!("\"[".repeat(20_000)).to_string()),
+        holding(json!(vec![[0]; 20_000]).to_string()),
+    ] {
         assert_eq!(server.post(shallow)["response"]["allowed"], true);
     }
 }
@@ -191,27 +193,27 @@ fn malformed_or_deeply_nested_json_is_refused() {
 #[test]
 fn a_review_of_too_many_values_is_refused_under_its_uid() {
     let server = Server::start(PATIENCE);
-    let holding = |inner: Value| review("plain").to_string().replace(r#""web-""#, &inner.to_string());
-    let reply = server.post(holding(json!(vec![json!({"": 0}); 50_000])));
-    assert_refused(&reply, 400, "Pod ns/plain: the review has more than 100000 JSON values");
+    let holding = |inner: String| review("plain").to_string().replace(r#""web-""#, &inner);
+    let reply = server.post(holding(format!("[{}0]", "0,".repeat(3 * MIB))));
+    assert_refused(&reply, 400, "Pod ns/plain: the review has more than 3145728 JSON values");
     assert_eq!(reply["response"]["uid"], "u");
-    for few in [json!(vec![0; 99_000]), json!(",".repeat(200_000))] {
+    for few in [format!("[{}0]", "0,".repeat(3 * MIB - 100)), format!("\"{}\"", ",".repeat(4 * MIB))] {
         assert_eq!(server.post(holding(few))["response"]["allowed"], true);
     }
 }
 
 #[test]
-fn a_body_of_seven_mib_is_read_and_a_larger_one_refused_whether_announced_or_not() {
+fn a_body_of_32_mib_is_read_and_a_larger_one_refused_whether_announced_or_not() {
     let server = Server::start(PATIENCE);
     let text = review("plain").to_string();
-    assert_eq!(server.post(" ".repeat(7 * MIB - text.len()) + &text)["response"]["allowed"], true);
+    assert_eq!(server.post(" ".repeat(32 * MIB - text.len()) + &text)["response"]["allowed"], true);
 
-    let announced = server.begin(&format!("content-length: {}", 7 * MIB + 1));
-    assert_refused(&reply_on(announced), 413, "larger than 7 MiB");
+    let announced = server.begin(&format!("content-length: {}", 32 * MIB + 1));
+    assert_refused(&reply_on(announced), 413, "larger than 32 MiB");
 
     let mut chunked = server.begin("transfer-encoding: chunked");
-    chunked.write_all(format!("{:x}\r\n{}\r\n", 7 * MIB + 1, " ".repeat(7 * MIB + 1)).as_bytes()).unwrap();
-    assert_refused(&reply_on(chunked), 413, "larger than 7 MiB");
+    chunked.write_all(format!("{:x}\r\n{}\r\n", 32 * MIB + 1, " ".repeat(32 * MIB + 1)).as_bytes()).unwrap();
+    assert_refused(&reply_on(chunked), 413, "larger than 32 MiB");
 }
 
 #[test]
@@ -243,16 +245,16 @@ fn a_panic_fails_one_request() {
 }
 
 #[test]
-fn five_hundred_unfinished_large_bodies_share_32_mib_and_an_ordinary_review_still_passes() {
+fn five_hundred_unfinished_large_bodies_share_64_mib_and_an_ordinary_review_still_passes() {
     // Each grows its buffer to 256 KiB, of which 64 KiB are its own.
     const SENT: usize = 130 << 10;
-    const FIT: usize = 32 * MIB / (192 << 10);
+    const FIT: usize = 64 * MIB / (192 << 10);
     // Both ends of each connection are in this process, which other tests share.
     Client::allow_open_files(4096);
     let server = Server::start(PATIENCE * 10);
     let mut streams = Vec::new();
     for _ in 0..500 {
-        let mut stream = server.begin(&format!("content-length: {}", 7 * MIB));
+        let mut stream = server.begin(&format!("content-length: {}", 32 * MIB));
         // One that is refused may be cut off before it has sent everything.
         stream.write_all(&[b' '; SENT]).ok();
         streams.push(stream);

@@ -7,7 +7,7 @@ fn a_node_is_explained_term_by_term_and_comes_to_what_the_operator_stores() {
     let plane = ControlPlane::borrow();
     fill(&plane);
     let text = run(&plane, "explain node web-1");
-    assert_eq!(text.code, Some(0), "{text:?}");
+    assert_eq!(text.code, 0, "{text:?}");
     for line in [
         "- margin above 60%, 65% 40 35Gi",
         "default/web (usage) 8 4Gi",
@@ -43,7 +43,7 @@ fn a_node_is_explained_term_by_term_and_comes_to_what_the_operator_stores() {
     eventually_eq("a stale report withdraws", json!("withdrawn"), difference);
 
     let unknown = run(&plane, "explain node wbe-1");
-    assert_eq!((unknown.code, &*unknown.errors), (Some(1), "error: there is no node wbe-1; did you mean web-1?\n"));
+    assert_eq!((unknown.code, &*unknown.err), (1, "error: there is no node wbe-1; did you mean web-1?\n"));
 }
 
 #[test]
@@ -61,7 +61,7 @@ fn a_share_is_explained_round_by_round_and_comes_to_what_the_operator_stores() {
         text.assert_line(line);
     }
     run(&plane, "explain quota").assert_line("blue 60 200 150 - 120");
-    assert!(run(&plane, "explain quota rde").errors.contains("did you mean red?"));
+    assert!(run(&plane, "explain quota rde").err.contains("did you mean red?"));
 
     let _manager = headroom!(&plane).start();
     let share = run(&plane, "explain quota default/red -o json").json()["share"]["cpu"].as_i64();

@@ -1,5 +1,6 @@
 //! The commands that explain and plan, and the shadow, on a real control plane.
 
+mod credentials;
 mod docs;
 mod explain;
 mod plan;
@@ -15,37 +16,11 @@ use headroom_harness::{
 use headroom_model::Quantity;
 use serde_json::{Value, json};
 
-const BINARY: &str = env!("CARGO_BIN_EXE_headroom");
+use crate::ran::{BINARY, Ran, command};
 const BATCH_CPU: &str = "kubernetes.io/batch-cpu";
 
-#[derive(Debug)]
-struct Ran {
-    code: Option<i32>,
-    out: String,
-    errors: String,
-}
-
-impl Ran {
-    fn of(command: &mut Command) -> Self {
-        let output = command.output().expect("it runs");
-        let text = |bytes| String::from_utf8(bytes).expect("UTF-8");
-        Self { code: output.status.code(), out: text(output.stdout), errors: text(output.stderr) }
-    }
-
-    fn json(&self) -> Value {
-        serde_json::from_str(&self.out).unwrap_or_else(|error| panic!("{error}: {self:?}"))
-    }
-
-    /// Whether some line has these words, however its columns are spaced.
-    #[track_caller]
-    fn assert_line(&self, words: &str) {
-        let mut lines = self.out.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "));
-        assert!(lines.any(|line| line.contains(words)), "no line has {words:?} in\n{}{}", self.out, self.errors);
-    }
-}
-
 fn run(plane: &ControlPlane, arguments: &str) -> Ran {
-    Ran::of(Command::new(BINARY).args(arguments.split(' ')).arg("--kubeconfig").arg(plane.kubeconfig()))
+    Ran::of(command(arguments).arg("--kubeconfig").arg(plane.kubeconfig()))
 }
 
 fn settings(spot_threshold: u32) -> Value {

@@ -1,6 +1,7 @@
 use headroom_harness::{eventually_eq, headroom};
 
 use super::*;
+use crate::replay::events;
 
 #[test]
 fn the_operator_then_does_what_the_plan_said() {
@@ -14,7 +15,7 @@ fn the_operator_then_does_what_the_plan_said() {
     let file = plane.write("new.json", &json!({"apiVersion": "v1", "kind": "List", "items": manifests}).to_string());
     let command = format!("plan -f {}", file.display());
     let text = run(&plane, &command);
-    assert_eq!(text.code, Some(1), "a job would no longer fit: {text:?}");
+    assert_eq!(text.code, 1, "a job would no longer fit: {text:?}");
     for line in [
         "colocation-config spot spot-1",
         "spot 1 78.0 -> 23.0",
@@ -49,7 +50,7 @@ fn the_operator_then_does_what_the_plan_said() {
     let again = run(&plane, &command);
     assert_eq!(
         (again.code, again.out.trim()),
-        (Some(0), "0 of 2 nodes would lend other amounts; 0 field changes; 0 share changes.")
+        (0, "0 of 2 nodes would lend other amounts; 0 field changes; 0 share changes.")
     );
 
     // kubectl removes the key that it applied before, and leaves the one that another program added.
@@ -72,13 +73,13 @@ fn a_broken_key_is_a_fault_and_moves_nothing_as_its_last_good_value_stays() {
     fill(&plane);
     let file = plane.write("broken.json", &objects::slo_config(json!({"colocation-config": "{"})).to_string());
     let ran = run(&plane, &format!("plan -f {}", file.display()));
-    assert_eq!(ran.code, Some(1));
+    assert_eq!(ran.code, 1);
     ran.assert_line("0 of 2 nodes would lend other amounts");
     ran.assert_line("broken.json:1: colocation-config:");
 
     let file = plane.write("other.json", &objects::node("n", "1", "1").to_string());
     let ran = run(&plane, &format!("plan -f {}", file.display()));
-    assert!(ran.code == Some(2) && ran.errors.contains("has neither the ConfigMap"), "{ran:?}");
+    assert!(ran.code == 2 && ran.err.contains("has neither the ConfigMap"), "{ran:?}");
 }
 
 #[test]
@@ -86,7 +87,7 @@ fn a_file_with_no_cluster_in_it_is_no_basis_for_a_plan() {
     let candidate = concat!(env!("CARGO_MANIFEST_DIR"), "/integration-tests/recordings/candidate.yaml");
     for (from, cause) in [("/dev/null", "has no object that Headroom reads"), (candidate, "no nodes to plan for")] {
         let ran = Ran::of(Command::new(BINARY).args(["plan", "-f", candidate, "--from", from]));
-        assert!(ran.code == Some(2) && ran.errors.contains(cause), "{ran:?}");
+        assert!(ran.code == 2 && ran.err.contains(cause), "{ran:?}");
     }
 }
 
@@ -96,12 +97,73 @@ fn a_live_cluster_is_recorded_and_backtested() {
     fill(&plane);
     let (recording, page) = (plane.path("live.jsonl"), plane.path("report.html"));
     let candidate = plane.write("candidate.json", &settings(25).to_string());
-    assert_eq!(run(&plane, &format!("record --for 0s -o {}", recording.display())).code, Some(0));
+    assert_eq!(run(&plane, &format!("record --for 0s -o {}", recording.display())).code, 0);
     let backtest = |page: &std::path::Path| {
         run(&plane, &format!("replay {} --with {} --html {}", recording.display(), candidate.display(), page.display()))
     };
-    assert!(backtest(&recording).errors.contains("would overwrite"));
+    assert!(backtest(&recording).err.contains("would overwrite"));
     let ran = backtest(&page);
     assert!(ran.out.contains("128.0") && ran.out.contains("73.0"), "{ran:?}");
     assert!(std::fs::read_to_string(page).unwrap().contains("<svg"));
+}
+
+#[test]
+fn a_recording_knows_which_key_kubectl_would_drop_and_plan_and_backtest_agree() {
+    let plane = ControlPlane::borrow();
+    fill(&plane);
+    let burst = objects::slo_config(json!({"cpu-burst-config": {"clusterStrategy": {"policy": "auto"}}}));
+    let manifest = plane.write("burst.json", &burst.to_string());
+    let (manifest, recording) = (manifest.display(), plane.path("applied.jsonl"));
+    let outcome = || {
+        run(&plane, &format!("record --for 0s --force -o {}", recording.display())).ok();
+        let plan = run(&plane, &format!("plan -f {manifest} --from {} -o json", recording.display()));
+        let backtest = run(&plane, &format!("replay {} --with {manifest} -o json", recording.display())).json();
+        assert_eq!(plan.code, run(&plane, &format!("plan -f {manifest}")).code, "the live cluster agrees");
+        (plan.code, backtest["candidate"]["last"] == backtest["recorded"]["last"])
+    };
+    assert_eq!(outcome(), (0, true), "a key that kubectl did not apply stays");
+    plane.kubectl(&["apply", "-f", &plane.write("old.json", &settings(80).to_string()).display().to_string()]);
+    assert_eq!(outcome(), (1, false), "a key that it applied goes, and with it all lending");
+}
+
+/// `plan`, of `manifest` on a cluster that is given as text.
+fn plan_from(cluster: &str, manifest: &Value) -> Ran {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, manifest.to_string()).unwrap();
+    Ran::with_input(command("plan --from - -f").arg(file.path()), cluster)
+}
+
+fn job() -> Value {
+    objects::pod("default", "job", "n", json!({BATCH_CPU: "30000"}))
+}
+
+#[test]
+fn a_version_1_recording_cannot_know_what_kubectl_would_drop_and_shows_the_worse_outcome() {
+    let recording = events::recording(1, &events::timed([(0, job())]), 1);
+    let ran = plan_from(&recording, &objects::slo_config(json!({"cpu-burst-config": {}})));
+    assert_eq!(ran.code, 1, "{ran:?}");
+    ran.assert_line("a version 1 recording cannot tell whether kubectl apply would drop colocation-config");
+}
+
+#[test]
+fn one_clock_that_is_ahead_does_not_make_a_harmful_plan_pass() {
+    let named = |object: Value, name: &str| object.with(json!({"metadata": {"name": name}}));
+    let others = [("steady", 0), ("ahead", 60)];
+    let others = others.map(|(name, minute)| [named(events::node(), name), named(events::report("10", minute), name)]);
+    let dump = [&[events::settings(json!({})), events::node(), events::report("10", 0), job()], others.as_flattened()];
+    let ran =
+        plan_from(&json!(dump.concat()).to_string(), &events::settings(json!({"cpuReclaimThresholdPercent": 20})));
+    assert_eq!(ran.code, 1, "{ran:?}");
+    ran.assert_line("n kubernetes.io/batch-cpu 1 30 50 -> 10");
+}
+
+#[test]
+fn a_strict_resource_that_is_used_at_zero_is_refused_as_by_the_webhook() {
+    let strict =
+        team("red", "1").annotation("quota.scheduling.koordinator.sh/max-strict-check-resource-keys", r#"["memory"]"#);
+    let stored = strict.clone().with(json!({"status": {"used": {"memory": "0"}}}));
+    let ran =
+        plan_from(&json!([events::node(), stored]).to_string(), &strict.with(json!({"spec": {"min": {"cpu": "2"}}})));
+    assert_eq!(ran.code, 1, "{ran:?}");
+    ran.assert_line("spec.max[memory] is not set");
 }

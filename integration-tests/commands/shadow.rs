@@ -42,3 +42,18 @@ fn a_shadow_reports_what_lasts_allows_for_the_threshold_and_makes_no_write() {
     let others: Vec<_> = requests.iter().filter(|it| !matches!(&*it.verb, "get" | "list" | "watch")).collect();
     assert!(others.is_empty(), "{others:?}");
 }
+
+#[test]
+fn a_kind_that_was_not_compared_has_no_zero() {
+    let plane = ControlPlane::start_without(&[headroom_model::kind::NODE_SLO]);
+    plane.create(&settings(80));
+    plane.create(&objects::pod("default", "waiting", "", Value::Null).label("done", "yes"));
+    let managed = objects::object(headroom_model::kind::COLOCATION_PROFILE, "", "p")
+        .label("config.koordinator.sh/controller-managed", "true");
+    plane.create(&managed.with(json!({"spec": {"selector": {}, "labels": {"done": "yes"}}})));
+    let shadow =
+        headroom!(&plane).gate("ColocationProfileController", true).args(["--shadow", "--shadow-patience=0s"]).start();
+    let disagreements = |kind| shadow.metrics().sum("headroom_shadow_disagreements", &[("kind", kind)]);
+    eventually_eq("nodes and pods are compared", [Some(0.0); 2], || ["Node", "Pod"].map(disagreements));
+    assert_eq!(disagreements("NodeSLO"), None);
+}

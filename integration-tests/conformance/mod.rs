@@ -51,6 +51,9 @@ cases! {
         better_ratio_label better_report_without_usage better_restart_on_broken_config better_silent_agent
         better_unmeasured_pod live_broken_config live_config_change live_key_case live_kubelet_wipes_status
         live_new_pod live_node_lifecycle live_stale_report live_write_threshold quota_live quota_second_tree
+        admit_amplification_off_and_on admit_quota_deleted_after_failed_pod better_admit_added_resource_weight
+        better_admit_missing_priority_class better_admit_native_sidecar better_admit_relabel better_config_deleted
+        better_rule_cannot_switch_on better_withdrawal_announced quota_old_resource_name
     }
 }
 

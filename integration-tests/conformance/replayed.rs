@@ -5,8 +5,9 @@
 
 use std::io::Cursor;
 
-use headroom::{flags::Cli, input::Input, replay::Replay};
+use headroom::{cli::Cli, registry};
 use headroom_harness::case::Case;
+use headroom_input::Input;
 use headroom_model::kind;
 use serde_json::json;
 
@@ -16,12 +17,12 @@ pub fn replayed(case: &Case) {
 
     let gates = case.gates.iter().map(|(gate, on)| format!("--feature-gates={gate}={on}"));
     let arguments = ["headroom".to_owned()].into_iter().chain(gates).chain(case.args.clone());
-    let options = Cli::from_arguments(arguments).expect("the case's flags parse").options();
+    let options = Cli::from_arguments(arguments).expect("the case's flags parse").flags.options();
     let events = case.objects.iter().map(|object| json!({"type": "ADDED", "time": case.now, "object": object}));
     let recording = events.map(|event| format!("{event}\n")).collect::<String>();
 
-    let mut input = Input::new("case", Cursor::new(recording));
-    let cluster = &Replay::new(&options).play(&mut input, &mut ()).expect("the case replays").cluster;
+    let mut input = Input::new("case", Cursor::new(recording), kind::ALL);
+    let cluster = &registry::replay(&options).play(&mut input, &mut ()).expect("the case replays").cluster;
     let stored = kind::ALL
         .iter()
         .flat_map(|&kind| cluster.keys(kind).into_iter().filter_map(move |key| cluster.object(kind, &key.to_string())));

@@ -2,9 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use headroom::replay::in_virtual_time;
 use headroom_harness::{Metrics, objects};
 use headroom_model::{Key, Timestamp, views::Node};
+use headroom_replay::in_virtual_time;
 use headroom_runtime::{
     Child, Clock, Feed, Handle, Leadership, Page, Reconciler, Supervisor, Turn, Watch, cluster::MemoryCluster,
 };
@@ -51,7 +51,7 @@ fn a_reconciler_that_is_held_back_through_a_flood_finds_one_update_for_each_obje
             release,
             taken: shared.clone(),
         });
-        let _supervisor = Supervisor::start(&handle, vec![held.needs(Watch::all::<Node>())], None, None);
+        let _supervisor = Supervisor::start(&handle, vec![held.needs(Watch::all::<Node>())], None, None).unwrap();
         sleep(Duration::from_secs(1)).await;
         for number in 0..FLOOD {
             let name = format!("n{}", number % NODES);

@@ -5,13 +5,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use headroom_harness::{Api, Borrowed, ControlPlane, Launch, Manager, Metrics, Outcome, headroom, within};
-use serde_json::Value;
+use headroom_harness::{
+    Api, Borrowed, ControlPlane, Launch, Manager, Metrics, Outcome, headroom, objects, webhooks, within,
+};
+use serde_json::{Value, json};
 
 use super::{
     oracle::{self, CleanRun},
     proxy::{Call, Proxy, Verb},
-    world::World,
+    world::{EDITION_LABEL, World},
 };
 
 /// Covers the longest backoff several times over. Only a failing test waits it out.
@@ -29,6 +31,7 @@ pub struct Campaign {
     pub world: World,
     proxies: Vec<Rc<Proxy>>,
     last_verdict: Instant,
+    has_webhooks: bool,
     pub plane: Borrowed,
 }
 
@@ -37,15 +40,24 @@ impl Campaign {
     pub fn new() -> Self {
         let plane = ControlPlane::borrow();
         let world = World::new(Api::clone(&plane), Default::default());
-        Self { world, proxies: Vec::new(), last_verdict: Instant::now(), plane }
+        Self { world, proxies: Vec::new(), last_verdict: Instant::now(), has_webhooks: false, plane }
     }
 
-    /// The whole world, and one manager with these flags that has brought it to rest.
+    /// The whole world, and one manager with these flags and the pod webhooks that has brought it to rest.
     pub fn at_rest(flags: &[&str]) -> (Self, Rc<Proxy>, Manager) {
         let mut campaign = Self::new();
         campaign.world.open();
         let proxy = campaign.proxy();
-        let manager = campaign.launch(&proxy).args(flags.iter().copied()).start();
+        let launch = campaign.launch(&proxy).args(flags.iter().copied()).gate("WebhookFramework", true);
+        // The world's bad quotas must be stored, and its pods too while the manager is down.
+        for mut configuration in webhooks::configurations(launch.webhook_port) {
+            let entries = configuration["webhooks"].as_array_mut().unwrap();
+            entries.retain(|entry| entry["rules"][0]["resources"][0] == "pods");
+            entries.iter_mut().for_each(|entry| entry["failurePolicy"] = json!("Ignore"));
+            campaign.plane.apply(&configuration);
+        }
+        campaign.has_webhooks = true;
+        let manager = launch.start();
         campaign.judge();
         (campaign, proxy, manager)
     }
@@ -78,6 +90,13 @@ impl Campaign {
     #[track_caller]
     pub fn judge(&mut self) {
         self.judge_all_but(None);
+        if self.has_webhooks {
+            let edition = &self.world.inputs["ClusterColocationProfile/edition"]["spec"]["labels"][EDITION_LABEL];
+            until("a new pod gets the stored profile", || {
+                let pod = self.plane.dry_run(&objects::pod("default", "probe", "", Value::Null));
+                pod.is_ok_and(|pod| pod["metadata"]["labels"][EDITION_LABEL] == *edition)
+            });
+        }
         self.last_verdict = Instant::now();
         self.world.end_excuses();
     }

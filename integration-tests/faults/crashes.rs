@@ -10,7 +10,7 @@ use headroom_model::{
 };
 use headroom_runtime::{
     Change, Child, Clock, Desired, Feed, Handle, Leadership, Page, Reconciler, Supervisor, Turn, Watch,
-    cluster::{Connection, Deadlines},
+    cluster::{Deadlines, KubeCluster},
 };
 use serde_json::json;
 
@@ -105,15 +105,15 @@ struct InProcess(Handle);
 
 impl InProcess {
     fn start(url: &str) -> Self {
-        let connection = Connection::new(kube::Config::new(url.parse().unwrap()), Deadlines::default());
+        let connection = KubeCluster::new(kube::Config::new(url.parse().unwrap()), Deadlines::default());
         let (started, handle) = std::sync::mpsc::channel();
         let run = move || async move {
-            let handle = Handle::new(Arc::new(connection.open().unwrap()), Clock::default(), Leadership::unopposed());
+            let handle = Handle::new(Arc::new(connection.unwrap()), Clock::default(), Leadership::unopposed());
             let poisoned = Child::reconciler("poisoned", |wiring| Poisoned(wiring.feed()));
             let watches = [Watch::all::<Node>(), Watch::all::<NodeMetric>(), Watch::all::<Touchy>()];
             let mut children = headroom::registry::controllers(&default_options());
             children.push(watches.into_iter().fold(poisoned, Child::needs));
-            let supervisor = Supervisor::start(&handle, children, None, None);
+            let supervisor = Supervisor::start(&handle, children, None, None).unwrap();
             started.send(handle).unwrap();
             supervisor.ended().await
         };

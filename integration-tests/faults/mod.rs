@@ -3,6 +3,7 @@
 mod backlog;
 mod bad_input;
 mod campaign;
+mod clocks;
 mod crashes;
 mod failover;
 mod oracle;
@@ -10,6 +11,7 @@ mod outages;
 mod parsers;
 mod proxy;
 mod random;
+mod restores;
 mod watches;
 mod world;
 mod writes;

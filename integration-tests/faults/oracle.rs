@@ -3,15 +3,13 @@
 
 use std::{collections::BTreeMap, sync::Arc, thread, time::Duration};
 
-use headroom::{
-    flags::Cli,
-    replay::{Replay, in_virtual_time},
-};
+use headroom::{cli::Cli, registry};
 use headroom_harness::{
     case::{Step, view},
     key_of,
 };
 use headroom_model::{Kind, Options, kind, names};
+use headroom_replay::in_virtual_time;
 use headroom_runtime::cluster::MemoryCluster;
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -24,7 +22,7 @@ const WRITTEN: [&Kind; 5] = [kind::NODE, kind::NODE_METRIC, kind::NODE_SLO, kind
 const CLEAN_RUN: Duration = Duration::from_secs(30);
 
 pub fn default_options() -> Options {
-    Cli::from_arguments(["headroom"]).unwrap().options()
+    Cli::from_arguments(["headroom"]).unwrap().flags.options()
 }
 
 /// By key, the compared fields of every object that a clean run ends with.
@@ -36,7 +34,7 @@ impl CleanRun {
         world.inputs.iter().for_each(|(key, object)| cluster.put(key, object));
         let played = cluster.clone();
         let run =
-            move || async move { Replay::new(&default_options()).start(played, now).await?.pass(CLEAN_RUN).await };
+            move || async move { registry::replay(&default_options()).start(played, now).await?.pass(CLEAN_RUN).await };
         thread::spawn(|| in_virtual_time(run())).join().unwrap().unwrap().unwrap();
 
         let clean: BTreeMap<_, _> = stored(&cluster).iter().map(|object| (key_of(object), view(object))).collect();

@@ -1,12 +1,12 @@
 //! The API server is away.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::{
     campaign::{Campaign, assert_ready, assert_unscathed, await_call, metrics, patch_of, until},
     oracle::is_destructive,
     proxy::{Fate, Verb},
-    world::{HOUR, SILENT_NODES_CALM},
+    world::HOUR,
 };
 
 #[test]
@@ -29,16 +29,21 @@ fn an_api_server_that_is_down_at_start_up_and_restarts_later_is_waited_for() {
     assert_ready(&manager);
     campaign.plane.start_apiserver();
     campaign.world.change();
+    // Its withdrawal would have to wait out the grace after an outage, which the next test does.
+    campaign.world.set_use("silent", Some(2));
     campaign.judge();
     assert_unscathed(&mut manager);
 }
 
-/// The outage is short, and the reports are then made as old as a long one would leave them.
-fn after_a_long_outage_agents_get_time_to_report(fate: Fate) {
+/// The outage is short, and the reports are then made as old as a long one would leave them. The node `silent` has a
+/// report interval of one second, which koordlet raises to 30.
+#[test]
+fn after_an_outage_longer_than_the_degrade_time_agents_get_two_report_intervals() {
     let (mut campaign, proxy, mut manager) = Campaign::at_rest(&[]);
     let begun = Instant::now();
-    proxy.inflict(fate, |_| true);
-    await_call(&proxy, "it tries again", |call| call.is(Verb::Watch, "nodemetrics") && call.arrived > begun);
+    // A load balancer with no server behind it answers 503.
+    proxy.rule(|call| if call.resource == "nodes" { Fate::Drop } else { Fate::Refuse(503) });
+    await_call(&proxy, "it tries again", |call| call.is(Verb::List, "nodemetrics") && call.arrived > begun);
     campaign.world.backdate_reports(HOUR);
     campaign.world.set_use("silent", None);
     let ended = Instant::now();
@@ -46,18 +51,8 @@ fn after_a_long_outage_agents_get_time_to_report(fate: Fate) {
 
     let withdrawal = await_call(&proxy, "a withdrawal", |call| call.is_write() && is_destructive(patch_of(call)));
     assert_eq!(withdrawal.name, "silent");
-    assert!(withdrawal.arrived >= ended + SILENT_NODES_CALM, "after only {:?}", withdrawal.arrived - ended);
+    assert!(withdrawal.arrived >= ended + Duration::from_secs(60), "after only {:?}", withdrawal.arrived - ended);
     assert_eq!(metrics(&manager).sum("headroom_nodes", &[("state", "lending")]), Some(0.0));
     campaign.judge();
     assert_unscathed(&mut manager);
-}
-
-#[test]
-fn after_an_outage_longer_than_the_degrade_time_agents_get_two_report_intervals() {
-    after_a_long_outage_agents_get_time_to_report(Fate::Drop);
-}
-
-#[test]
-fn a_load_balancer_with_no_server_behind_it_is_an_outage_too() {
-    after_a_long_outage_agents_get_time_to_report(Fate::Refuse(503));
 }

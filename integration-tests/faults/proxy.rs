@@ -36,6 +36,8 @@ pub struct Call {
     pub resource: String,
     pub name: String,
     pub version: Option<String>,
+    /// The manager's port, which tells its connections apart.
+    pub connection: u16,
     pub body: Value,
     pub arrived: Instant,
     /// When the API server answered and with which status, whether or not the manager heard it.
@@ -102,6 +104,7 @@ impl Call {
             resource: path[0].into(),
             name: path.get(1).copied().or(selected).or(body["metadata"]["name"].as_str()).unwrap_or_default().into(),
             version: query.get("resourceVersion").cloned(),
+            connection: request.peer_addr().unwrap().port(),
             body,
             arrived: Instant::now(),
             answer: None,

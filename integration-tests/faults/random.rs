@@ -4,9 +4,9 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use fastrand::Rng;
 use futures::{StreamExt, TryStreamExt, future::BoxFuture, stream::try_unfold};
-use headroom::replay::{Replay, Session, in_virtual_time};
 use headroom_harness::objects::{self, With};
 use headroom_model::{Kind, Timestamp, Version, kind, names};
+use headroom_replay::{Session, in_virtual_time};
 use headroom_runtime::{
     Clock,
     cluster::{Cluster, ClusterError, Freshness, Listed, MemoryCluster, Raw, Replies, Scope, Target, Watched, Write},
@@ -123,7 +123,11 @@ struct Run {
 
 async fn start(cluster: &Stormy, now: Timestamp) -> Session {
     let through = cluster.clone();
-    Replay::new(&default_options()).through(|_| Arc::new(through)).start(cluster.memory.clone(), now).await.unwrap()
+    headroom::registry::replay(&default_options())
+        .through(|_| Arc::new(through))
+        .start(cluster.memory.clone(), now)
+        .await
+        .unwrap()
 }
 
 impl Run {

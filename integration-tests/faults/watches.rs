@@ -12,6 +12,7 @@ use super::{
 
 fn expire_and_break_the_list(call: &Call) -> Fate {
     match (call.verb, call.repeats) {
+        (Verb::Watch, None) => Fate::Drop,
         (Verb::Watch, Some(0)) => Fate::Expire,
         (Verb::List, Some(0)) => Fate::Halve,
         _ => Fate::Pass,
@@ -22,8 +23,10 @@ fn expire_and_break_the_list(call: &Call) -> Fate {
 fn what_happened_while_watches_were_cut_is_found_after_a_410_and_a_list_that_fails_half_way() {
     let (mut campaign, proxy, mut manager) = Campaign::at_rest(&[]);
     let cut = Instant::now();
-    proxy.inflict(Fate::Drop, |call| call.verb == Verb::Watch);
+    proxy.inflict(Fate::Hold, |call| call.verb == Verb::Watch);
     campaign.world.change();
+    // A withdrawal would have to wait out the grace after an outage.
+    campaign.world.set_use("silent", Some(2));
     proxy.rule(expire_and_break_the_list);
     campaign.judge();
 
@@ -40,7 +43,7 @@ fn a_node_or_quota_recreated_in_a_gap_gets_nothing_that_was_meant_for_the_old_on
     let (mut campaign, proxy, mut manager) = Campaign::at_rest(&[]);
     let old =
         ["Node/busy", "ElasticQuota/default/team-b"].map(|key| campaign.plane.get(key)["metadata"]["uid"].clone());
-    proxy.inflict(Fate::Drop, |call| call.verb == Verb::Watch && matches!(&*call.resource, "nodes" | "elasticquotas"));
+    proxy.inflict(Fate::Hold, |call| call.verb == Verb::Watch && matches!(&*call.resource, "nodes" | "elasticquotas"));
     let world = &mut campaign.world;
     world.remove_node("busy");
     world.add_node("busy", 50);
@@ -114,6 +117,23 @@ fn a_watch_that_falls_silent_on_an_open_connection_is_replaced() {
     proxy.inflict(Fate::Hold, |call| call.verb == Verb::Watch && call.repeats.is_none());
     campaign.world.change();
     campaign.judge();
+    assert_unscathed(&mut manager);
+}
+
+#[test]
+fn when_every_open_connection_falls_silent_the_idle_ones_are_dropped_too() {
+    let (mut campaign, proxy, mut manager) = Campaign::at_rest(&["--watch-idle-timeout=3s", "--request-timeout=2s"]);
+    // Writes in parallel leave idle connections in the pool.
+    campaign.world.change();
+    campaign.judge();
+    let open: Vec<_> = proxy.calls(|_| true).iter().map(|call| call.connection).collect();
+    let (silent, begun) = (open.clone(), Instant::now());
+    proxy.inflict(Fate::Hold, move |call| silent.contains(&call.connection));
+    campaign.world.change();
+    campaign.judge();
+    let replaced = await_call(&proxy, "a list", |call| call.verb == Verb::List && call.arrived > begun).arrived;
+    let wasted = proxy.calls(|call| open.contains(&call.connection) && call.arrived > replaced);
+    assert!(wasted.is_empty(), "{wasted:?}");
     assert_unscathed(&mut manager);
 }
 

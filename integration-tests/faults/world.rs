@@ -15,8 +15,8 @@ use headroom_runtime::{Clock, cluster::MemoryCluster};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-/// Two report intervals of the node `silent`: how long its agent gets after an outage. The others get two minutes.
-pub const SILENT_NODES_CALM: Duration = Duration::from_secs(2);
+/// The profile gives every pod this label, with the edition of the settings.
+pub const EDITION_LABEL: &str = "edition";
 pub const HOUR: Duration = Duration::from_secs(3600);
 
 /// Where objects are kept. They are named as in the harness: `Node/steady`.
@@ -145,7 +145,7 @@ impl World {
         self.inputs.contains_key(key)
     }
 
-    /// Each `edition` changes what nodes lend, and every NodeSLO.
+    /// Each `edition` changes what nodes lend, every NodeSLO, and the profile.
     pub fn configure(&mut self, edition: u32) {
         self.configure_with(edition, json!({}));
     }
@@ -153,7 +153,7 @@ impl World {
     pub fn configure_with(&mut self, edition: u32, colocation: Value) {
         let silent = json!({
             "nodeSelector": {"matchLabels": {"kubernetes.io/hostname": "silent"}},
-            "metricReportIntervalSeconds": SILENT_NODES_CALM.as_secs() / 2,
+            "metricReportIntervalSeconds": 1,
         });
         let usual = json!({
             "enable": true, "updateTimeThresholdSeconds": 1, "cpuReclaimThresholdPercent": 60 + edition,
@@ -162,6 +162,8 @@ impl World {
         let threshold = json!({"clusterStrategy": {"enable": true, "cpuSuppressThresholdPercent": 50 + edition}});
         let keys = json!({"colocation-config": usual.with(colocation), "resource-threshold-config": threshold});
         self.put(objects::slo_config(keys));
+        let spec = json!({"labels": {EDITION_LABEL: edition.to_string()}});
+        self.put(objects::object(kind::COLOCATION_PROFILE, "", "edition").with(json!({"spec": spec})));
     }
 
     pub fn add_node(&mut self, name: &str, cores: u32) {
@@ -215,7 +217,7 @@ impl World {
         }
     }
 
-    fn report_at(&mut self, node: &str, cores: u32, time: Timestamp) {
+    pub fn report_at(&mut self, node: &str, cores: u32, time: Timestamp) {
         let report = objects::report(node, &cores.to_string(), "5Gi");
         self.put(report.with(json!({"status": {"updateTime": objects::stamp(time)}})));
     }

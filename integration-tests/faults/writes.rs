@@ -2,6 +2,9 @@
 
 use std::time::Instant;
 
+use headroom_harness::objects::{self, With};
+use headroom_model::names;
+
 use super::{
     campaign::{Campaign, assert_unscathed},
     proxy::{Fate, Verb},
@@ -45,4 +48,13 @@ fn a_node_whose_objects_always_fail_holds_up_no_other_and_is_not_hammered() {
     proxy.heal();
     campaign.judge();
     assert_unscathed(&mut manager);
+}
+
+#[test]
+fn while_a_quota_cannot_be_written_its_pods_are_refused_before_the_webhook_times_out() {
+    let (campaign, proxy, _manager) = Campaign::at_rest(&["--feature-gates=EnableQuotaAdmission=true"]);
+    proxy.inflict(Fate::Refuse(500), |call| call.is(Verb::Patch, "elasticquotas"));
+    let pod = objects::pod("default", "uncharged", "", objects::amounts("1", "1Gi"));
+    let refusal = campaign.plane.try_create(&pod.label(names::QUOTA_NAME_LABEL, "team-a")).unwrap_err();
+    assert!(refusal.message.contains("no write went through within the webhook's timeout"), "{refusal}");
 }

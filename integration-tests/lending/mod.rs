@@ -5,12 +5,10 @@ mod timing;
 
 use std::{sync::Arc, time::Duration};
 
-use headroom::{
-    flags::Cli,
-    replay::{Replay, Session, in_virtual_time},
-};
+use headroom::{cli::Cli, registry};
 use headroom_harness::objects::{self, With};
 use headroom_model::{Key, Kind, Quantity, Timestamp, kind};
+use headroom_replay::{Session, in_virtual_time};
 use headroom_runtime::cluster::MemoryCluster;
 use serde_json::{Value, json};
 
@@ -50,7 +48,7 @@ fn world(flags: &[&str], objects: impl IntoIterator<Item = Value>, test: impl As
 impl World {
     async fn start(flags: &[&str], cluster: Arc<MemoryCluster>, time: Timestamp) -> Self {
         let cli = Cli::from_arguments([&["headroom", "--controllers=noderesource"], flags].concat()).expect("flags");
-        Self(Replay::new(&cli.options()).start(cluster, time).await.expect("the actors start"))
+        Self(registry::replay(&cli.flags.options()).start(cluster, time).await.expect("the actors start"))
     }
 
     /// A new process on the same cluster, after `meanwhile` has been stored.
@@ -62,6 +60,16 @@ impl World {
 
     fn now(&self) -> Timestamp {
         self.0.handle.clock.now()
+    }
+
+    /// The messages of the Events with this reason.
+    fn events(&self, reason: &str) -> Vec<String> {
+        let cluster = &self.0.cluster;
+        let events = cluster.keys(kind::EVENT).into_iter().filter_map(|key| cluster.object(kind::EVENT, key.as_str()));
+        events
+            .filter(|event| event["reason"] == reason)
+            .filter_map(|event| Some(event["message"].as_str()?.into()))
+            .collect()
     }
 
     async fn apply(&self, object: Value) {

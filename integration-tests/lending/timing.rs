@@ -15,13 +15,91 @@ fn a_silent_node_is_withdrawn_on_time_and_lends_again_when_it_reports() {
 }
 
 #[test]
-fn a_report_with_a_time_but_no_usage_is_no_report() {
-    for usage in [json!(null), json!({"nodeUsage": null, "systemUsage": {"resources": null}})] {
+fn reports_with_no_usage_leave_the_amounts_for_the_degrade_time_with_or_without_a_restart() {
+    for (usage, restarts) in
+        [(json!(null), false), (json!({"nodeUsage": {"resources": null}, "systemUsage": {"resources": null}}), true)]
+    {
         world(&[], [], async |world| {
-            world.apply(report("2", START).with(json!({"status": {"nodeMetric": usage}}))).await;
+            let empty = |time| report("2", time).with(json!({"status": {"nodeMetric": usage}}));
+            let restarted = if restarts { Some(world.restart([empty(START)]).await) } else { None };
+            let world = restarted.as_ref().unwrap_or(world);
+            for _ in 0..14 {
+                world.pass(60).await;
+                world.apply(empty(world.now())).await;
+            }
+            assert_eq!(world.allocatable(BATCH_CPU), Some(58_000));
+            world.pass(61).await;
+            assert_eq!(world.allocatable(BATCH_CPU), None);
+            assert!(world.events("LendingStopped").concat().contains("koordlet has reported no usage"));
+        });
+    }
+}
+
+#[test]
+fn a_deleted_config_map_ends_lending_after_fifteen_minutes_with_or_without_a_restart() {
+    for restarts in [false, true] {
+        world(&[], [], async |world| {
+            world.0.cluster.delete(kind::CONFIG_MAP, &"koordinator-system/slo-controller-config".into());
+            let restarted = if restarts { Some(world.restart([]).await) } else { None };
+            let world = restarted.as_ref().unwrap_or(world);
+            world.pass(14 * 60).await;
+            world.apply(report("2", world.now())).await;
+            assert_eq!(world.allocatable(BATCH_CPU), Some(58_000));
+            assert!(world.events("SLOCfgDeleted").concat().contains("stand for 15 minutes"));
+            world.pass(61).await;
             assert_eq!(world.allocatable(BATCH_CPU), None);
         });
     }
+}
+
+#[test]
+fn a_report_dated_ahead_counts_from_when_it_arrived() {
+    world(&[], [report("2", START + Duration::from_secs(5 * 3600))], async |world| {
+        world.pass(15 * 60 + 1).await;
+        assert_eq!(world.allocatable(BATCH_CPU), None);
+        assert!(world.events("ClockSkew").concat().contains("about 5 h ahead"));
+    });
+}
+
+#[test]
+fn a_node_that_stops_or_resumes_lending_says_why_once() {
+    world(&[], [], async |world| {
+        assert_eq!(world.events("LendingResumed"), [""; 0]);
+        world.pass(20 * 60).await;
+        world.apply(report("2", world.now())).await;
+        world.pass(60).await;
+        world.apply(objects::slo_config(json!({}))).await;
+        assert_eq!(
+            world.events("LendingStopped"),
+            [
+                "n1 stopped lending: its NodeMetric is older than degradeTimeMinutes (15)",
+                "n1 stopped lending: colocation is off for it"
+            ]
+        );
+        assert_eq!(world.events("LendingResumed"), ["n1 lends again: its NodeMetric has a recent report"]);
+    });
+}
+
+#[test]
+fn the_write_threshold_holds_while_third_parties_take_all_that_is_lent() {
+    let taken = json!({"allocations": [{"priority": "koord-batch", "resources": {BATCH_CPU: "100k", "kubernetes.io/batch-memory": "100Gi"}}]});
+    world(&[], [node().annotation("node.koordinator.sh/thirdPartyAllocations", &taken.to_string())], async |world| {
+        world.0.take_writes();
+        for minute in 1..=30 {
+            world.pass(60).await;
+            world.apply(report(&format!("{}m", 2000 + minute), world.now())).await;
+        }
+        let writes = world.0.take_writes().into_iter().filter(|(_, written)| written.kind == kind::NODE).count();
+        assert!((5..=6).contains(&writes), "{writes} writes, where one is due every five minutes");
+    });
+}
+
+#[test]
+fn the_kubelets_reserve_comes_from_the_allocatable_before_amplification() {
+    let amplified = node().with(json!({"status": {"allocatable": {"cpu": "180"}}}));
+    world(&[], [amplified.annotation("node.koordinator.sh/raw-allocatable", r#"{"cpu":"90"}"#)], async |world| {
+        assert_eq!(world.allocatable(BATCH_CPU), Some(50_000));
+    });
 }
 
 #[test]

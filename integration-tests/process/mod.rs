@@ -9,7 +9,7 @@ use std::{
     process::Command,
 };
 
-use headroom_harness::{ControlPlane, Manager, eventually, free_port, headroom, objects};
+use headroom_harness::{ControlPlane, Manager, Process, eventually, free_port, headroom, objects};
 use headroom_model::kind;
 use serde_json::{Value, json};
 
@@ -138,4 +138,21 @@ fn a_scraper_that_speaks_http_1_0_gets_the_page_without_chunks() {
     });
     let (_, body) = page.split_once("\r\n\r\n").unwrap();
     assert!(body.starts_with("# HELP") && !body.contains('\r'), "{page}");
+}
+
+#[test]
+fn a_leader_whose_standard_error_blocks_goes_on_working_and_obeys_sigterm() {
+    let plane = ControlPlane::borrow();
+    fill(&plane);
+    let (mut unread, blocked) = std::os::unix::net::UnixStream::pair().unwrap();
+    blocked.set_nonblocking(true).unwrap();
+    while (&blocked).write(&[b'\n'; 4096]).is_ok() {}
+    blocked.set_nonblocking(false).unwrap();
+    let mut command = headroom!(&plane).leader_election().command();
+    let mut manager = Process::adopt(command.stderr(std::os::fd::OwnedFd::from(blocked)).spawn().unwrap());
+    drop(command);
+    wait_until_lending(&plane);
+    manager.signal("TERM");
+    assert!(eventually("it exits", || manager.exit_status()).success());
+    assert_eq!(io::read_to_string(&mut unread).unwrap().trim(), "", "no line got through");
 }

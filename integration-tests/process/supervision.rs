@@ -2,27 +2,27 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use headroom::{flags::Cli, operator};
-use headroom_harness::{ControlPlane, PATIENCE, free_port, objects, webhooks};
+use headroom::{cli::Cli, operator};
+use headroom_harness::{Client, ControlPlane, PATIENCE, eventually, free_port, objects, webhooks};
 use headroom_runtime::{Handle, Page, State, SupervisionError, Supervisor, Tree};
 use serde_json::{Value, json};
 
 use super::fill;
 
-async fn start(plane: &ControlPlane) -> (Handle, Supervisor) {
+async fn start(plane: &ControlPlane, health_port: u16) -> (Handle, Supervisor) {
     let webhook_port = free_port();
     webhooks::configurations(webhook_port).iter().for_each(|configuration| drop(plane.apply(configuration)));
     let flags = [
         "headroom".into(),
         format!("--kubeconfig={}", plane.kubeconfig().display()),
         format!("--metrics-addr=127.0.0.1:{}", free_port()),
-        format!("--health-probe-addr=127.0.0.1:{}", free_port()),
+        format!("--health-probe-addr=127.0.0.1:{health_port}"),
         "--feature-gates=ColocationProfileController=true".into(),
         "--webhook-host=127.0.0.1".into(),
         format!("--webhook-port={webhook_port}"),
         format!("--webhook-cert-dir={}", plane.path(&format!("certificates-{webhook_port}")).display()),
     ];
-    operator::start(&Cli::from_arguments(flags).expect("flags")).await.expect("the operator starts")
+    operator::start(&Cli::from_arguments(flags).expect("flags").flags).await.expect("the operator starts")
 }
 
 async fn until<T>(what: &str, mut check: impl AsyncFnMut() -> Option<T>) -> T {
@@ -71,7 +71,7 @@ fn each_actor_restarts_after_a_panic_with_its_dependants_and_reaches_the_same_st
     plane.create(&objects::quota("default", "default", json!({"cpu": "1"}), json!({"cpu": "9"})));
     plane.create(&objects::pod("default", "web", "n1", json!({"cpu": "3"})));
     actix::System::new().block_on(async {
-        let (handle, supervisor) = start(&plane).await;
+        let (handle, supervisor) = start(&plane, free_port()).await;
         let repaired = async || (state(&plane) == json!(["55k", 60, "none", "3"])).then_some(());
         let mut before = running(&supervisor, |_| true).await;
         until("the first state", repaired).await;
@@ -111,5 +111,32 @@ fn each_actor_restarts_after_a_panic_with_its_dependants_and_reaches_the_same_st
             never = giving_up => never,
         };
         assert!(matches!(ended, Err(SupervisionError::TooManyRestarts { actor, .. }) if actor == "nodeslo"));
+    });
+}
+
+#[test]
+fn a_leader_whose_reconcilers_are_stuck_fails_its_liveness_probe_and_stops_renewing() {
+    let (plane, port) = (ControlPlane::borrow(), free_port());
+    let renewed = || plane.get("Lease/koordinator-system/koordinator-manager")["spec"]["renewTime"].take();
+    let healthz = || Client::plain().get(&format!("http://127.0.0.1:{port}/healthz")).unwrap();
+    let ((stuck, is_stuck), (release, is_released)) = (std::sync::mpsc::channel(), std::sync::mpsc::channel::<()>());
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            actix::System::new().block_on(async {
+                let (_, supervisor) = start(&plane, port).await;
+                running(&supervisor, |_| true).await;
+                supervisor.run_in("noderesource", move || drop(stuck.send(()).map(|()| is_released.recv()))).await;
+                supervisor.stop();
+                supervisor.ended().await.unwrap();
+            });
+        });
+        is_stuck.recv().unwrap();
+        let reply = healthz();
+        assert_eq!((reply.code, &*reply.body), (500, "the supervisor does not answer"));
+        let last = renewed();
+        std::thread::sleep(Duration::from_secs(5));
+        assert_eq!(renewed(), last);
+        drop(release);
+        eventually("the Lease is released", || renewed() != last);
     });
 }

@@ -2,9 +2,8 @@
 
 use std::path::Path;
 
-use headroom::input::{EachView, Entry, each_view};
 use headroom_harness::objects::{self, With};
-use headroom_model::{Key, Kind, View, names};
+use headroom_model::{Key, View, names, recordable, settings::Settings, views, wire};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
@@ -103,25 +102,50 @@ fn input_that_cannot_be_replayed_is_refused_with_its_cause() {
 
 #[test]
 fn what_a_recording_keeps_of_an_object_gives_the_same_view() {
-    struct Compare(Entry, Entry);
-    impl EachView for Compare {
-        fn visit<V: View>(&mut self) {
-            if V::KIND == self.0.kind {
-                assert_eq!(self.0.view::<V>().unwrap(), self.1.view::<V>().unwrap());
-            }
+    fn compare<V: View>(object: &Value) -> usize {
+        if object["kind"] != V::KIND.name {
+            return 0;
         }
+        let (key, wire) = (Key::new("n", "n"), |object: &Value| wire::Object::from_json(&object.to_string()).unwrap());
+        let kept = recordable::<V>(&key, &wire(object)).unwrap();
+        assert_eq!(V::project(&key, wire(&kept)).unwrap(), V::project(&key, wire(object)).unwrap());
+        1
     }
+    let views = [
+        compare::<Settings>,
+        compare::<views::Node>,
+        compare::<views::NodeMetric>,
+        compare::<views::Pod>,
+        compare::<views::device::Device>,
+        compare::<views::topology::Topology>,
+        compare::<views::quota::Quota>,
+        compare::<views::quota_profile::QuotaProfile>,
+    ];
     let mut compared = 0;
     for file in Path::new(env!("CARGO_MANIFEST_DIR")).join("integration-tests/conformance/cases").read_dir().unwrap() {
         let case: Value = serde_json::from_slice(&std::fs::read(file.unwrap().path()).unwrap()).unwrap();
         for object in case["objects"].as_array().into_iter().flatten() {
-            // A profile's patch is left out on purpose, as it can hold environment values.
-            let kind = Kind::named(object["kind"].as_str().unwrap()).filter(|_| object["spec"]["patch"].is_null());
-            let Some(whole) = kind.map(|kind| Entry::new(kind, Key::new("n", "n"), object)) else { continue };
-            let Some(slim) = whole.slim().unwrap() else { continue };
-            each_view(&mut Compare(Entry::new(whole.kind, whole.key.clone(), &slim), whole));
-            compared += 1;
+            compared += views.iter().map(|compare| compare(object)).sum::<usize>();
         }
     }
     assert!(compared > 1000, "{compared}");
+}
+
+/// The lines of `timed`, as a whole recording that ends at minute `end`.
+pub fn recording(version: u8, events: &str, end: i64) -> String {
+    format!("{}\n{events}{}\n", json!({"headroomRecording": version}), json!({"type": "END", "time": at(end)}))
+}
+
+#[test]
+fn a_node_deleted_between_two_joined_recordings_lends_no_more() {
+    let later = json!({"type": "ADDED", "time": at(2), "object": settings(json!({}))});
+    let input = recording(1, &timed([]), 1) + &recording(1, &format!("{later}\n"), 3);
+    assert_eq!(replay(&["-", "-o", "json"], input).json()["summary"]["nodes"], json!([]));
+}
+
+#[test]
+fn a_bad_setting_is_warned_of_once_in_the_recordings_time() {
+    let ran = replay(&["-"], timed([(3, settings(json!({"enabled": true}))), (2 * 1440, node())]));
+    let warnings: Vec<_> = ran.err.lines().filter(|line| line.contains("enabled")).collect();
+    assert!(warnings.len() == 1 && warnings[0].starts_with("2027-01-15T08:03:00"), "{}", ran.err);
 }

@@ -1,12 +1,12 @@
 //! `headroom record` on a real control plane.
 
-use std::{fs, path::Path, process::Command};
+use std::{fs, os::unix::fs::PermissionsExt, path::Path, process::Command};
 
-use headroom::input::Input;
 use headroom_harness::{
     ControlPlane, Process, eventually, eventually_eq, headroom,
     objects::{self, amounts},
 };
+use headroom_input::Input;
 use headroom_model::{Quantity, kind, names};
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
@@ -21,7 +21,7 @@ fn record(plane: &ControlPlane, kubeconfig: &Path, file: &Path, args: &[&str]) -
 }
 
 fn recorded(file: &Path) -> Vec<String> {
-    Input::open(file).into_iter().flatten().flatten().map(|entry| entry.json).collect()
+    Input::open(file, headroom_model::kind::ALL).into_iter().flatten().flatten().map(|entry| entry.json).collect()
 }
 
 fn exit_code(recorder: &mut Process) -> Option<i32> {
@@ -132,12 +132,19 @@ fn a_replay_decides_as_the_live_run_did_and_a_killed_recorder_leaves_what_it_had
 }
 
 #[test]
-fn a_time_limit_ends_it_and_a_kind_that_may_not_be_listed_refuses_it() {
+fn a_time_limit_ends_it_and_an_existing_file_or_a_kind_that_may_not_be_listed_refuses_it() {
     let plane = ControlPlane::borrow();
     plane.create(&objects::node("n1", "8", "8Gi"));
     let file = plane.path("snapshot.jsonl");
     assert_eq!(exit_code(&mut record(&plane, &plane.kubeconfig(), &file, &["--for", "0s"])), Some(0));
     assert!(replay(&[file.to_str().unwrap()], "").ok().contains("n1"));
+
+    fs::write(&file, "precious").unwrap();
+    let mut refused = record(&plane, &plane.kubeconfig(), &file, &["--for", "0s"]);
+    assert_eq!((exit_code(&mut refused), &*fs::read_to_string(&file).unwrap()), (Some(2), "precious"));
+    assert!(refused.log().contains("pass --force"), "{}", refused.log());
+    assert_eq!(exit_code(&mut record(&plane, &plane.kubeconfig(), &file, &["--for", "0s", "--force"])), Some(0));
+    assert_eq!((recorded(&file).len(), file.metadata().unwrap().permissions().mode() & 0o777), (1, 0o600));
 
     plane.try_kubectl(&["create", "serviceaccount", "nobody", "-n", "default"]).ok();
     let (nobody, file) =

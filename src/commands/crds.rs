@@ -6,7 +6,7 @@ use anyhow::Result;
 use headroom_model::crd;
 
 use super::Output;
-use crate::flags::Cli;
+use crate::flags::Flags;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Install them with `headroom crds | kubectl create -f -`. Unlike `apply`, that never replaces \
@@ -17,7 +17,7 @@ pub struct Args {
     output: Output,
 }
 
-pub fn run(args: &Args, _cli: &Cli, out: &mut dyn Write) -> Result<ExitCode> {
+pub fn run(args: &Args, _flags: &Flags, out: &mut dyn Write) -> Result<ExitCode> {
     let definitions = crd::KINDS.map(crd::definition);
     match args.output {
         Output::Text => {

@@ -3,7 +3,7 @@
 use std::iter::Sum;
 
 use headroom_model::{Bytes, Compute, MilliCpu, Resources};
-use headroom_node_resource::target::LENT;
+use headroom_node_resource::desired::LENT;
 use serde::Serialize;
 
 use super::words::{cores, gibibytes};

@@ -16,11 +16,9 @@ use std::{
     process::ExitCode,
 };
 
+use crate::flags::Flags;
 use clap::{Subcommand, ValueEnum};
 use headroom_model::escaped;
-use tracing::level_filters::LevelFilter;
-
-use crate::{flags::Cli, logging, operator};
 
 /// A command that could not do its job. One that did, and found a fault, exits with 1.
 const TROUBLE: u8 = 2;
@@ -43,6 +41,8 @@ pub enum Command {
     Crds(crds::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
+    /// Print the version
+    Version,
 }
 
 /// The value of `-o`.
@@ -71,27 +71,20 @@ impl Output {
     }
 }
 
-pub fn run(cli: Cli) -> ExitCode {
-    logging::start(&cli.log, if cli.command.is_some() { LevelFilter::WARN } else { LevelFilter::INFO });
-    cli.warn_of_unknown_words();
-    let Some(command) = &cli.command else {
-        return operator::run(&cli).map_or_else(
-            |error| {
-                tracing::error!("{error:#}");
-                ExitCode::FAILURE
-            },
-            |()| ExitCode::SUCCESS,
-        );
-    };
+/// `parser` describes the whole command line.
+pub fn run(command: &Command, flags: &Flags, parser: fn() -> clap::Command) -> ExitCode {
     let out = &mut BufWriter::new(io::stdout().lock());
     let ran = match command {
-        Command::Explain(args) => explain::run(args, &cli, out),
-        Command::Check(args) => check::run(args, &cli, out),
-        Command::Plan(args) => plan::run(args, &cli, out),
-        Command::Record(args) => record::run(args, &cli, out),
-        Command::Replay(args) => replay::run(args, &cli, out),
-        Command::Crds(args) => crds::run(args, &cli, out),
-        Command::Completions(args) => completions::run(args, out),
+        Command::Explain(args) => explain::run(args, flags, out),
+        Command::Check(args) => check::run(args, flags, out),
+        Command::Plan(args) => plan::run(args, flags, out),
+        Command::Record(args) => record::run(args, flags, out),
+        Command::Replay(args) => replay::run(args, flags, out),
+        Command::Crds(args) => crds::run(args, flags, out),
+        Command::Completions(args) => completions::run(args, parser(), out),
+        Command::Version => {
+            write!(out, "{}", parser().render_version()).map(|()| ExitCode::SUCCESS).map_err(Into::into)
+        }
     };
     let flushed = |code| match out.flush() {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),

@@ -35,6 +35,7 @@ pub fn state(state: State, reported: Option<Timestamp>, now: Timestamp) -> Strin
         (State::Lending, _) => "lending".into(),
         (State::StaleReport, Some(time)) => format!("silent for {}m", now.duration_since(time).as_mins()),
         (State::NoReport | State::StaleReport, _) => "no report".into(),
+        (State::AwaitingUsage, _) => "no usage reported".into(),
         (State::Disabled, _) => "colocation off".into(),
         (State::Frozen, _) => "settings broken".into(),
     }

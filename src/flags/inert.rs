@@ -7,6 +7,7 @@ use super::go::{self, GoFlag};
 const SWITCHES: &[&str] = &[
     "enable-pprof",
     "disable-no-deepcopy",
+    "quota-update-conflict-fresh-get",
     "logtostderr",
     "alsologtostderr",
     "add_dir_header",
@@ -18,6 +19,7 @@ const SWITCHES: &[&str] = &[
 const SETTINGS: &[&str] = &[
     "pprof-addr",
     "sync-period",
+    "quota-update-max-retries",
     "vmodule",
     "stderrthreshold",
     "log_dir",
@@ -30,6 +32,8 @@ const DURATIONS: &[&str] = &[
     "colocation-profile-reconcile-interval",
     "colocation-profile-expire-pod-cache-duration",
     "pod-enhanced-validator-reconcile-interval",
+    "quota-update-retry-jitter",
+    "quota-update-max-total-jitter",
 ];
 
 #[derive(Debug)]

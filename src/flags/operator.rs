@@ -51,7 +51,7 @@ pub struct OperatorFlags {
     #[arg(long, default_value = "15s", value_name = "TIME", value_parser = humantime::parse_duration, hide_short_help = true)]
     request_timeout: Duration,
     /// Reopen a list or watch that has been silent for this long
-    #[arg(long, default_value = "90s", value_name = "TIME", value_parser = humantime::parse_duration, hide_short_help = true)]
+    #[arg(long, default_value = "40s", value_name = "TIME", value_parser = humantime::parse_duration, hide_short_help = true)]
     watch_idle_timeout: Duration,
     #[command(flatten)]
     pub(super) profile: ProfileFlags,

@@ -5,15 +5,13 @@ use std::{sync::Arc, time::Duration};
 use actix::prelude::*;
 use headroom_certificates::Resolver;
 use headroom_model::{
-    Options, View,
+    Options,
     gates::Gate,
     views::{colocation_profile::ColocationProfile, namespace::Namespace, priority_class::PriorityClass},
 };
-use headroom_runtime::{Child, Event, Feed, Handle, Life, Stage, Supervised, Wake, Watch};
+use headroom_runtime::{Child, Life, Stage, Supervised, Wake, Watch, Wiring};
 
-use crate::{
-    Listening, listen, listen_addresses, pod::RequiredLabels, quota, report::reporter, settings, webhooks::Webhooks,
-};
+use crate::{Listening, listen, listen_addresses, pod::RequiredLabels, quota, reporters, settings, webhooks::Webhooks};
 
 pub const NAME: &str = "webhooks";
 /// A Service goes on sending to a pod for a moment after that has been told to stop.
@@ -21,31 +19,11 @@ const LINGER: Duration = Duration::from_secs(5);
 /// How long a client may take over a handshake, a request's head, or its body.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-/// What the rules are built from.
-pub struct Sources<'a> {
-    pub handle: &'a Handle,
-    life: &'a Life,
-    reader: Recipient<Wake>,
-}
-
-impl Sources<'_> {
-    pub(crate) fn assemble(handle: &Handle, life: &Life, reader: Recipient<Wake>, options: &Options) -> Arc<Webhooks> {
-        let webhooks = Webhooks::new(&Sources { handle, life, reader }, options);
-        webhooks.quotas.observe();
-        Arc::new(webhooks)
-    }
-
-    /// For rules that keep an index of their own; the others read `handle.store()`.
-    pub fn feed<V: View>(&self) -> Feed<V> {
-        Feed::new(self.handle.store(), self.reader.clone(), self.life.clone())
-    }
-}
-
 /// The server of the paths whose gates are on, which listens once their stores have synced, and what runs beside it.
 pub fn server(options: &Options) -> Vec<Child> {
     let own = options.clone();
     let server = Child::new(NAME, Stage::Webhooks, move |handle, life, ctx: &mut Context<Server>| {
-        let webhooks = Sources::assemble(handle, &life, ctx.address().recipient(), &own);
+        let webhooks = Webhooks::new(&Wiring::new(handle, &life, ctx.address().recipient()), &own);
         let addresses = listen_addresses(own.webhook.host.as_deref(), own.webhook.port);
         let certificate = Arc::new(handle.shared::<Resolver>());
         let listening = listen(webhooks.clone(), own.gates, &handle.metrics, &addresses, certificate, PATIENCE)
@@ -60,9 +38,8 @@ pub fn server(options: &Options) -> Vec<Child> {
 pub(crate) fn with_surroundings(mut server: Child, options: &Options) -> Vec<Child> {
     let (is_on, mut children) = (|gate| options.gates.is_on(gate), Vec::new());
     if is_on(Gate::PodMutatingWebhook) || is_on(Gate::ReservationMutatingWebhook) {
-        let profiles = Watch::all::<ColocationProfile>();
-        server = server.wants(profiles.clone()).needs(Watch::all::<PriorityClass>());
-        children.push(reporter("profile-checks", profiles, headroom_colocation_profile::warnings));
+        server = server.wants(Watch::all::<ColocationProfile>()).needs(Watch::all::<PriorityClass>());
+        children.push(reporters::profiles(options));
     }
     if is_on(Gate::PodMutatingWebhook) {
         server = server.needs(Watch::all::<Namespace>());
@@ -70,10 +47,7 @@ pub(crate) fn with_surroundings(mut server: Child, options: &Options) -> Vec<Chi
     if is_on(Gate::PodValidatingWebhook) && is_on(Gate::EnablePodEnhancedValidator) {
         let rules = Watch::one::<RequiredLabels>(&options.enhanced_validator_config);
         server = server.needs(rules.clone());
-        children.push(reporter("required-label-checks", rules, |key, required: &RequiredLabels| {
-            let warn = |cause| Event::warning::<RequiredLabels>(key, NAME, "InvalidRequiredLabels", cause);
-            required.unreadable.iter().map(warn).collect()
-        }));
+        children.push(reporters::required_labels(rules));
     }
     children.push(settings::watches(quota::watches(server, options), options).outliving_restarts());
     children
@@ -97,6 +71,7 @@ impl Actor for Server {
 
 impl Supervised for Server {
     fn wind_down(&mut self, ctx: &mut Context<Self>) {
+        self.listening.drain();
         ctx.run_later(LINGER, |server, _| server.listening.finish());
     }
 }
@@ -114,7 +89,7 @@ impl Handler<Wake> for Server {
 mod tests {
     use std::net::{TcpListener, TcpStream};
 
-    use headroom_runtime::{ActorStatus, Clock, Leadership, State, Supervisor, cluster::MemoryCluster};
+    use headroom_runtime::{ActorStatus, Clock, Handle, Leadership, State, Supervisor, cluster::MemoryCluster};
 
     use super::*;
     use crate::testing::options;
@@ -138,7 +113,7 @@ mod tests {
             let mut options = options(&[]);
             options.webhook.port = address.port();
             let handle = Handle::new(Arc::new(MemoryCluster::default()), Clock::default(), Leadership::standing_by());
-            let supervisor = Supervisor::start(&handle, server(&options), None, None);
+            let supervisor = Supervisor::start(&handle, server(&options), None, None).unwrap();
             running_after(&supervisor, NAME, 0).await;
 
             let watcher = "watcher/clustercolocationprofiles";

@@ -11,7 +11,7 @@ mod actor;
 mod node_status;
 mod pod;
 mod profiles;
-mod report;
+mod reporters;
 mod review;
 mod route;
 mod server;
@@ -21,7 +21,7 @@ mod testing;
 mod verdict;
 mod webhooks;
 
-pub use actor::{NAME, Sources, server};
+pub use actor::{NAME, server};
 pub use headroom_colocation_profile::{Draft, Json};
 pub use review::{Operation, Request, Review};
 pub use route::{Hook, ROUTES, Route, served_paths};

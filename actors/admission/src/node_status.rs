@@ -6,18 +6,18 @@ use headroom_colocation_profile::Draft;
 use headroom_model::{
     Quantity,
     json::or_default,
-    names::{AMPLIFICATION_ANNOTATION, CPU, MEMORY},
+    names::{AMPLIFICATION_ANNOTATION, CPU, MEMORY, RAW_ALLOCATABLE_ANNOTATION as RAW_ANNOTATION},
+    wire::Meta,
 };
 use serde::{Deserialize, de::DeserializeOwned};
 
 use crate::{Admitted, Operation, Refusal, Request, Verdict};
 
-const RAW_ANNOTATION: &str = "node.koordinator.sh/raw-allocatable";
-
 type Amounts = BTreeMap<String, Quantity>;
 
 #[derive(Deserialize)]
 struct Node {
+    metadata: Meta,
     #[serde(default, deserialize_with = "or_default")]
     status: Status,
 }
@@ -33,37 +33,47 @@ pub fn mutate(request: &Request) -> Verdict {
         return Ok(Admitted::default());
     }
     let mut node = request.draft()?;
-    if node.annotation(AMPLIFICATION_ANNOTATION).is_none_or(str::is_empty) {
+    let is_amplified = node.annotation(AMPLIFICATION_ANNOTATION).is_some_and(|ratios| !ratios.is_empty());
+    if is_amplified {
+        amplify(&mut node, request.old_object()?).map_err(Refusal::internal)?;
+    } else if node.annotation(RAW_ANNOTATION).is_some() {
+        // The raw amounts go back before their only record is removed, or a later ratio would multiply the amplified
+        // ones. A record that cannot be read must not stop the kubelet, which sends its own amounts anyway.
+        if let Ok(raw) = raw_amounts(&node, request.old_object()?) {
+            raw.into_iter().for_each(|(name, amount)| node.set(&["status", "allocatable", &name], amount.to_string()));
+        }
         node.remove(&["metadata", "annotations", RAW_ANNOTATION]);
-    } else {
-        let stored = request.old_object::<Node>()?.status.allocatable;
-        amplify(&mut node, cpu_and_memory(stored)).map_err(Refusal::internal)?;
     }
     Ok(node.into())
 }
 
-fn amplify(node: &mut Draft, stored: Amounts) -> Result<(), Refusal> {
-    let incoming = node.read(&["status", "allocatable"]);
-    let Some(incoming) = incoming.map_err(|error| Refusal::unreadable("status.allocatable", error))? else {
-        return Ok(());
-    };
-    let incoming = cpu_and_memory(incoming);
-    // Figures equal to the stored ones are our own, sent back by a writer that is not the kubelet.
-    let raw = if incoming == stored && node.annotation(RAW_ANNOTATION).is_some() {
-        json_annotation(node, RAW_ANNOTATION, "resource names and quantities")?
-    } else {
-        if !incoming.is_empty() {
-            node.set_annotation(RAW_ANNOTATION, &serde_json::to_string(&incoming).map_err(Refusal::because)?);
+/// The kubelet's own CPU and memory. An amount equal to the stored one is ours, sent back by some other writer.
+fn raw_amounts(node: &Draft, old: Node) -> Result<Amounts, Refusal> {
+    let incoming =
+        node.read(&["status", "allocatable"]).map_err(|error| Refusal::unreadable("status.allocatable", error));
+    let mut raw = cpu_and_memory(incoming?.unwrap_or_default());
+    let text = node.annotation(RAW_ANNOTATION).or(old.metadata.annotation(RAW_ANNOTATION));
+    for (name, amount) in &mut raw {
+        if text.is_some() && old.status.allocatable.get(name) == Some(amount) {
+            let recorded: Amounts = json_annotation(RAW_ANNOTATION, text, "resource names and quantities")?;
+            *amount = recorded.get(name).copied().unwrap_or(*amount);
         }
-        incoming
-    };
+    }
+    Ok(raw)
+}
+
+fn amplify(node: &mut Draft, old: Node) -> Result<(), Refusal> {
+    let raw = raw_amounts(node, old)?;
+    let text = node.annotation(AMPLIFICATION_ANNOTATION);
     let ratios: BTreeMap<String, Option<f64>> =
-        json_annotation(node, AMPLIFICATION_ANNOTATION, "resource names and numbers")?;
-    for (name, amount) in cpu_and_memory(raw) {
-        if let Some(ratio) = ratios.get(&name).copied().flatten().filter(|ratio| *ratio > 1.0) {
-            let amplified = Quantity::from_millis((amount.millis() as f64 * ratio) as i64, amount.format());
-            node.set(&["status", "allocatable", &name], amplified.to_string());
-        }
+        json_annotation(AMPLIFICATION_ANNOTATION, text, "resource names and numbers")?;
+    if !raw.is_empty() {
+        node.set_annotation(RAW_ANNOTATION, &serde_json::to_string(&raw).map_err(Refusal::because)?);
+    }
+    for (name, amount) in raw {
+        let amplify = |ratio| Quantity::from_millis((amount.millis() as f64 * ratio) as i64, amount.format());
+        let amplified = ratios.get(&name).copied().flatten().filter(|ratio| *ratio > 1.0).map_or(amount, amplify);
+        node.set(&["status", "allocatable", &name], amplified.to_string());
     }
     Ok(())
 }
@@ -73,8 +83,7 @@ fn cpu_and_memory(mut amounts: Amounts) -> Amounts {
     amounts
 }
 
-fn json_annotation<T: DeserializeOwned + Default>(node: &Draft, key: &str, holding: &str) -> Result<T, Refusal> {
-    let text = node.annotation(key);
+fn json_annotation<T: DeserializeOwned + Default>(key: &str, text: Option<&str>, holding: &str) -> Result<T, Refusal> {
     serde_json::from_str::<Option<T>>(text.unwrap_or_default())
         .map(Option::unwrap_or_default)
         .map_err(|error| Refusal::annotation(key, text, format_args!("it must be a JSON object of {holding}: {error}")))
@@ -117,10 +126,24 @@ mod tests {
     }
 
     #[test]
-    fn without_ratios_the_raw_figures_are_dropped() {
+    fn an_amplified_amount_is_never_taken_for_a_raw_one() {
         with_webhooks(&[], &[], async |webhooks| {
             let old = node("15", None, Some(RAW));
-            assert_eq!(webhooks.update(MutateNodeStatus, &old, &old).await, Ok(node("15", None, None)));
+            assert_eq!(webhooks.update(MutateNodeStatus, &old, &old).await, Ok(node("10", None, None)));
+            let lowered = node("15", Some(r#"{"cpu": 1}"#), Some(RAW));
+            assert_eq!(
+                webhooks.update(MutateNodeStatus, &lowered, &lowered).await.unwrap()["status"]["allocatable"]["cpu"],
+                "10"
+            );
+
+            let amplified = node("15", Some(RATIOS), Some(RAW));
+            let more_memory = merged(amplified.clone(), json!({"status": {"allocatable": {"memory": "9Gi"}}}));
+            for new in [more_memory, node("15", Some(RATIOS), None)] {
+                assert_eq!(
+                    webhooks.update(MutateNodeStatus, &amplified, &new).await.unwrap()["status"]["allocatable"]["cpu"],
+                    "15"
+                );
+            }
         });
     }
 

@@ -2,10 +2,13 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use headroom_colocation_profile::{Draft, Fault, admit, check_types, is_drawn, selects_labels, selects_namespace};
+use headroom_colocation_profile::{
+    Draft, Fault, Json, admit, check_types, is_drawn, selects_labels, selects_namespace,
+};
 use headroom_model::{
     Labels,
     views::{colocation_profile::ColocationProfile, namespace::Namespace, priority_class::PriorityClass},
+    wire::Meta,
 };
 use headroom_runtime::{Handle, Store};
 use parking_lot::Mutex;
@@ -31,6 +34,10 @@ struct Checked {
     outcome: Result<(), Fault>,
 }
 
+fn blame(profile: &ColocationProfile, fault: Fault) -> Refusal {
+    Refusal::because(format_args!("ClusterColocationProfile {}: {fault}", profile.name))
+}
+
 impl Profiles {
     pub fn new(handle: &Handle) -> Self {
         Self {
@@ -49,7 +56,7 @@ impl Profiles {
         }
         // Many reviews can wait at once, and only their bytes are within the server's budget.
         drop(pod);
-        let deadline = Instant::now() + NAMESPACE_WAIT;
+        let deadline = request.deadline.min(Instant::now() + NAMESPACE_WAIT);
         while !is_known() && Instant::now() < deadline {
             tokio::time::sleep(NAMESPACE_POLL).await;
         }
@@ -87,28 +94,63 @@ impl Profiles {
 
     fn selecting(&self, object: &Draft) -> Vec<Arc<ColocationProfile>> {
         let labels = object.get(&["metadata", "labels"]);
-        let mut selecting = Vec::new();
+        self.matching(|profile| selects_labels(profile, |key| labels?.text(&[key])))
+    }
+
+    /// The profiles that select a pod which has been mutated already.
+    pub fn selecting_pod(&self, pod: &Meta, namespace: &str) -> Vec<Arc<ColocationProfile>> {
+        let namespace = self.namespaces.get(namespace).unwrap_or_default();
+        self.matching(|profile| {
+            selects_labels(profile, |key| pod.label(key)) && selects_namespace(profile, &namespace.labels)
+        })
+    }
+
+    /// In name order.
+    pub fn matching(&self, is_wanted: impl Fn(&Arc<ColocationProfile>) -> bool) -> Vec<Arc<ColocationProfile>> {
+        let mut matching = Vec::new();
         self.profiles.find_map(|_, profile| {
-            if selects_labels(profile, |key| labels?.text(&[key])) {
-                selecting.push(profile.clone());
-            }
+            matching.extend(is_wanted(profile).then(|| profile.clone()));
             None::<()>
         });
-        selecting
+        matching
     }
 
     fn apply(&self, profiles: &[Arc<ColocationProfile>], object: &mut Draft, pod_spec: &[&str]) -> Result<(), Refusal> {
         profiles.iter().try_for_each(|profile| {
-            let refuse = |fault| Refusal::because(format_args!("ClusterColocationProfile {}: {fault}", profile.name));
-            // An object has no UID yet, and often no name, from which its lot could be drawn.
-            if !is_drawn(profile, fastrand::u8(..100)).map_err(refuse)? {
-                return Ok(());
-            }
-            let class = self.classes.get(&profile.changes.priority_class_name);
-            admit(object, &profile.changes, pod_spec, class.as_deref()).map_err(refuse)?;
-            // The types are a pod's, and say nothing of a Reservation.
-            if pod_spec == POD_SPEC { self.check_types(profile).map_err(refuse) } else { Ok(()) }
+            // An object has no UID yet, and often no name, from which a stable draw could be made.
+            let is_drawn = is_drawn(profile, fastrand::u8(..100)).map_err(|fault| blame(profile, fault))?;
+            if is_drawn { self.apply_one(profile, object, pod_spec) } else { Ok(()) }
         })
+    }
+
+    pub fn apply_one(
+        &self,
+        profile: &Arc<ColocationProfile>,
+        object: &mut Draft,
+        pod_spec: &[&str],
+    ) -> Result<(), Refusal> {
+        let class = self.classes.get(&profile.changes.priority_class_name);
+        let applied = admit(object, &profile.changes, pod_spec, class.as_deref());
+        // The types are a pod's, and say nothing of a Reservation.
+        let checked = applied.and_then(|()| if pod_spec == POD_SPEC { self.check_types(profile) } else { Ok(()) });
+        checked.map_err(|fault| blame(profile, fault))
+    }
+
+    /// The API server's own Priority plugin runs again after a mutation, and refuses what a patch has left inconsistent.
+    pub fn check_priority(&self, pod: &Draft) -> Result<(), Refusal> {
+        let Some(name) = pod.text(&["spec", "priorityClassName"]) else { return Ok(()) };
+        let priority = pod.get(&["spec", "priority"]).and_then(Json::as_i64);
+        match self.classes.get(name) {
+            None => Err(Refusal::field("spec.priorityClassName", name, "there is no such PriorityClass")),
+            Some(class) if priority.is_some_and(|priority| priority != i64::from(class.value)) => {
+                Err(Refusal::optional(
+                    "spec.priority",
+                    priority,
+                    format_args!("the PriorityClass {name} has {}", class.value),
+                ))
+            }
+            Some(_) => Ok(()),
+        }
     }
 
     fn check_types(&self, profile: &Arc<ColocationProfile>) -> Result<(), Fault> {

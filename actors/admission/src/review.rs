@@ -1,18 +1,28 @@
 //! An AdmissionReview as it arrives. Versions v1 and v1beta1 have the same fields.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, time::Duration};
 
 use headroom_colocation_profile::Draft;
 use headroom_model::{Encoding, Key, View};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use tokio::time::Instant;
 
 use crate::Refusal;
 
-/// Far above any real object: a pod with its managed fields is about fifteen levels deep.
-const MAX_DEPTH: usize = 1000;
-/// A value costs far more memory parsed than written. An ordinary pod has some hundreds.
-const MAX_VALUES: usize = 100_000;
+/// The API server's own limit on nesting, plus the levels of the review around the object.
+const MAX_DEPTH: usize = 10_010;
+/// The API server takes 3 MiB for an object, in which a value needs two bytes or more, and an update holds two objects.
+/// The limit exists because a value costs far more memory parsed than written.
+const MAX_VALUES: usize = 3 << 20;
+/// The longest that a review waits for anything, and the time allowed where the URL gives no timeout.
+const LONGEST_REVIEW: Duration = Duration::from_secs(10);
+
+/// When the answer is due, given the `timeout` in the review's URL. Past that timeout the API server gives up, and
+/// `failurePolicy: Ignore` then admits the object. It is rounded up to whole seconds, so a third is kept in hand.
+pub fn deadline(timeout: Option<Duration>) -> Instant {
+    Instant::now() + timeout.map_or(LONGEST_REVIEW, |timeout| LONGEST_REVIEW.min(timeout / 3 * 2))
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Version {
@@ -108,10 +118,16 @@ pub struct Request<'a> {
     /// Nothing will be stored, so nothing may be remembered or written.
     #[serde(default, deserialize_with = "headroom_model::json::or_default")]
     pub dry_run: bool,
+    #[serde(skip, default = "default_deadline")]
+    pub deadline: Instant,
     #[serde(borrow)]
     object: Option<&'a RawValue>,
     #[serde(borrow)]
     old_object: Option<&'a RawValue>,
+}
+
+fn default_deadline() -> Instant {
+    deadline(None)
 }
 
 #[derive(Debug, Deserialize)]

@@ -60,8 +60,12 @@ impl Route {
 
     /// A request about any other resource or subresource is admitted untouched.
     pub fn judges(&self, request: &Request) -> bool {
-        let sub_resource = if self.hook == Hook::MutateNodeStatus { "status" } else { "" };
-        request.resource.resource == self.kind.plural && request.sub_resource == sub_resource
+        let sub_resources: &[&str] = match self.hook {
+            Hook::MutateNodeStatus => &["status"],
+            Hook::ValidatePod => &["", "resize"],
+            _ => &[""],
+        };
+        request.resource.resource == self.kind.plural && sub_resources.contains(&&*request.sub_resource)
     }
 
     /// The metrics' word for what it does.

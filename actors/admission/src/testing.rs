@@ -4,22 +4,26 @@ use std::{sync::Arc, time::Duration};
 
 use actix::prelude::*;
 use headroom_model::{
-    Key, Kind, Options, View,
+    Key, Kind, Options, Timestamp, View,
     gates::{Gate, Gates},
     options::{NameList, ProfileOptions, QuotaStatus, WebhookOptions},
 };
-use headroom_runtime::{Child, Clock, Handle, Leadership, Stage, Supervised, Supervisor, Wake, cluster::MemoryCluster};
+use headroom_runtime::{
+    Child, Clock, Handle, Leadership, Stage, Supervised, Supervisor, Wake, Wiring, cluster::MemoryCluster,
+};
 use serde_json::{Value, json};
 
 use crate::{
-    Hook, Judge, NAME, Operation, ROUTES, Refusal, Review, Sources, Verdict, actor::with_surroundings,
-    webhooks::Webhooks,
+    Hook, Judge, NAME, Operation, ROUTES, Refusal, Review, Verdict, actor::with_surroundings, webhooks::Webhooks,
 };
 
 pub struct Fixture {
     pub cluster: Arc<MemoryCluster>,
     pub handle: Handle,
     pub webhooks: Arc<Webhooks>,
+    /// What a review may wait. It starts too short to find out whether an admitted write has failed.
+    pub timeout: std::cell::Cell<Duration>,
+    options: Options,
 }
 
 /// Stands in for the server's actor, with no port.
@@ -81,19 +85,9 @@ pub fn with_options(options: Options, objects: &[Value], test: impl AsyncFnOnce(
     System::with_tokio_rt(runtime).block_on(async {
         let cluster = Arc::new(MemoryCluster::default());
         objects.iter().for_each(|object| store(&cluster, object));
-        let handle = Handle::new(cluster.clone(), Clock::default(), Leadership::unopposed());
-        let (built, mut webhooks) = tokio::sync::mpsc::unbounded_channel();
-        let own = options.clone();
-        let server = Child::new(NAME, Stage::Webhooks, move |handle, life, ctx: &mut Context<Observer>| {
-            let webhooks = Sources::assemble(handle, &life, ctx.address().recipient(), &own);
-            built.send(webhooks.clone()).ok();
-            life.ready();
-            Ok(Observer(webhooks))
-        });
-        Supervisor::start(&handle, with_surroundings(server, &options), None, None);
-        let fixture = Fixture { cluster, handle, webhooks: webhooks.recv().await.unwrap() };
-        fixture.settle().await;
-        test(&fixture).await;
+        let clock = Clock::standing_at(Timestamp::constant(1_800_000_000, 0));
+        clock.run();
+        test(&Fixture::start(cluster, clock, options).await).await;
     });
 }
 
@@ -127,6 +121,27 @@ fn route(hook: Hook) -> &'static crate::Route {
 }
 
 impl Fixture {
+    async fn start(cluster: Arc<MemoryCluster>, clock: Clock, options: Options) -> Self {
+        let handle = Handle::new(cluster.clone(), clock, Leadership::unopposed());
+        let (built, mut webhooks) = tokio::sync::mpsc::unbounded_channel();
+        let own = options.clone();
+        let server = Child::new(NAME, Stage::Webhooks, move |handle, life, ctx: &mut Context<Observer>| {
+            let webhooks = Webhooks::new(&Wiring::new(handle, &life, ctx.address().recipient()), &own);
+            built.send(webhooks.clone()).ok();
+            life.ready();
+            Ok(Observer(webhooks))
+        });
+        Supervisor::start(&handle, with_surroundings(server, &options), None, None).unwrap();
+        let (webhooks, timeout) = (webhooks.recv().await.unwrap(), Duration::from_secs(2).into());
+        let fixture = Self { cluster, handle, webhooks, timeout, options };
+        fixture.settle().await;
+        fixture
+    }
+
+    /// Another replica on the same cluster.
+    pub async fn replica(&self) -> Self {
+        Self::start(self.cluster.clone(), self.handle.clock.clone(), self.options.clone()).await
+    }
     /// Paused time moves only when every actor is idle.
     pub async fn settle(&self) {
         tokio::time::sleep(Duration::from_millis(1)).await;
@@ -152,7 +167,9 @@ impl Fixture {
 
     pub async fn judge(&self, hook: Hook, review: &Value) -> Verdict {
         let body = review.to_string();
-        self.webhooks.judge(route(hook), &Review::parse(body.as_bytes()).unwrap().request).await
+        let mut request = Review::parse(body.as_bytes()).unwrap().request;
+        request.deadline = tokio::time::Instant::now() + self.timeout.get();
+        self.webhooks.judge(route(hook), &request).await
     }
 
     /// The object as the API server would store it.

@@ -4,12 +4,14 @@ use headroom_model::{
     Options,
     gates::{Gate, Gates},
 };
-use headroom_runtime::Store;
+use std::sync::Arc;
+
+use headroom_runtime::{Store, Wiring};
 use prometheus::HistogramVec;
 use serde_json::Value;
 
 use crate::{
-    Hook, Judge, Request, Route, Sources, Verdict, node_status,
+    Hook, Judge, Request, Route, Verdict, node_status,
     pod::{self, RequiredLabels},
     profiles::Profiles,
     quota::Quotas,
@@ -30,15 +32,15 @@ pub struct Webhooks {
 }
 
 impl Webhooks {
-    pub fn new(sources: &Sources, options: &Options) -> Self {
-        Self {
+    pub fn new(wiring: &Wiring, options: &Options) -> Arc<Self> {
+        Arc::new(Self {
             gates: options.gates,
-            profiles: Profiles::new(sources.handle),
-            quotas: Quotas::new(sources, options),
-            required_labels: sources.handle.store(),
-            settings: Checks::new(sources, options),
-            durations: steps::durations(&sources.handle.metrics),
-        }
+            profiles: Profiles::new(wiring.handle),
+            quotas: Quotas::new(wiring, options),
+            required_labels: wiring.handle.store(),
+            settings: Checks::new(wiring.handle, options),
+            durations: steps::durations(&wiring.handle.metrics),
+        })
     }
 
     pub fn is_on(&self, gate: Gate) -> bool {
@@ -53,7 +55,7 @@ impl Judge for Webhooks {
             Hook::MutatePod => return pod::mutate(self, request, &mut steps).await,
             Hook::ValidatePod => return pod::validate(self, request, &mut steps).await,
             Hook::MutateQuota => (QUOTA_STEP, self.quotas.mutate(request)),
-            Hook::ValidateQuota => (QUOTA_STEP, self.quotas.validate(request)),
+            Hook::ValidateQuota => (QUOTA_STEP, self.quotas.validate(request).await),
             Hook::MutateNodeStatus => ("NodeResourceAmplificationPlugin", node_status::mutate(request)),
             Hook::ValidateNode => ("SLOManagerConfigConflictForNode", self.settings.validate_node(request)),
             Hook::ValidateConfigMap => ("SLOConfig", self.settings.validate_config_map(request)),

@@ -4,10 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use headroom_model::{Key, Version, View};
-use headroom_runtime::{
-    Handle, Page,
-    cluster::{Target, Write},
-};
+use headroom_runtime::{Handle, Page};
 use serde_json::Value;
 use tokio::{task::spawn_blocking, time::Instant};
 
@@ -33,7 +30,7 @@ pub struct Rounds {
     /// What both configurations were last seen to trust, and since when.
     trusted: Option<(Material, Instant)>,
     /// By kind, the last patch and the version that it led to. A server that drops part of it gets it only once.
-    patched: BTreeMap<&'static str, (Value, Version)>,
+    patched: BTreeMap<&'static str, (Value, Option<Version>)>,
     pub writes: u64,
 }
 
@@ -112,7 +109,8 @@ impl Rounds {
         let (kind, store) = (Configuration::<MUTATING>::KIND, self.handle.store::<Configuration<MUTATING>>());
         let stored = store.stored(key.as_str()).with_context(|| format!("the {kind} {key} does not exist"))?;
         let Some(patch) = stored.view.patch(&self.serving, self.vault.trust(material)) else { return Ok(true) };
-        if self.patched.get(kind.name).is_some_and(|(last, version)| (last, *version) == (&patch, stored.version)) {
+        if self.patched.get(kind.name).is_some_and(|(last, version)| (last, *version) == (&patch, Some(stored.version)))
+        {
             return Ok(true);
         }
         if self.vault.has_replaced(material, &self.handle).await? {
@@ -121,17 +119,9 @@ impl Rounds {
         if let Err(error) = stored.view.saved_template() {
             tracing::warn!(%kind, %key, %error, "the annotation template is unreadable; keeping the present webhooks");
         }
-        let mut conditional = patch.clone();
-        conditional["metadata"]["resourceVersion"] = stored.version.to_string().into();
         self.writes += 1;
-        let target = Target::of::<Configuration<MUTATING>>(key.clone());
-        let reply = match self.handle.send(&target, Write::Patch(conditional)).await {
-            Err(error) if error.is(409) => {
-                return Ok(store.refresh(&*self.handle.cluster, key).await.map(|_| false)?);
-            }
-            reply => reply.with_context(|| format!("cannot write the {kind} {key}"))?,
-        };
-        store.absorb(&reply);
+        let reply = self.handle.write_if_unchanged(key, Some(&stored), patch.clone()).await;
+        let Some(reply) = reply.with_context(|| format!("cannot write the {kind} {key}"))? else { return Ok(false) };
         self.patched.insert(kind.name, (patch, headroom_model::identify(reply.encoding, &reply.bytes)?.version));
         tracing::info!(%kind, %key, "updated the webhooks");
         Ok(true)

@@ -4,11 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use base64::prelude::*;
-use headroom_model::{Key, Version, options::WebhookOptions};
-use headroom_runtime::{
-    Handle,
-    cluster::{Target, Write},
-};
+use headroom_model::{Key, options::WebhookOptions};
+use headroom_runtime::{Handle, Stored};
 use serde_json::{Map, Value, json};
 use tokio::task::spawn_blocking;
 
@@ -24,8 +21,7 @@ pub enum Vault {
 
 pub struct Kept {
     pub material: Material,
-    /// The Secret's, if there is one.
-    version: Option<Version>,
+    secret: Option<Stored<Secret>>,
 }
 
 impl Vault {
@@ -49,28 +45,25 @@ impl Vault {
     pub async fn read(&self, handle: &Handle) -> Result<Kept> {
         let material = match self.clone() {
             Self::Secret(key) => {
-                let stored = handle.store::<Secret>().stored(key.as_str());
-                let version = stored.as_ref().map(|stored| stored.version);
-                return Ok(Kept { material: stored.map(|stored| stored.view.0.clone()).unwrap_or_default(), version });
+                let secret = handle.store::<Secret>().stored(key.as_str());
+                return Ok(Kept {
+                    material: secret.as_ref().map(|secret| secret.view.0.clone()).unwrap_or_default(),
+                    secret,
+                });
             }
             Self::Files(folder) => spawn_blocking(move || files::read(&folder)),
             Self::Mounted(folder) => spawn_blocking(move || files::read_mounted(&folder)),
         };
-        Ok(Kept { material: material.await??, version: None })
+        Ok(Kept { material: material.await??, secret: None })
     }
 
     /// Whether it has moved on from `material`, by a live read: the Secret's watch can lag behind the others.
     pub async fn has_replaced(&self, material: &Material, handle: &Handle) -> Result<bool> {
-        self.refresh(handle).await?;
-        Ok(self.read(handle).await?.material != *material)
-    }
-
-    async fn refresh(&self, handle: &Handle) -> Result<()> {
         if let Self::Secret(key) = self {
             let secrets = handle.store::<Secret>();
-            secrets.refresh(&*handle.cluster, key).await.with_context(|| format!("cannot read the Secret {key}"))?;
+            handle.refresh(&secrets, key).await.with_context(|| format!("cannot read the Secret {key}"))?;
         }
-        Ok(())
+        Ok(self.read(handle).await?.material != *material)
     }
 
     /// Writes only over `kept`. Tells whether it did; if not, another replica came first, and its material counts.
@@ -85,22 +78,11 @@ impl Vault {
         };
         let encode = |(name, content): (&str, &[u8])| (name.to_owned(), Value::from(BASE64_STANDARD.encode(content)));
         let data: Map<_, _> = material.entries().into_iter().map(encode).collect();
-        let target = Target::of::<Secret>(key);
-        let write = match kept.version {
-            Some(version) => Write::Patch(json!({"metadata": {"resourceVersion": version.to_string()}, "data": data})),
-            None => Write::create(&target, json!({"data": data})),
-        };
-        match handle.send(&target, write).await {
-            Err(error) if error.is(409) => self.refresh(handle).await.map(|()| false),
-            Err(error) if error.is(403) && kept.version.is_none() => bail!(
-                "the Secret {} is missing and cannot be created; with Headroom's chart, `helm upgrade` restores it: {error}",
-                target.key
+        match handle.write_if_unchanged(&key, kept.secret.as_ref(), json!({"data": data})).await {
+            Err(error) if error.is(403) && kept.secret.is_none() => bail!(
+                "the Secret {key} is missing and cannot be created; with Headroom's chart, `helm upgrade` restores it: {error}"
             ),
-            reply => {
-                let reply = reply.with_context(|| format!("cannot write the Secret {}", target.key))?;
-                handle.store::<Secret>().absorb(&reply);
-                Ok(true)
-            }
+            reply => Ok(reply.with_context(|| format!("cannot write the Secret {key}"))?.is_some()),
         }
     }
 }

@@ -11,7 +11,7 @@ use headroom_model::{
 use headroom_runtime::{Change, Child, Desired, Event, Feed, Handle, Reconciler, Turn, Watch, cluster::ClusterError};
 use serde_json::Value;
 
-use crate::{Draft, Fault, faults, settle::Treatment};
+use crate::{Draft, faults, settle::Treatment};
 
 const NAME: &str = "colocationprofile";
 const COMPONENT: &str = "colocationprofile-controller";
@@ -37,12 +37,7 @@ pub(crate) fn entry(options: ProfileOptions) -> Child {
     child.needs(Watch::all::<ColocationProfile>()).needs(Watch::all::<Namespace>()).needs(Watch::all::<Pod>())
 }
 
-/// A Warning for each of a profile's [`faults`].
-pub fn warnings(key: &Key, profile: &ColocationProfile) -> Vec<Event> {
-    faults(profile).iter().map(|fault| warning(key, fault)).collect()
-}
-
-fn warning(profile: &Key, fault: &Fault) -> Event {
+pub fn warning(profile: &Key, fault: &impl ToString) -> Event {
     Event::warning::<ColocationProfile>(profile, COMPONENT, "InvalidProfile", fault.to_string())
 }
 
@@ -95,7 +90,11 @@ impl Reconciler for Controller {
         let mut profiles_changed = false;
         self.profile_feed.drain(|update| {
             profiles_changed = true;
-            update.new.iter().flat_map(|profile| warnings(&update.key, profile)).for_each(|event| turn.report(event));
+            update
+                .new
+                .iter()
+                .flat_map(|profile| faults(profile))
+                .for_each(|fault| turn.report(warning(&update.key, &fault)));
         });
         if profiles_changed {
             self.profiles = self.profile_feed.all().into_iter().map(|(_, profile)| profile).collect();

@@ -1,7 +1,7 @@
 //! What can be wrong with a profile.
 
-use headroom_model::{SelectorError, views::colocation_profile::ColocationProfile};
-use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::LabelSelector};
+use headroom_model::{SelectorError, label_key, label_value, names, views::colocation_profile::ColocationProfile};
+use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
 use crate::{
@@ -35,6 +35,8 @@ pub enum Fault {
     NoPriorityClass(String),
     #[error("spec.{field} would give pods a label that the API server refuses: {error}")]
     Label { field: &'static str, error: SelectorError },
+    #[error("it would give pods the annotation {0:?}, whose key the API server refuses")]
+    AnnotationKey(String),
     #[error("spec.{0}")]
     Patch(#[from] PatchError),
     #[error("spec.patch does not fit a pod: {}", .0.escape_debug())]
@@ -56,15 +58,16 @@ pub fn faults(profile: &ColocationProfile) -> Vec<Fault> {
         Ok(percent) => faults.push(Fault::ProbabilityRange(*percent)),
         Err(text) => faults.push(Fault::Probability(text.clone())),
     }
-    let changes = &profile.changes;
+    let (changes, priority_label) = (&profile.changes, names::PRIORITY_LABEL.to_owned());
     let set = changes.labels.iter().map(|(key, value)| ("labels", key, value.clone()));
     let mapped = changes.label_keys_mapping.values().map(|key| ("labelKeysMapping", key, String::new()));
     let suffixed = changes.label_suffixes.iter().map(|(key, suffix)| ("labelSuffixes", key, format!("x{suffix}")));
-    for (field, key, value) in set.chain(mapped).chain(suffixed) {
-        // A selector holds its keys and values to the rules for labels.
-        let label = LabelSelector { match_labels: Some([(key.clone(), value)].into()), ..Default::default() };
-        faults.extend(headroom_model::Selector::new(&label).err().map(|error| Fault::Label { field, error }));
+    let priority = changes.koordinator_priority.map(|it| ("koordinatorPriority", &priority_label, it.to_string()));
+    for (field, key, value) in set.chain(mapped).chain(suffixed).chain(priority) {
+        faults.extend(label_key(key).and(label_value(&value)).err().map(|error| Fault::Label { field, error }));
     }
+    let annotations = changes.annotations.keys().chain(changes.annotation_keys_mapping.values());
+    faults.extend(annotations.filter(|key| label_key(&key.to_lowercase()).is_err()).cloned().map(Fault::AnnotationKey));
     faults.extend(changes.patch.iter().flat_map(|patch| check_patch(patch).unwrap_or_else(|fault| vec![fault])));
     faults
 }

@@ -11,6 +11,6 @@ mod settle;
 mod tests;
 
 pub use apply::{admit, is_drawn, selects_labels, selects_namespace};
-pub use controller::{controller, warnings};
+pub use controller::{controller, warning};
 pub use draft::{Draft, Fields, Json};
 pub use faults::{Fault, check_types, faults};

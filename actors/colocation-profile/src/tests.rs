@@ -43,7 +43,7 @@ fn with_controller(manage_all: bool, test: impl AsyncFnOnce(&Fixture)) {
             update_pod_burst: 100,
         };
         let handle = Handle::new(fixture.cluster.clone(), clock, Leadership::unopposed());
-        Supervisor::start(&handle, vec![entry(options)], None, None);
+        Supervisor::start(&handle, vec![entry(options)], None, None).unwrap();
         test(&fixture).await;
     });
 }

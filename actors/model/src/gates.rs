@@ -31,6 +31,7 @@ gates! {
         ElasticQuotaEvaluationTransformPod ReplaceResourcesTransformer
         ValidatePodDeviceResource EnablePodEnhancedValidator EnableSyncGPUSharedResource
         ElasticQuotaIgnorePodOverhead PriorityTransformer PreemptionPolicyTransformer
+        EnableQuotaAdmissionOnUpdate DisableExtendedResourceSpec DisableDeviceResourceSpec
     }
 }
 

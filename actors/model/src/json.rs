@@ -19,6 +19,12 @@ pub fn from_value<T: DeserializeOwned>(value: Value) -> Result<T, Error> {
     T::deserialize(AnyCase(value))
 }
 
+/// The message without its position, which counts from the start of a value and not of its file.
+pub fn cause(error: &Error) -> String {
+    let text = error.to_string();
+    text.strip_suffix(&format!(" at line {} column {}", error.line(), error.column())).unwrap_or(&text).into()
+}
+
 /// For `deserialize_with`: an explicit null reads as the default.
 pub fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(deserializer: D) -> Result<T, D::Error> {
     Option::deserialize(deserializer).map(Option::unwrap_or_default)

@@ -9,11 +9,15 @@ pub const BATCH_MEMORY: &str = "kubernetes.io/batch-memory";
 pub const MID_CPU: &str = "kubernetes.io/mid-cpu";
 pub const MID_MEMORY: &str = "kubernetes.io/mid-memory";
 
+/// The resources that a node lends, as opposed to those that it has.
+pub const LENT: [&str; 4] = [BATCH_CPU, BATCH_MEMORY, MID_CPU, MID_MEMORY];
+
 pub const GPU: &str = "koordinator.sh/gpu";
 pub const GPU_CORE: &str = "koordinator.sh/gpu-core";
 pub const GPU_MEMORY: &str = "koordinator.sh/gpu-memory";
 pub const GPU_MEMORY_RATIO: &str = "koordinator.sh/gpu-memory-ratio";
 pub const GPU_SHARED: &str = "koordinator.sh/gpu.shared";
+pub const RDMA: &str = "koordinator.sh/rdma";
 pub const NPU_CORE: &str = "huawei.com/npu-core";
 
 pub const QOS_LABEL: &str = "koordinator.sh/qosClass";
@@ -29,6 +33,25 @@ pub const PREEMPTIBLE_LABEL: &str = "quota.scheduling.koordinator.sh/preemptible
 pub const NODE_PREFIX: &str = "node.koordinator.sh/";
 pub const RESERVATION_ANNOTATION: &str = "node.koordinator.sh/reservation";
 pub const AMPLIFICATION_ANNOTATION: &str = "node.koordinator.sh/resource-amplification-ratio";
+
+/// The kubelet's own allocatable, on a node whose status holds the amplified one.
+pub const RAW_ALLOCATABLE_ANNOTATION: &str = "node.koordinator.sh/raw-allocatable";
+
+/// Each deprecated resource name, and the name that koord-scheduler counts it under.
+pub const DEPRECATED: [(&str, &str); 8] = [
+    ("koordinator.sh/batch-cpu", BATCH_CPU),
+    ("koordinator.sh/batch-memory", BATCH_MEMORY),
+    ("kubernetes.io/gpu", GPU),
+    ("kubernetes.io/gpu-core", GPU_CORE),
+    ("kubernetes.io/gpu-memory", GPU_MEMORY),
+    ("kubernetes.io/gpu-memory-ratio", GPU_MEMORY_RATIO),
+    ("kubernetes.io/rdma", RDMA),
+    ("kubernetes.io/fpga", "koordinator.sh/fpga"),
+];
+
+pub fn current(resource: &str) -> &str {
+    DEPRECATED.iter().find(|(old, _)| *old == resource).map_or(resource, |(_, new)| new)
+}
 
 pub fn is_in_bytes(resource: &str) -> bool {
     resource.ends_with("memory") || resource.ends_with("storage") || resource.starts_with(HUGE_PAGES)

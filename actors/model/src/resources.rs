@@ -50,6 +50,23 @@ impl Resources {
         self.0.retain(|(name, amount)| keep(name, *amount));
     }
 
+    /// Moves an amount to another name, unless that has one already.
+    pub fn rename(&mut self, from: &str, to: &str) {
+        if let (Ok(at), Err(_)) = (self.position(from), self.position(to)) {
+            let (_, amount) = self.0.remove(at);
+            // Under any other name, CPU is a plain count of millicores.
+            self.set(to, if to == names::CPU { amount.saturating_mul(1000) } else { amount });
+        }
+    }
+
+    /// With each deprecated name replaced by the current one.
+    pub fn with_current_names(mut self) -> Self {
+        if self.0.iter().any(|(name, _)| name.contains('/')) {
+            names::DEPRECATED.into_iter().for_each(|(old, new)| self.rename(old, new));
+        }
+        self
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -53,6 +53,16 @@ impl Selector {
         &self.0
     }
 
+    /// Labels that it matches, unless its terms contradict each other.
+    pub fn example(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().filter_map(|expression| match expression {
+            Expression::Equal(key, value) => Some((key.as_str(), value.as_str())),
+            Expression::In(key, values) => Some((key, values.first()?)),
+            Expression::Exists(key) => Some((key, "example")),
+            Expression::NotEqual(..) | Expression::NotIn(..) | Expression::DoesNotExist(_) => None,
+        })
+    }
+
     pub fn matches(&self, labels: &Labels) -> bool {
         self.matches_with(|key| labels.get(key))
     }
@@ -89,12 +99,13 @@ fn is_domain(text: &str) -> bool {
     text.len() <= 253 && text.split('.').all(|part| is_word(part, |c| matches!(c, 'a'..='z' | '0'..='9'), "-"))
 }
 
-fn label_key(key: &str) -> Result<String, SelectorError> {
+/// The key, if it is valid for a label. An annotation's key follows the same rule, in any letter case.
+pub fn label_key(key: &str) -> Result<String, SelectorError> {
     let valid = key.split_once('/').map_or_else(|| is_name(key), |(prefix, name)| is_domain(prefix) && is_name(name));
     if valid { Ok(key.into()) } else { Err(SelectorError::Key(key.into())) }
 }
 
-fn label_value(value: &str) -> Result<String, SelectorError> {
+pub fn label_value(value: &str) -> Result<String, SelectorError> {
     if value.is_empty() || is_name(value) { Ok(value.into()) } else { Err(SelectorError::Value(value.into())) }
 }
 

@@ -1,11 +1,15 @@
 //! How an object becomes a view: bytes, then the fields that we read, then a small immutable value.
 
-use std::fmt::{self, Debug};
+use std::{
+    fmt::{self, Debug},
+    num::NonZeroU64,
+};
 
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::Value;
 
 use crate::{
-    Key, Kind, QuantityError,
+    Key, Kind, QuantityError, Timestamp,
     wire::{self, Object},
 };
 
@@ -23,15 +27,16 @@ pub trait View: Debug + PartialEq + Send + Sync + Sized + 'static {
 
     fn project(key: &Key, wire: Self::Wire) -> Result<Self, DecodeError>;
 
+    /// Called as the view enters a store, with the time by our own clock.
+    fn received(&mut self, _now: Timestamp) {}
+
     /// Lets a view keep something of the one that it replaces, such as the last good settings.
     fn succeeding(self, _previous: &Self) -> Self {
         self
     }
 
-    /// What stands in for this view once its object is deleted.
-    fn remains(&self) -> Option<Self> {
-        None
-    }
+    /// Removes from a serialized `Wire` what a recording must not keep.
+    fn redact(_object: &mut Value) {}
 
     fn encoding() -> Encoding {
         if Self::FROM_PROTOBUF.is_some() { Encoding::Protobuf } else { Encoding::Json }
@@ -45,13 +50,19 @@ pub enum Encoding {
 }
 
 /// A resource version. Within one kind, Kubernetes guarantees that they are integers in the order of the changes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Version(pub u64);
+/// It is never zero, which the API server takes to mean "any version".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Version(NonZeroU64);
 
 impl Version {
-    /// Zero, the oldest, where there is none.
-    pub fn parse(text: &str) -> Self {
-        Self(text.parse().unwrap_or(0))
+    pub const FIRST: Self = Self(NonZeroU64::MIN);
+
+    pub fn parse(text: &str) -> Option<Self> {
+        text.parse().ok().map(Self)
+    }
+
+    pub fn next(self) -> Self {
+        Self(self.0.saturating_add(1))
     }
 }
 
@@ -66,7 +77,8 @@ impl fmt::Display for Version {
 pub struct Identity {
     pub key: Key,
     pub uid: Box<str>,
-    pub version: Version,
+    /// `None` for an object that has not been stored.
+    pub version: Option<Version>,
 }
 
 #[derive(Debug, thiserror::Error)]

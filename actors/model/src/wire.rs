@@ -133,8 +133,3 @@ pub type ResourceList = BTreeMap<String, QuantityText>;
 pub fn resources(list: &ResourceList) -> Result<Resources, QuantityError> {
     list.iter().map(|(name, quantity)| Ok((name, Resources::amount_of(name, quantity.text.parse()?)))).collect()
 }
-
-pub fn list(resources: &Resources) -> ResourceList {
-    let text = |name, amount| QuantityText { text: Resources::quantity_of(name, amount).to_string() };
-    resources.iter().map(|(name, amount)| (name.to_string(), text(name, amount))).collect()
-}

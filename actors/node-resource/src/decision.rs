@@ -8,27 +8,30 @@ use headroom_model::{
     settings::{Colocation, Finding, Settings, Standing},
     views::{Node, NodeMetric, Pod, node_metric::Report},
 };
-use headroom_runtime::{Handle, Store};
+use headroom_runtime::{Handle, Index, Store};
+use headroom_settings::InForce;
 use serde::Serialize;
 
 use crate::{
     Batch, Mid,
+    desired::{NodeTarget, ZonesTarget},
     formula::Load,
     plugins::{self, Plugin},
-    target::{NodeTarget, ZonesTarget},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum State {
     Lending,
+    /// The agent's reports have had no usage since we started, so what is lent stays until `degradeTimeMinutes`.
+    AwaitingUsage,
     /// Withdrawn: the agent has not reported a usage.
     NoReport,
     /// Withdrawn: the report is older than `degradeTimeMinutes`.
     StaleReport,
     /// Colocation is off for this node.
     Disabled,
-    /// `colocation-config` has been broken since start-up, so the node stays as stored.
+    /// `colocation-config` has been broken or missing since start-up, so the node stays as stored.
     Frozen,
 }
 
@@ -63,7 +66,7 @@ pub struct Decision {
 
 impl Decision {
     pub fn report(&self) -> Option<&Report> {
-        self.metric.as_ref()?.report.as_ref()
+        self.metric.as_ref()?.report.as_deref()
     }
 
     pub(crate) fn ignore(&mut self, annotation: &str, cause: impl std::fmt::Display) {
@@ -87,10 +90,9 @@ pub(crate) struct Inputs<'a> {
 /// The enabled plugins, reading the handle's stores.
 pub struct Decider {
     plugins: Vec<Box<dyn Plugin>>,
-    settings: Store<Settings>,
-    settings_key: Key,
-    defaults: Arc<Settings>,
+    settings: Store<InForce>,
     metrics: Store<NodeMetric>,
+    pods: Store<Pod>,
 }
 
 impl Decider {
@@ -98,14 +100,13 @@ impl Decider {
         Self {
             plugins: plugins::enabled(options).map(|entry| (entry.build)(handle, options)).collect(),
             settings: handle.store(),
-            settings_key: options.slo_config.clone(),
-            defaults: Arc::default(),
+            pods: handle.store(),
             metrics: handle.store(),
         }
     }
 
     pub fn settings(&self) -> Arc<Settings> {
-        self.settings.get(self.settings_key.as_str()).unwrap_or_else(|| self.defaults.clone())
+        InForce::settings(&self.settings)
     }
 
     /// Whether most agents are silent at once. An outage that ended before we started looks like that, and little
@@ -113,32 +114,34 @@ impl Decider {
     pub(crate) fn finds_general_silence(&self, nodes: &[(Key, Arc<Node>)], now: Timestamp) -> bool {
         let settings = self.settings();
         let is_stale = |(name, node): &(Key, Arc<Node>)| {
-            Some(now > expiry(self.metrics.get(name.as_str())?.report.as_ref()?, &settings.colocation(node).value))
+            let made = self.metrics.get(name.as_str())?.report.as_ref()?.made(now);
+            Some(now > expiry(made, &settings.colocation(node).value))
         };
         let (stale, fresh): (Vec<bool>, Vec<bool>) = nodes.iter().filter_map(is_stale).partition(|stale| *stale);
         stale.len() > fresh.len().max(2)
     }
 
-    /// `pods` are those bound to the node.
-    pub fn decide(&self, name: &Key, node: &Node, pods: &[Arc<Pod>], now: Timestamp) -> Decision {
+    pub fn decide(&self, name: &Key, node: &Node, now: Timestamp) -> Decision {
         let settings = self.settings();
         let given = settings.colocation(node);
         let (colocation, known) = (given.value, given.standing != Standing::Unknown);
         let metric = self.metrics.get(name.as_str());
         let report = metric.as_ref().and_then(|metric| metric.report.as_ref());
-        let expires = report.map(|report| expiry(report, &colocation));
+        let empty_since = metric.as_ref().and_then(|metric| metric.empty_since).filter(|_| lends(node));
+        let expires = report.map(|report| report.made(now)).or(empty_since).map(|time| expiry(time, &colocation));
         let state = match expires {
             _ if known && !colocation.enabled => State::Disabled,
-            None => State::NoReport,
+            Some(expires) if now <= expires && report.is_none() => State::AwaitingUsage,
+            _ if report.is_none() => State::NoReport,
             Some(expires) if now > expires => State::StaleReport,
-            Some(_) if known => State::Lending,
-            Some(_) => State::Frozen,
+            _ if known => State::Lending,
+            _ => State::Frozen,
         };
         let mut decision = Decision {
             state,
             colocation,
             metric: metric.clone(),
-            expires: expires.filter(|_| matches!(state, State::Lending | State::Frozen)),
+            expires: expires.filter(|_| matches!(state, State::Lending | State::AwaitingUsage | State::Frozen)),
             load: None,
             normalization: None,
             mid: None,
@@ -153,7 +156,8 @@ impl Decider {
                 decision.ignore(names::RESERVATION_ANNOTATION, error);
                 Reservation::default()
             });
-            decision.load = Some(Load::new(node, Compute::from(&reservation.resources), report, pods));
+            let pods = self.pods.by(Index::NODE, name.as_str());
+            decision.load = Some(Load::new(node, Compute::from(&reservation.resources), report, &pods));
         }
         if state != State::Frozen {
             let inputs = Inputs { name, node, settings: &settings, enabled: known && colocation.enabled };
@@ -163,6 +167,11 @@ impl Decider {
     }
 }
 
-fn expiry(report: &Report, colocation: &Colocation) -> Timestamp {
-    report.time.checked_add(colocation.degrade_time).unwrap_or(Timestamp::MAX)
+/// Whether the node's status has any lent resource.
+pub fn lends(node: &Node) -> bool {
+    names::LENT.iter().any(|resource| node.allocatable.get(resource).is_some())
+}
+
+fn expiry(made: Timestamp, colocation: &Colocation) -> Timestamp {
+    made.checked_add(colocation.degrade_time).unwrap_or(Timestamp::MAX)
 }

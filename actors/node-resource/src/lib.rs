@@ -3,32 +3,36 @@
 //! [`Decider`] runs the plugins over one node and returns a [`Decision`]: what should be stored, with the terms that
 //! led to it. The reconciler and `headroom explain` both use it.
 
+pub mod desired;
 pub mod formula;
-pub mod target;
 
+mod announce;
 mod decision;
 mod metrics;
 mod plugins;
 mod reconciler;
-mod routine;
 
 use headroom_model::{
-    Options,
-    settings::Settings,
+    Options, kind,
     views::{Node, NodeMetric, Pod},
 };
 use headroom_runtime::{Child, Watch};
 
 pub use self::{
+    announce::describe_skew,
     decision::{Decider, Decision, Problem, State},
     plugins::{Batch, Mid, Zone},
+    reconciler::NodeLending,
 };
 
 /// The controller `noderesource`.
 pub fn controller(options: &Options) -> Vec<Child> {
-    let (settings, built_from) = (Watch::one::<Settings>(&options.slo_config), options.clone());
-    let child = Child::reconciler("noderesource", move |wiring| reconciler::Lender::new(wiring, &built_from));
-    let needs = [settings, Watch::all::<Node>(), Watch::all::<NodeMetric>(), Watch::all::<Pod>()];
+    let built_from = options.clone();
+    let child = Child::reconciler("noderesource", move |wiring| reconciler::Lender::new(wiring, &built_from))
+        .reads_from(headroom_settings::publisher(options))
+        .owns(kind::NODE, desired::NodeTarget::keep_owned)
+        .owns(kind::TOPOLOGY, desired::ZonesTarget::keep_owned);
+    let needs = [Watch::all::<Node>(), Watch::all::<NodeMetric>(), Watch::all::<Pod>()];
     let wants = plugins::kinds(options).into_iter().map(|kind| (kind.watch)());
     vec![wants.fold(needs.into_iter().fold(child, Child::needs), Child::wants)]
 }

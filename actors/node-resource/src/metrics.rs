@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use headroom_model::{Key, names, views::Node};
-use headroom_runtime::{Handle, Page, Table, Update};
-use prometheus::{GaugeVec, IntCounter};
+use headroom_runtime::{Handle, Page, Table};
+use prometheus::IntCounter;
 
-use crate::{State, target::LENT};
+use crate::{NodeLending, State, desired::LENT};
 
 const PER_NODE: Table<(Key, Arc<Node>), 3> = Table {
     name: "slo_controller_node_extended_resource_allocatable_internal",
@@ -17,14 +17,9 @@ const PER_NODE: Table<(Key, Arc<Node>), 3> = Table {
     },
 };
 
-pub struct Meters {
-    nodes: GaugeVec,
-    withdrawals: IntCounter,
-}
-
 fn label(state: State) -> &'static str {
     match state {
-        State::Lending => "lending",
+        State::Lending | State::AwaitingUsage => "lending",
         State::NoReport | State::StaleReport => "withdrawn",
         State::Disabled => "disabled",
         State::Frozen => "frozen",
@@ -43,42 +38,30 @@ fn lent(node: &Node) -> impl Iterator<Item = (&'static str, &'static str, f64)> 
     })
 }
 
-impl Meters {
-    pub fn new(handle: &Handle) -> Self {
-        let (metrics, store) = (&handle.metrics, handle.store::<Node>());
-        let rows = store.clone();
-        metrics.table(Page::Internal, &PER_NODE, move || rows.all());
+/// Registers the gauges, which are read from the stores at each scrape, and returns the counter of withdrawals.
+pub fn register(handle: &Handle) -> IntCounter {
+    let (metrics, store) = (&handle.metrics, handle.store::<Node>());
+    let rows = store.clone();
+    metrics.table(Page::Internal, &PER_NODE, move || rows.all());
 
-        let totals =
-            metrics.gauge(Page::Main, "headroom_lent", "What all nodes lend, in cores or bytes.", &["resource"]);
-        metrics.before_scrape("lent", move || {
-            let nodes = store.all();
-            for name in LENT {
-                let amounts = nodes.iter().flat_map(|(_, node)| lent(node)).filter(|(resource, ..)| *resource == name);
-                totals.with_label_values(&[name]).set(amounts.fold(0.0, |sum, (.., amount)| sum + amount));
-            }
-        });
-
-        let nodes = metrics.gauge(Page::Main, "headroom_nodes", "Nodes by whether they lend, and why not.", &["state"]);
-        for state in [State::Lending, State::StaleReport, State::Disabled, State::Frozen] {
-            nodes.with_label_values(&[label(state)]).set(0.0);
+    let totals = metrics.gauge(Page::Main, "headroom_lent", "What all nodes lend, in cores or bytes.", &["resource"]);
+    metrics.before_scrape("lent", move || {
+        let nodes = store.all();
+        for name in LENT {
+            let amounts = nodes.iter().flat_map(|(_, node)| lent(node)).filter(|(resource, ..)| *resource == name);
+            totals.with_label_values(&[name]).set(amounts.fold(0.0, |sum, (.., amount)| sum + amount));
         }
-        let help = "Times that a node was seen to lose its batch amounts.";
-        let withdrawals = metrics.counter(Page::Main, "headroom_withdrawals_total", help, &[]);
-        Self { nodes, withdrawals: withdrawals.with_label_values::<&str>(&[]) }
-    }
+    });
 
-    pub fn moved(&self, from: Option<State>, to: Option<State>) {
-        if from != to {
-            from.iter().for_each(|state| self.nodes.with_label_values(&[label(*state)]).dec());
-            to.iter().for_each(|state| self.nodes.with_label_values(&[label(*state)]).inc());
+    let nodes = metrics.gauge(Page::Main, "headroom_nodes", "Nodes by whether they lend, and why not.", &["state"]);
+    let decisions = handle.store::<NodeLending>();
+    metrics.before_scrape("nodes", move || {
+        let decisions = decisions.all();
+        for name in [State::Lending, State::StaleReport, State::Disabled, State::Frozen].map(label) {
+            let count = decisions.iter().filter(|(_, lending)| label(lending.state) == name).count();
+            nodes.with_label_values(&[name]).set(count as f64);
         }
-    }
-
-    pub fn observe(&self, update: &Update<Node>) {
-        let lends = |node: &Node| node.allocatable.get(names::BATCH_CPU).is_some();
-        if update.old.as_deref().is_some_and(lends) && update.new.as_deref().is_some_and(|node| !lends(node)) {
-            self.withdrawals.inc();
-        }
-    }
+    });
+    let help = "Times that a node was seen to lose its lent resources.";
+    metrics.counter(Page::Main, "headroom_withdrawals_total", help, &[]).with_label_values::<&str>(&[])
 }

@@ -8,31 +8,37 @@ use std::{
 };
 
 use headroom_model::{
-    Key, Options, Text, Timestamp,
-    settings::Settings,
-    views::{Node, NodeMetric, Pod, topology::Topology},
+    Key, Options, Timestamp,
+    views::{Node, NodeMetric, topology::Topology},
 };
 use headroom_runtime::{Change, Desired, Event, Feed, Premise, Reconciler, Store, Turn, Wiring};
+use headroom_settings::InForce;
+use prometheus::IntCounter;
 
 use crate::{
-    Decider, Decision, Problem, State,
-    metrics::Meters,
+    Decider, Decision, Problem, State, announce,
+    decision::lends,
+    desired::{Gap, LENT, ORIGIN_ANNOTATION, Target},
+    metrics,
     plugins::{self, Observer},
-    routine::is_routine,
-    target::{Gap, LENT, Target},
 };
+
+/// What was last decided for a node. The reconciler publishes these in a store, by node name.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeLending {
+    pub state: State,
+}
 
 pub struct Lender {
     decider: Decider,
-    settings: Feed<Settings>,
+    settings: Feed<InForce>,
     nodes: Feed<Node>,
     metrics: Feed<NodeMetric>,
-    pods: Feed<Pod>,
     topologies: Store<Topology>,
     observers: Vec<Observer>,
-    pods_on: HashMap<Text, Vec<Arc<Pod>>>,
+    decisions: Store<NodeLending>,
     records: HashMap<Key, Record>,
-    meters: Meters,
+    withdrawals: IntCounter,
     /// When this actor started, if that looked like the end of an outage.
     after_outage: Option<Timestamp>,
     /// A shadow allows for the write threshold, so a minor gap never counts.
@@ -41,7 +47,10 @@ pub struct Lender {
 
 /// What is remembered of a node between decisions.
 struct Record {
-    state: State,
+    /// Whether its status had lent resources, or `None` if it had neither those nor any sign of having had them.
+    lends: Option<bool>,
+    /// The last state in which it was not to lend.
+    idle_state: Option<State>,
     node: Drift,
     zones: Drift,
 }
@@ -83,57 +92,53 @@ fn hash(value: impl Hash) -> u64 {
 impl Lender {
     pub fn new(wiring: &Wiring, options: &Options) -> Self {
         let (decider, now) = (Decider::new(wiring.handle, options), wiring.handle.clock.now());
+        let (nodes, decisions) = (wiring.feed::<Node>(), wiring.handle.store::<NodeLending>());
+        decisions.retain(|name| nodes.get(name.as_str()).is_some());
         Self {
-            after_outage: decider.finds_general_silence(&wiring.handle.store::<Node>().all(), now).then_some(now),
+            after_outage: decider.finds_general_silence(&nodes.all(), now).then_some(now),
             decider,
             settings: wiring.feed(),
-            nodes: wiring.feed(),
-            metrics: wiring.patient_feed(is_routine),
-            pods: wiring.patient_feed(|_| true),
+            nodes,
+            metrics: wiring.feed(),
             topologies: wiring.handle.store(),
             observers: plugins::kinds(options).iter().map(|kind| (kind.observer)(wiring)).collect(),
-            pods_on: HashMap::new(),
+            decisions,
             records: HashMap::new(),
-            meters: Meters::new(wiring.handle),
+            withdrawals: metrics::register(wiring.handle),
             shadow: options.shadow,
         }
     }
 
-    fn index_pods(&mut self) {
-        self.pods.drain(|update| {
-            if let Some(node) = update.old.as_ref().and_then(|pod| pod.node.as_ref())
-                && let Some(pods) = self.pods_on.get_mut(node)
-            {
-                pods.retain(|pod| pod.key != update.key);
-                if pods.is_empty() {
-                    self.pods_on.remove(node);
-                }
-            }
-            if let Some(pod) = &update.new
-                && let Some(node) = &pod.node
-            {
-                self.pods_on.entry(node.clone()).or_default().push(pod.clone());
-            }
-        });
-    }
-
+    /// Announces a node that has stopped or resumed lending. That goes by its status, so a lost reply hides nothing.
     fn remember(
         &mut self,
         name: &Key,
-        state: State,
         node: &Node,
         topology: Option<&Topology>,
-        now: Timestamp,
+        decision: &Decision,
+        turn: &mut Turn,
     ) -> [Drift; 2] {
+        let (origin, now) = (node.annotations.get(ORIGIN_ANNOTATION), turn.now());
         let zones =
             topology.iter().flat_map(|topology| &topology.zones).map(|zone| (zone.batch_cpu, zone.batch_memory));
-        let node = Drift::new(LENT.map(|resource| node.allocatable.get(resource)), now);
         let zones = Drift::new(zones.collect::<Vec<_>>(), now);
-        let earlier = self.records.get(name).map(|record| record.state);
-        self.meters.moved(earlier, Some(state));
-        let record = self.records.entry(name.clone()).or_insert(Record { state, node, zones });
-        record.state = state;
-        record.node.update(node);
+        let amounts = Drift::new((LENT.map(|resource| node.allocatable.get(resource)), origin), now);
+        let lends = Some(lends(node)).filter(|lends| *lends || origin.is_some());
+
+        let record =
+            self.records.entry(name.clone()).or_insert(Record { lends, idle_state: None, node: amounts, zones });
+        match (std::mem::replace(&mut record.lends, lends), lends) {
+            (Some(true), Some(false) | None) => {
+                self.withdrawals.inc();
+                turn.report(announce::stopped(name, decision, now));
+            }
+            (Some(false), Some(true)) => turn.report(announce::resumed(name, record.idle_state.take())),
+            _ => {}
+        }
+        if decision.state != State::Lending {
+            record.idle_state = Some(decision.state);
+        }
+        record.node.update(amounts);
         record.zones.update(zones);
         [record.node, record.zones]
     }
@@ -175,18 +180,14 @@ impl Lender {
 impl Reconciler for Lender {
     fn observe(&mut self, turn: &mut Turn) {
         // A pod change alone decides nothing: the next report does, so that lent amounts swing less.
-        self.index_pods();
         if self.settings.changed() {
             self.nodes.all().into_iter().for_each(|(name, _)| turn.enqueue_backlog(name));
         }
-        self.nodes.drain(|update| {
-            self.meters.observe(update);
-            turn.enqueue(update.key.clone());
-        });
+        self.nodes.drain(|update| turn.enqueue(update.key.clone()));
         self.metrics.drain(|update| {
             // A withdrawal's premise is the whole NodeMetric, so there a change of spec counts too.
-            let is_withdrawn = || self.records.get(&update.key).is_some_and(|record| record.state.is_withdrawn());
-            if update.changes(|metric| &metric.report) || is_withdrawn() {
+            let is_withdrawn = || self.decisions.get(update.key.as_str()).is_some_and(|last| last.state.is_withdrawn());
+            if update.changes(|metric| (&metric.report, metric.empty_since)) || is_withdrawn() {
                 turn.enqueue(update.key.clone());
             }
         });
@@ -195,22 +196,24 @@ impl Reconciler for Lender {
 
     fn reconcile(&mut self, name: &Key, turn: &mut Turn) {
         let Some(node) = self.nodes.get(name.as_str()) else {
-            self.meters.moved(self.records.remove(name).map(|record| record.state), None);
+            self.records.remove(name);
+            self.decisions.publish(name.clone(), None);
             turn.retract::<Node>(name.clone());
             return turn.retract::<Topology>(name.clone());
         };
         let now = turn.now();
-        let pods = self.pods_on.get(name.as_str()).map_or(&[][..], Vec::as_slice);
-        let mut decision = self.decider.decide(name, &node, pods, now);
+        let mut decision = self.decider.decide(name, &node, now);
+        self.decisions.publish(name.clone(), Some(NodeLending { state: decision.state }));
         for Problem(problem) in &decision.problems {
-            turn.report(Event::warning::<Node>(name, "noderesource-controller", "InvalidNodeSetting", problem));
+            turn.report(Event::warning::<Node>(name, announce::COMPONENT, "InvalidNodeSetting", problem));
         }
+        announce::clock_skew(name, &decision, now).into_iter().for_each(|event| turn.report(event));
         if let Some(expires) = decision.expires {
             turn.enqueue_at(name.clone(), expires);
         }
 
         let topology = self.topologies.get(name.as_str());
-        let [node_drift, zone_drift] = self.remember(name, decision.state, &node, topology.as_deref(), now);
+        let [node_drift, zone_drift] = self.remember(name, &node, topology.as_deref(), &decision, turn);
         self.submit(name, decision.node.clone(), &node, node_drift, &decision, turn);
         match decision.zones.take().zip(topology) {
             Some((zones, stored)) => self.submit(name, zones, &stored, zone_drift, &decision, turn),

@@ -1,32 +1,33 @@
-//! What the NodeMetric and NodeSLO controllers share: one object a node, whose spec follows the settings.
+//! The controllers `nodemetric` and `nodeslo`. Each keeps one object for every node, named after it, whose spec is a
+//! pure function of the settings and the node.
 
-mod patch;
+pub mod node_metric;
+pub mod node_slo;
 
-use std::{marker::PhantomData, sync::Arc};
+use std::sync::Arc;
 
 use headroom_model::{
-    Key, View,
+    Key, Options, View, merge_patch,
     settings::{Finding, Settings},
     views::Node,
 };
 use headroom_runtime::{
-    Change, Child, Desired, Event, Feed, Page, PerNode, Store, Turn, Update, Watch, Wiring, cluster::ClusterError,
+    Change, Child, Desired, Event, Feed, Page, Premise, Rebase, Reconciler, Store, Turn, Watch, cluster::ClusterError,
 };
+use headroom_settings::InForce;
 use prometheus::IntCounterVec;
 use serde_json::{Value, json};
 
-pub trait Spec: Send + Sync + Unpin + 'static {
-    type View: View;
-
+/// What distinguishes the two controllers.
+struct Controller<V> {
     /// As in `--controllers`, and in the names of its metrics.
-    const CONTROLLER: &'static str;
+    name: &'static str,
+    spec: fn(&V) -> &Value,
+    /// Its last argument is the stored spec, or null for a node that has no such object yet.
+    decide: fn(&Settings, &Node, &Value) -> Decision,
     /// Whether others may write inside the spec's lists, which a patch replaces whole.
-    const SHARES_LISTS: bool;
-
-    fn stored(view: &Self::View) -> &Value;
-
-    /// `stored` is null for a node that has no such object yet.
-    fn decide(settings: &Settings, node: &Node, stored: &Value) -> Decision;
+    shares_lists: bool,
+    owned: fn(&mut Rebase),
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -39,99 +40,116 @@ pub struct Decision {
     pub parts: Vec<(&'static str, bool)>,
 }
 
-pub fn controller<S: Spec>(slo_config: &Key) -> Child {
-    let key = slo_config.clone();
-    Child::per_node(S::CONTROLLER, move |wiring| Follower::<S>::new(wiring, key.clone()))
-        .needs(Watch::one::<Settings>(slo_config))
+impl<V: View> Controller<V> {
+    fn child(&'static self, options: &Options) -> Child {
+        let child = Child::reconciler(self.name, |wiring| {
+            let counter = |name, help| {
+                let name = format!("slo_controller_{}_{name}_count", self.name);
+                wiring.handle.metrics.counter(Page::Internal, &name, help, &["status", "reason"])
+            };
+            let writes = counter("reconcile", "Attempts to create or update a node's object.");
+            SpecReconciler {
+                settings: wiring.feed(),
+                nodes: wiring.feed(),
+                objects: wiring.feed(),
+                parses: counter("spec_parse", "Parts of a node's spec, by whether the settings could be followed."),
+                inputs: Arc::new(Inputs {
+                    controller: self,
+                    settings: Arc::default(),
+                    nodes: wiring.handle.store(),
+                    writes,
+                }),
+            }
+        });
+        let child = child.reads_from(headroom_settings::publisher(options)).owns(V::KIND, self.owned);
+        child.needs(Watch::all::<Node>()).needs(Watch::all::<V>())
+    }
 }
 
-struct Follower<S> {
-    slo_config: Key,
-    feed: Feed<Settings>,
+struct SpecReconciler<V: View> {
+    settings: Feed<InForce>,
+    nodes: Feed<Node>,
+    objects: Feed<V>,
     parses: IntCounterVec,
-    inputs: Arc<Inputs>,
-    spec: PhantomData<S>,
+    inputs: Arc<Inputs<V>>,
 }
 
-/// What all the nodes' objects are decided from, held once.
-#[derive(Clone)]
-struct Inputs {
+/// What every node's object is decided from, shared by all the waiting writes.
+struct Inputs<V: View> {
+    controller: &'static Controller<V>,
     settings: Arc<Settings>,
     nodes: Store<Node>,
     writes: IntCounterVec,
-}
-
-impl<S: Spec> Follower<S> {
-    fn new(wiring: &Wiring, slo_config: Key) -> Self {
-        let counter = |name, help| {
-            let name = format!("slo_controller_{}_{name}_count", S::CONTROLLER);
-            wiring.handle.metrics.counter(Page::Internal, &name, help, &["status", "reason"])
-        };
-        let writes = counter("reconcile", "Attempts to create or update a node's object.");
-        Self {
-            slo_config,
-            feed: wiring.feed(),
-            parses: counter("spec_parse", "Parts of a node's spec, by whether the settings could be followed."),
-            inputs: Arc::new(Inputs { settings: Arc::default(), nodes: wiring.handle.store(), writes }),
-            spec: PhantomData,
-        }
-    }
 }
 
 fn count(counter: &IntCounterVec, reason: &str, succeeded: bool) {
     counter.with_label_values(&[if succeeded { "succeeded" } else { "failed" }, reason]).inc();
 }
 
-impl<S: Spec> PerNode for Follower<S> {
-    type View = S::View;
-
-    fn observe(&mut self) -> bool {
-        let changed = self.feed.changed();
-        if changed {
-            Arc::make_mut(&mut self.inputs).settings = self.feed.get(self.slo_config.as_str()).unwrap_or_default();
+impl<V: View> Reconciler for SpecReconciler<V> {
+    fn observe(&mut self, turn: &mut Turn) {
+        if self.settings.changed() {
+            let Inputs { controller, nodes, writes, .. } = &*self.inputs;
+            let settings = InForce::settings(&self.settings);
+            self.inputs = Arc::new(Inputs { controller, settings, nodes: nodes.clone(), writes: writes.clone() });
+            self.nodes.all().into_iter().for_each(|(name, _)| turn.enqueue_backlog(name));
         }
-        changed
+        self.nodes.drain(|update| {
+            if update.changes(|node| (&node.labels, &node.annotations)) {
+                turn.enqueue(update.key.clone());
+            }
+        });
+        self.objects.drain(|update| {
+            // Equal views mean a recreated object, and the writer drops what was wanted for the old one.
+            if update.changes(self.inputs.controller.spec) || update.old == update.new {
+                turn.enqueue(update.key.clone());
+            }
+        });
     }
 
-    fn concerns(update: &Update<S::View>) -> bool {
-        update.changes(S::stored)
-    }
-
-    fn desire(&mut self, name: &Key, node: &Node, turn: &mut Turn) -> impl Desired<View = S::View> + use<S> {
-        let Decision { problems, parts, .. } = S::decide(&self.inputs.settings, node, &Value::Null);
-        parts.into_iter().for_each(|(reason, followed)| count(&self.parses, reason, followed));
-        for problem in problems {
-            let (component, message) =
-                (format!("{}-controller", S::CONTROLLER), format!("{problem} ({})", problem.effect));
-            turn.report(Event::warning::<Node>(name, &component, "InvalidNodeSetting", message));
+    fn reconcile(&mut self, name: &Key, turn: &mut Turn) {
+        let Inputs { controller, settings, .. } = &*self.inputs;
+        if let Some(node) = self.nodes.get(name.as_str()) {
+            let Decision { problems, parts, .. } = (controller.decide)(settings, &node, &Value::Null);
+            parts.into_iter().for_each(|(reason, followed)| count(&self.parses, reason, followed));
+            for problem in problems {
+                let (component, message) =
+                    (format!("{}-controller", controller.name), format!("{problem} ({})", problem.effect));
+                turn.report(Event::warning::<Node>(name, &component, "InvalidNodeSetting", message));
+            }
         }
-        Wanted::<S> { node: name.clone(), inputs: self.inputs.clone(), spec: PhantomData }
+        turn.ensure(name.clone(), Wanted { node: name.clone(), inputs: self.inputs.clone() });
     }
 }
 
-/// It keeps no spec of its own: what others own is taken from the object as it is when the write goes out.
-struct Wanted<S> {
+/// It keeps no spec of its own, so that the fields of others come from the object as it is when the write goes out.
+struct Wanted<V: View> {
     node: Key,
-    inputs: Arc<Inputs>,
-    spec: PhantomData<S>,
+    inputs: Arc<Inputs<V>>,
 }
 
-impl<S: Spec> Desired for Wanted<S> {
-    type View = S::View;
+impl<V: View> Desired for Wanted<V> {
+    type View = V;
 
-    fn change(&self, stored: Option<&S::View>) -> Option<Change> {
-        let node = self.inputs.nodes.get(self.node.as_str())?;
-        let spec = |stored| S::decide(&self.inputs.settings, &node, stored).spec;
-        let Some(stored) = stored.map(S::stored) else {
+    fn change(&self, stored: Option<&V>) -> Option<Change> {
+        let Inputs { controller, settings, nodes, .. } = &*self.inputs;
+        let Some(node) = nodes.get(self.node.as_str()) else {
+            // The node watch may only be behind, so the API server is asked first.
+            return stored.map(|_| Change::delete().provided(Premise::new(nodes.clone(), self.node.clone(), None)));
+        };
+        let spec = |stored| (controller.decide)(settings, &node, stored).spec;
+        let Some(stored) = stored.map(controller.spec) else {
             return Some(Change::create(json!({"spec": spec(&Value::Null)})));
         };
-        let change = Change::patch(json!({"spec": patch::between(stored, &spec(stored))?}));
-        Some(if S::SHARES_LISTS { change.if_unchanged() } else { change })
+        let change = Change::patch(json!({"spec": merge_patch::between(stored, &spec(stored))?}));
+        Some(if controller.shares_lists { change.if_unchanged() } else { change })
     }
 
     fn attempted(&self, verb: &str, result: Result<(), &ClusterError>) -> Option<Event> {
-        let action = if verb == "create" { "create" } else { "update" };
-        count(&self.inputs.writes, &format!("{action}{}", S::View::KIND), result.is_ok());
+        if verb != "delete" {
+            let action = if verb == "create" { "create" } else { "update" };
+            count(&self.inputs.writes, &format!("{action}{}", V::KIND), result.is_ok());
+        }
         None
     }
 }

@@ -11,9 +11,10 @@
 use std::time::Duration;
 
 use headroom_model::{
-    Key, Resources, Timestamp,
+    Key, Resources, Timestamp, Version,
     views::quota::{CHARGES_ANNOTATION, Charge, Charges, Figure, Quota},
 };
+use headroom_runtime::Assumption;
 use serde_json::{Value, json};
 
 /// The API server's own limit on a request: a pod that is not stored by then never will be.
@@ -24,6 +25,20 @@ pub const MOST_PODS: usize = 256;
 /// It names no pod, so it ends by expiring.
 const OVERFLOW: &str = "*";
 
+/// The name under which a write is charged: `namespace/name` for a create, and `namespace/name@version` for an update
+/// of that version.
+pub fn name(pod: &Key, base: Option<Version>) -> Key {
+    base.map_or_else(|| pod.clone(), |base| format!("{pod}@{base}").as_str().into())
+}
+
+/// The write that a charge stands for, unless the charge has been folded into others.
+pub fn assumption(name: &str, expires: Timestamp) -> Option<Assumption<()>> {
+    let (pod, base) = name.split_once('@').map_or((name, None), |(pod, base)| (pod, Version::parse(base)));
+    // An expiry is rounded down to the second.
+    let time = expires.checked_sub(LIFETIME - Duration::from_secs(1)).unwrap_or(expires);
+    (!name.starts_with(OVERFLOW)).then(|| Assumption { key: pod.into(), uid: "".into(), base, time, value: () })
+}
+
 /// A quota's charge, as a webhook reads it and adds to it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tab {
@@ -33,14 +48,26 @@ pub struct Tab {
 
 impl Tab {
     pub fn of(quota: &Quota, now: Timestamp) -> Self {
-        let stored = &quota.stored[Figure::ChildRequest];
+        Self::without(quota, now, |_| false)
+    }
+
+    /// Leaves out the charges for writes that are known to have failed.
+    pub fn without(quota: &Quota, now: Timestamp, has_failed: impl Fn(&str) -> bool) -> Self {
+        let (mut stored, mut recorded) = (quota.stored[Figure::ChildRequest].clone(), quota.charges.total.clone());
+        recorded.retain(|_, amount| amount != 0);
+        let includes_listed = stored == recorded;
+        for (_, failed) in quota.charges.pods.iter().filter(|(name, _)| has_failed(name)) {
+            recorded.combine(&failed.requests, |total, failed| total.saturating_sub(failed).max(0));
+        }
+        if includes_listed {
+            stored.clone_from(&recorded);
+        }
         // `child-request` may or may not include the listed pods, depending on who wrote it last. Adding them all
         // can count one twice, and the recorded total can hold pods that have left, so the lower of the two holds.
-        let mut charges = outstanding(&quota.charges, stored, now, |_| false);
-        let capped =
-            charges.total.iter().map(|(name, amount)| (name.as_str(), amount.min(quota.charges.total.amount(name))));
+        let mut charges = outstanding(&quota.charges, &stored, now, has_failed);
+        let capped = charges.total.iter().map(|(name, amount)| (name.as_str(), amount.min(recorded.amount(name))));
         charges.total = capped.collect();
-        charges.total.raise_to(stored);
+        charges.total.raise_to(&stored);
         Self { charges, now }
     }
 

@@ -20,4 +20,4 @@ mod sums;
 pub use hierarchy::Hierarchy;
 pub use ledger::Ledger;
 pub use profile::profile_controller;
-pub use status::controller;
+pub use status::{QuotaFigures, controller};

@@ -24,7 +24,7 @@ impl Supply {
 
 /// A node's allocatable less its reservation, whether or not it is ready. A bad annotation reserves nothing.
 pub fn offered_by(node: &Node) -> Resources {
-    let mut offered = node.allocatable.clone();
+    let mut offered = node.allocatable.clone().with_current_names();
     if let Ok(Reservation { mut resources, reduces_allocatable: true }) = Reservation::of(&node.annotations) {
         // The batch amounts are worked out with the reservation already taken off.
         resources.retain(|name, _| name != names::BATCH_CPU && name != names::BATCH_MEMORY);

@@ -40,6 +40,17 @@ impl Clock {
         }
     }
 
+    pub fn is_virtual(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// Stands a virtual clock at `time`.
+    pub fn stand_at(&self, time: Timestamp) {
+        if let Some(clock) = &self.0 {
+            *clock.lock() = Virtual { reading: time, running_since: None };
+        }
+    }
+
     pub fn now(&self) -> Timestamp {
         let Some(clock) = &self.0 else { return Timestamp::now() };
         let Virtual { reading, running_since } = *clock.lock();

@@ -4,15 +4,16 @@ use std::{
     any::{Any, TypeId},
     collections::HashMap,
     sync::{Arc, OnceLock},
-    time::Duration,
 };
 
-use headroom_model::View;
+use headroom_model::{Key, View};
 use parking_lot::Mutex;
 use prometheus::IntCounterVec;
 
+use serde_json::Value;
+
 use crate::{
-    Clock, Event, Leadership, Metrics, Page, Store, Supervisor, Unwritten,
+    AnyStore, Cached, Clock, Event, Leadership, Metrics, Page, Store, Stored, Supervisor, Unwritten,
     cluster::{Cluster, ClusterError, Raw, Target, Write},
     writer::{Outbox, Submission},
 };
@@ -23,8 +24,6 @@ pub struct Handle {
     pub clock: Clock,
     pub leadership: Leadership,
     pub metrics: Arc<Metrics>,
-    /// The least time between a reconciler's turns for updates that can wait. Zero unless it is set.
-    pub gathering: Duration,
     pub(crate) outbox: Outbox,
     pub(crate) supervisor: Arc<OnceLock<Supervisor>>,
     shared: Arc<Mutex<HashMap<TypeId, Box<dyn Any + Send>>>>,
@@ -41,7 +40,6 @@ impl Handle {
             clock,
             leadership,
             metrics,
-            gathering: Duration::ZERO,
             outbox: Outbox::default(),
             supervisor: Arc::default(),
             shared: Arc::default(),
@@ -53,20 +51,70 @@ impl Handle {
         self.supervisor.get()
     }
 
-    /// The current views of one kind. It stays empty and unsynced unless some child watches that kind.
-    pub fn store<V: View>(&self) -> Store<V> {
-        self.shared()
+    /// The same handle with a connection pool of its own, served by the thread that uses it. A backlog on another
+    /// thread then cannot delay its requests.
+    pub fn with_own_client(&self) -> Self {
+        Self { cluster: self.cluster.separate_client().unwrap_or_else(|| self.cluster.clone()), ..self.clone() }
+    }
+
+    /// The store of one view or derived value. It stays empty and unsynced unless a child watches or publishes it.
+    pub fn store<V: Cached>(&self) -> Store<V> {
+        self.shared_or(|| Store::new(self.clock.clone()))
     }
 
     /// The process's one value of type `T`, for state that must outlive a restarted actor.
     pub fn shared<T: Clone + Default + Send + 'static>(&self) -> T {
-        let mut shared = self.shared.lock();
-        let value = shared.entry(TypeId::of::<T>()).or_insert_with(|| Box::new(T::default()));
-        value.downcast_ref::<T>().cloned().unwrap_or_default()
+        self.shared_or(T::default)
     }
 
-    /// Sends a write at once, leader or not, and counts it. Reconcilers go through the writer instead.
-    pub async fn send(&self, target: &Target, write: Write) -> Result<Raw, ClusterError> {
+    fn shared_or<T: Clone + Send + 'static>(&self, new: impl Fn() -> T) -> T {
+        let mut shared = self.shared.lock();
+        let value = shared.entry(TypeId::of::<T>()).or_insert_with(|| Box::new(new()));
+        value.downcast_ref::<T>().cloned().unwrap_or_else(new)
+    }
+
+    /// Reads one object from the API server into its store, and returns it.
+    pub async fn refresh(&self, store: &dyn AnyStore, key: &Key) -> Result<Option<Raw>, ClusterError> {
+        let live = self.cluster.get(&store.target(key.clone())).await?;
+        Ok(live.inspect(|live| store.absorb(live)))
+    }
+
+    /// Sends a write at once, leader or not, and keeps the store current: with the reply, or with a live read if the
+    /// store may have been behind or the outcome is unknown.
+    pub async fn write(&self, store: &dyn AnyStore, key: &Key, write: Write) -> Result<Raw, ClusterError> {
+        let returns_object = !matches!(write, Write::Delete { .. } | Write::Post(..));
+        let reply = self.send(&store.target(key.clone()), write).await;
+        match &reply {
+            Ok(object) if returns_object => store.absorb(object),
+            // A UID that has changed is a 422.
+            Err(error) if error.code().is_none_or(|code| matches!(code, 409 | 422)) => {
+                self.refresh(store, key).await.ok();
+            }
+            _ => {}
+        }
+        reply
+    }
+
+    /// Patches the object only if it is still as `stored`, or creates it from `body` if `stored` is `None`. Returns
+    /// `None` on a conflict, after which the store has the newer object and the caller should decide again.
+    pub async fn write_if_unchanged<V: View>(
+        &self,
+        key: &Key,
+        stored: Option<&Stored<V>>,
+        body: Value,
+    ) -> Result<Option<Raw>, ClusterError> {
+        let write = match stored {
+            Some(stored) => Write::Patch(body).only_on(&stored.uid, Some(stored.version)),
+            None => Write::create(&Target::of::<V>(key.clone()), body),
+        };
+        match self.write(&self.store::<V>(), key, write).await {
+            Err(error) if error.is(409) => Ok(None),
+            reply => reply.map(Some),
+        }
+    }
+
+    /// Sends a write and counts it.
+    pub(crate) async fn send(&self, target: &Target, write: Write) -> Result<Raw, ClusterError> {
         let verb = write.verb();
         let reply = self.cluster.write(target, write).await;
         let result = reply.as_ref().map_or_else(ClusterError::label, |_| "ok".into());

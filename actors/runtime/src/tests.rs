@@ -1,9 +1,16 @@
 //! The writer, the election and the supervisor together, on the in-memory cluster and in virtual time.
 
-use std::{cell::Cell, sync::Arc, time::Duration};
+use std::{
+    cell::Cell,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+    },
+    time::Duration,
+};
 
 use futures::future::BoxFuture;
-use headroom_model::{Key, Version, kind, views::Node};
+use headroom_model::{DecodeError, Key, Kind, Version, View, kind, views::Node, wire};
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::sleep;
@@ -93,12 +100,11 @@ impl Replica {
     async fn start(memory: &Arc<MemoryCluster>, identity: &str, trouble: Trouble) -> Self {
         let cluster = Arc::new(Troubled(memory.clone(), Mutex::new(trouble)));
         let handle = Handle::new(cluster.clone(), Clock::default(), Leadership::standing_by());
-        let own = cluster.clone();
         let children = vec![
             Child::reconciler("cordon", |wiring| Cordon(wiring.feed())).needs(Watch::all::<Node>()),
-            election("n/lease".into(), identity.into(), LeaseTiming::default(), move || Ok(own.clone())),
+            election("n/lease".into(), identity.into(), LeaseTiming::default()),
         ];
-        let supervisor = Supervisor::start(&handle, children, None, None);
+        let supervisor = Supervisor::start(&handle, children, None, None).unwrap();
         sleep(MOMENT).await;
         Self { cluster, handle, supervisor }
     }
@@ -195,30 +201,68 @@ fn a_restarted_reconciler_leaves_no_wish_for_an_object_that_went_meanwhile() {
 }
 
 #[test]
-fn updates_that_can_wait_are_gathered_until_one_that_cannot_comes() {
-    in_virtual_time(async {
-        let memory: Arc<MemoryCluster> = Arc::default();
-        let mut handle = Handle::new(memory.clone(), Clock::default(), Leadership::unopposed());
-        handle.gathering = seconds(1);
-        let can_wait = |update: &Update<Node>| match update.key.as_str() {
-            "odd" => panic!("on purpose"),
-            name => name != "urgent",
-        };
-        let cordon = Child::reconciler("cordon", move |wiring| Cordon(wiring.patient_feed(can_wait)));
-        let _supervisor = Supervisor::start(&handle, vec![cordon.needs(Watch::all::<Node>())], None, None);
-        let is_cordoned_at_once = async |name| {
-            add(&memory, name);
-            sleep(MOMENT).await;
-            is_cordoned(&memory, name)
-        };
-        sleep(seconds(5)).await;
-        assert!(is_cordoned_at_once("first").await, "after a quiet time");
-        assert!(!is_cordoned_at_once("second").await);
-        sleep(seconds(1)).await;
-        assert!(is_cordoned(&memory, "second"));
+fn an_update_or_a_comparison_that_panics_once_is_not_lost() {
+    /// Panics on the first update that it gets, in any instance, and on the first two comparisons.
+    struct Flaky(Cordon, Arc<AtomicU32>);
+    struct FlakyCordoned(Arc<AtomicU32>);
 
-        assert!(!is_cordoned_at_once("third").await);
-        assert!(is_cordoned_at_once("urgent").await && is_cordoned(&memory, "third"));
-        assert!(is_cordoned_at_once("odd").await);
+    impl Reconciler for Flaky {
+        fn observe(&mut self, turn: &mut Turn) {
+            self.0.0.drain(|update| {
+                assert!(self.1.fetch_add(1, Ordering::Relaxed) > 0, "on purpose");
+                turn.enqueue(update.key.clone());
+            });
+        }
+
+        fn reconcile(&mut self, key: &Key, turn: &mut Turn) {
+            turn.ensure(key.clone(), FlakyCordoned(self.1.clone()));
+        }
+    }
+
+    impl Desired for FlakyCordoned {
+        type View = Node;
+
+        fn change(&self, stored: Option<&Node>) -> Option<Change> {
+            assert!(self.0.fetch_add(1, Ordering::Relaxed) > 3, "on purpose");
+            Cordoned.change(stored)
+        }
+    }
+
+    in_virtual_time(async {
+        let (memory, calls): (Arc<MemoryCluster>, Arc<AtomicU32>) = Default::default();
+        add(&memory, "a");
+        let handle = Handle::new(memory.clone(), Clock::default(), Leadership::unopposed());
+        let flaky = Child::reconciler("flaky", move |wiring| Flaky(Cordon(wiring.feed()), calls.clone()));
+        let supervisor = Supervisor::start(&handle, vec![flaky.needs(Watch::all::<Node>())], None, None).unwrap();
+        sleep(seconds(2)).await;
+        assert!(is_cordoned(&memory, "a"));
+        assert!(supervisor.tree().await.unwrap().actors.iter().all(|actor| actor.restarts == 0));
+    });
+}
+
+#[test]
+fn two_views_of_one_name_or_two_scopes_of_one_view_stop_the_start() {
+    #[derive(Debug, PartialEq)]
+    struct Namesake;
+
+    impl View for Namesake {
+        const KIND: &'static Kind = kind::NODE;
+        type Wire = wire::Named;
+
+        fn project(_: &Key, _: wire::Named) -> Result<Self, DecodeError> {
+            Ok(Self)
+        }
+    }
+
+    in_virtual_time(async {
+        let handle = Handle::new(Arc::<MemoryCluster>::default(), Clock::default(), Leadership::unopposed());
+        for (other, cause) in
+            [(Watch::all::<Namesake>(), "two views are named nodes"), (Watch::one::<Node>(&"a".into()), "two scopes")]
+        {
+            let child =
+                Child::reconciler("cordon", |wiring| Cordon(wiring.feed())).needs(Watch::all::<Node>()).needs(other);
+            let error = Supervisor::start(&handle, vec![child], None, None).err().unwrap();
+            assert!(error.to_string().contains(cause), "{error}");
+        }
     });
 }

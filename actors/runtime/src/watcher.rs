@@ -1,59 +1,53 @@
-//! The actor that keeps one store current: list, watch, and list again when the watch cannot resume.
+//! The actor that keeps one store current: list, watch, and list again after any break.
+//!
+//! A watch resumes only where the last one ended cleanly. After a break, etcd may have been restored, and a watch from
+//! the old version would succeed without ever showing what the restore undid.
 
 use std::{sync::Arc, time::Duration};
 
 use actix::prelude::*;
 use futures::{StreamExt, TryStreamExt};
-use headroom_model::{Key, Version, View};
+use headroom_model::Version;
 use parking_lot::Mutex;
 use prometheus::IntCounter;
 use tokio::time::Instant;
 
 use crate::{
-    Backoff, Child, Handle, Life, Page, Stage, State, Supervised,
-    cluster::{Cluster, ClusterError, Freshness, Listed, Scope, Watched},
-    store::{Intake, Unreadable},
+    AnyStore, Backoff, Child, Handle, Life, Page, Stage, State, Supervised, Watch,
+    cluster::{ClusterError, Freshness, Listed, Scope, Watched},
+    store::Unreadable,
 };
 
-/// A watch that ends sooner than this is treated as a failure, so that a broken server is not hammered.
+/// A watch that ends sooner than this is reopened only after a delay, so that a broken server is not hammered.
 const HEALTHY_WATCH: Duration = Duration::from_secs(1);
+/// After this many watches in a row with no event or bookmark, the store is listed again: if etcd was restored under a
+/// running API server, our version lies ahead of it and watches stay silent.
+const MOST_EMPTY_WATCHES: u32 = 5;
+/// For this long after an outage, a list that fails pauses all writes, which could otherwise mix stores from before and
+/// after a restore. A kind that stays broken for longer must not stop the others.
+const RECOVERY: Duration = Duration::from_secs(30);
+/// The time for the next list to arrive, and for the reconcilers to act on it.
+const CATCH_UP: Duration = Duration::from_secs(1);
 
-/// After this many watches in a row have delivered nothing, the version itself is suspect: it may lie
-/// ahead of a restored etcd, where a watch stays silent, or before an event that the server cannot send.
-const MOST_FRUITLESS: u32 = 3;
-
-/// The objects that a child needs in a store. Children that name the same view share one watcher.
-#[derive(Clone)]
-pub struct Watch {
-    scope: Scope,
-    view: &'static str,
-    store: fn(&Handle) -> Arc<dyn Intake>,
-}
-
-impl Watch {
-    pub fn all<V: View>() -> Self {
-        Self { scope: Scope::of::<V>(), view: V::NAME, store: |handle| Arc::new(handle.store::<V>()) }
-    }
-
-    pub fn one<V: View>(key: &Key) -> Self {
-        let watch = Self::all::<V>();
-        Self { scope: watch.scope.only(key), ..watch }
-    }
-
-    /// The name of its watcher.
-    pub(crate) fn name(&self) -> String {
-        format!("watcher/{}", self.view)
-    }
-
-    pub fn scope(&self) -> &Scope {
-        &self.scope
-    }
-
-    /// `namespace` confines a namespaced kind that is otherwise watched everywhere.
-    pub(crate) fn into_watcher(mut self, namespace: Option<&str>) -> Child {
-        self.scope.namespace = self.scope.namespace.or(namespace.map(String::from));
-        Child::new(self.name(), Stage::Watchers, move |handle, life, _| Ok(Watcher::new(handle, life, &self)))
-    }
+/// `namespace` confines a namespaced kind that is otherwise watched everywhere.
+pub(crate) fn child(watch: Watch, namespace: Option<&str>) -> Child {
+    let mut scope = watch.scope().clone();
+    scope.namespace = scope.namespace.or(namespace.map(String::from));
+    Child::new(watch.watcher_name(), Stage::Watchers, move |handle, life, _| {
+        Ok(Watcher {
+            handle: handle.clone(),
+            scope: scope.clone(),
+            store: watch.store(handle),
+            life,
+            phase: Phase::Listing,
+            failure: None,
+            empty_watches: 0,
+            listed_at: None,
+            list_backoff: Backoff::new(Duration::from_millis(100), Duration::from_secs(5)),
+            watch_backoff: Backoff::new(Duration::from_millis(100), Duration::from_secs(30)),
+            meters: Meters::new(handle, &watch),
+        })
+    })
 }
 
 #[derive(Clone, Copy)]
@@ -68,66 +62,51 @@ enum Step {
 }
 
 struct Watcher {
-    cluster: Arc<dyn Cluster>,
+    handle: Handle,
     scope: Scope,
-    store: Arc<dyn Intake>,
+    store: Arc<dyn AnyStore>,
     life: Life,
     phase: Phase,
     /// What ended the current list or watch.
     failure: Option<ClusterError>,
-    fruitless: u32,
-    listed_at: Version,
-    backoff: Backoff,
+    empty_watches: u32,
+    listed_at: Option<Version>,
+    list_backoff: Backoff,
+    /// Longer than `list_backoff`, since each failed watch costs the server a whole list.
+    watch_backoff: Backoff,
     meters: Meters,
 }
 
 impl Watcher {
-    fn new(handle: &Handle, life: Life, watch: &Watch) -> Self {
-        Self {
-            cluster: handle.cluster.clone(),
-            scope: watch.scope.clone(),
-            store: (watch.store)(handle),
-            life,
-            phase: Phase::Listing,
-            failure: None,
-            fruitless: 0,
-            listed_at: Version(0),
-            backoff: Backoff::new(Duration::from_millis(100), Duration::from_secs(5)),
-            meters: Meters::new(handle, watch),
-        }
+    /// The cheapest list that is at least as new as everything in the store.
+    fn list(&mut self, ctx: &mut Context<Self>) {
+        self.list_with(self.store.newest().map_or(Freshness::Any, Freshness::NotOlderThan), ctx);
     }
 
-    /// The cheapest list that cannot take the store back in time.
-    fn freshness(&self, after_failed_list: bool) -> Freshness {
-        match self.store.cursor() {
-            _ if !self.store.is_synced() && self.store.count() == 0 => Freshness::Any,
-            cursor if cursor == Version(0) || after_failed_list => Freshness::Latest,
-            cursor => Freshness::NotOlderThan(cursor),
-        }
-    }
-
-    fn list(&mut self, freshness: Freshness, ctx: &mut Context<Self>) {
-        if self.store.is_synced() {
+    fn list_with(&mut self, freshness: Freshness, ctx: &mut Context<Self>) {
+        if self.store.has_synced() {
             self.meters.relists.inc();
         }
         self.phase = Phase::Listing;
-        self.store.begin_list(freshness);
-        ctx.add_stream(self.cluster.list(&self.scope, freshness).map_ok(Step::Listed).boxed());
+        self.store.begin_list();
+        ctx.add_stream(self.handle.cluster.list(&self.scope, freshness).map_ok(Step::Listed).boxed());
     }
 
     fn watch(&mut self, ctx: &mut Context<Self>) {
+        let Some(cursor) = self.store.cursor() else { return self.list(ctx) };
         self.phase = Phase::Watching { since: Instant::now() };
-        ctx.add_stream(self.cluster.watch(&self.scope, self.store.cursor()).map_ok(Step::Watched).boxed());
+        ctx.add_stream(self.handle.cluster.watch(&self.scope, cursor).map_ok(Step::Watched).boxed());
     }
 
     fn take(&mut self, step: Step) -> Result<(), Unreadable> {
         *self.meters.last_heard.lock() = Instant::now();
-        self.fruitless = 0;
+        self.empty_watches = 0;
         match step {
             Step::Listed(Listed::Item(object)) => self.store.listed(&object),
             Step::Listed(Listed::End(version)) => {
                 self.store.end_list(version);
-                self.listed_at = version;
+                self.listed_at = Some(version);
+                self.list_backoff.reset();
                 self.meters.missing.set(0.0);
                 self.life.ready();
                 Ok(())
@@ -143,7 +122,7 @@ impl Watcher {
         }
     }
 
-    fn list_failed(&self, error: &ClusterError) {
+    fn list_failed(&mut self, error: &ClusterError, ctx: &mut Context<Self>) {
         let kind = self.scope.kind;
         if error.is(404) {
             self.meters.missing.set(1.0);
@@ -152,6 +131,35 @@ impl Watcher {
             let state = if error.is(403) { State::Forbidden } else { State::Waiting };
             self.life.waits(state, format!("cannot list {}: {error}", kind.plural));
         }
+        let delay = self.list_backoff.next_delay().max(error.retry_after());
+        if self.store.has_synced() && error.is_outage() && self.handle.cluster.steady_for() < RECOVERY {
+            self.handle.outbox.pause_until(Instant::now() + delay + CATCH_UP);
+        }
+        // 504 means that the server has not reached our version, as after a restore, and 410 that it has forgotten it.
+        if error.is(504) || error.is(410) {
+            ctx.run_later(delay, |watcher, ctx| watcher.list_with(Freshness::Latest, ctx));
+        } else {
+            ctx.run_later(delay, Self::list);
+        }
+    }
+
+    fn watch_ended(&mut self, lasted: Duration, failure: Option<ClusterError>, ctx: &mut Context<Self>) {
+        let healthy = lasted >= HEALTHY_WATCH;
+        if healthy {
+            self.watch_backoff.reset();
+        }
+        if let Some(error) = failure {
+            tracing::info!(kind = self.scope.kind.name, %error, "the watch ended");
+            let delay = self.watch_backoff.next_delay().max(error.retry_after());
+            // A server that is shedding load has not been away, and a list would add to its load.
+            ctx.run_later(delay, if error.is(429) { Self::watch } else { Self::list });
+            return;
+        }
+        *self.meters.last_heard.lock() = Instant::now();
+        // A kind that never changes may get no bookmarks, and must not be listed over and over.
+        self.empty_watches += u32::from(!healthy || self.store.cursor() != self.listed_at);
+        let next = if self.empty_watches < MOST_EMPTY_WATCHES { Self::watch } else { Self::list };
+        ctx.run_later(if healthy { Duration::ZERO } else { self.watch_backoff.next_delay() }, next);
     }
 }
 
@@ -159,7 +167,7 @@ impl Actor for Watcher {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        self.list(self.freshness(false), ctx);
+        self.list(ctx);
     }
 }
 
@@ -181,42 +189,14 @@ impl StreamHandler<Result<Step, ClusterError>> for Watcher {
 
     fn finished(&mut self, ctx: &mut Context<Self>) {
         let failure = self.failure.take();
-        let healthy = matches!(self.phase, Phase::Watching { since } if since.elapsed() >= HEALTHY_WATCH);
-        if healthy {
-            self.backoff.reset();
-        }
-        let relist = match (self.phase, &failure) {
-            (Phase::Listing, None) => return self.watch(ctx),
-            (Phase::Watching { .. }, None) if healthy => {
-                *self.meters.last_heard.lock() = Instant::now();
-                // A version that came from a list is in doubt only after a break, or a kind that never changes would
-                // be listed for ever.
-                self.fruitless += u32::from(self.fruitless > 0 || self.store.cursor() != self.listed_at);
-                if self.fruitless < MOST_FRUITLESS {
-                    return self.watch(ctx);
-                }
-                Some(self.freshness(false))
-            }
-            (Phase::Watching { .. }, None) => None,
-            (Phase::Listing, Some(error)) => {
-                self.list_failed(error);
-                Some(self.freshness(true))
-            }
-            (Phase::Watching { .. }, Some(error)) => {
-                tracing::info!(kind = self.scope.kind.name, %error, "the watch ended");
-                // A server that cannot be reached, or is shedding load, counts as one break however long it lasts.
-                self.fruitless = (self.fruitless + u32::from(healthy || error.is(500))).max(1);
-                (error.prevents_resuming() || self.fruitless >= MOST_FRUITLESS).then(|| self.freshness(false))
-            }
-        };
         if failure.is_some() {
             self.meters.failures.inc();
         }
-        let delay = self.backoff.next_delay().max(failure.map_or(Duration::ZERO, |error| error.retry_after()));
-        ctx.run_later(delay, move |watcher, ctx| match relist {
-            Some(freshness) => watcher.list(freshness, ctx),
-            None => watcher.watch(ctx),
-        });
+        match (self.phase, failure) {
+            (Phase::Listing, None) => self.watch(ctx),
+            (Phase::Listing, Some(error)) => self.list_failed(&error, ctx),
+            (Phase::Watching { since }, failure) => self.watch_ended(since.elapsed(), failure, ctx),
+        }
     }
 }
 
@@ -230,8 +210,8 @@ struct Meters {
 }
 
 impl Meters {
-    fn new(handle: &Handle, &Watch { view, store, .. }: &Watch) -> Self {
-        let metrics = &handle.metrics;
+    fn new(handle: &Handle, watch: &Watch) -> Self {
+        let (metrics, view) = (&handle.metrics, watch.view_name());
         let counter = |name, help| metrics.counter(Page::Main, name, help, &["watcher"]).with_label_values(&[view]);
         let gauge = |name, help| metrics.gauge(Page::Main, name, help, &["watcher"]).with_label_values(&[view]);
 
@@ -239,9 +219,9 @@ impl Meters {
         let silence =
             gauge("headroom_watcher_silence_seconds", "Time since the last event, bookmark or clean end of a watch.");
         let last_heard = Arc::new(Mutex::new(Instant::now()));
-        let (store, heard) = (store(handle), last_heard.clone());
+        let (store, heard) = (watch.store(handle), last_heard.clone());
         metrics.before_scrape(view, move || {
-            objects.set(store.count() as f64);
+            objects.set(store.len() as f64);
             silence.set(heard.lock().elapsed().as_secs_f64());
         });
         Self {

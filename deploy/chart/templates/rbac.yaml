@@ -69,6 +69,9 @@ rules:
   - {verbs: [get, list, watch], apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [koord-scheduler]}
   {{- if not .Values.shadow }}
   - {verbs: [get, watch, patch], apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [koordinator-manager]}
+  {{- if and $webhooks (include "headroom.gate" (list . "ElasticValidatingWebhook")) }}
+  - {verbs: [get, list, watch, patch], apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [headroom-quota-admission]}
+  {{- end }}
   # RBAC cannot limit a create to one name.
   - {verbs: [create], apiGroups: [coordination.k8s.io], resources: [leases]}
   {{- end }}

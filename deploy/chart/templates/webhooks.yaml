@@ -1,11 +1,11 @@
 {{- define "headroom.hooks" }}
 Mutating:
   - {name: mpod-create, gate: PodMutatingWebhook, path: /mutate-pod, group: "", version: v1, resource: pods, operations: [CREATE]}
-  - {name: melasticquota, gate: ElasticMutatingWebhook, path: /mutate-scheduling-sigs-k8s-io-v1alpha1-elasticquota, group: scheduling.sigs.k8s.io, version: v1alpha1, resource: elasticquotas, operations: [CREATE]}
+  - {name: melasticquota, gate: ElasticMutatingWebhook, path: /mutate-scheduling-sigs-k8s-io-v1alpha1-elasticquota, group: scheduling.sigs.k8s.io, version: v1alpha1, resource: elasticquotas, operations: [CREATE, UPDATE]}
   - {name: mnode-status, gate: NodeMutatingWebhook, path: /mutate-node-status, group: "", version: v1, resource: nodes/status, operations: [UPDATE]}
   - {name: mreservation-create, gate: ReservationMutatingWebhook, path: /mutate-reservation, group: scheduling.koordinator.sh, version: v1alpha1, resource: reservations, operations: [CREATE]}
 Validating:
-  - {name: vpod, gate: PodValidatingWebhook, path: /validate-pod, group: "", version: v1, resource: pods, operations: [CREATE, UPDATE]}
+  - {name: vpod, gate: PodValidatingWebhook, path: /validate-pod, group: "", version: v1, resource: pods, subresource: resize, operations: [CREATE, UPDATE]}
   - {name: velasticquota, gate: ElasticValidatingWebhook, path: /validate-scheduling-sigs-k8s-io-v1alpha1-elasticquota, group: scheduling.sigs.k8s.io, version: v1alpha1, resource: elasticquotas, operations: [CREATE, UPDATE, DELETE]}
   - {name: vnode, gate: NodeValidatingWebhook, path: /validate-node, group: "", version: v1, resource: nodes, operations: [CREATE, UPDATE]}
   - {name: vconfigmap, gate: ConfigMapValidatingWebhook, path: /validate-configmap, group: "", version: v1, resource: configmaps, operations: [CREATE, UPDATE]}
@@ -25,7 +25,7 @@ timeoutSeconds: {{ $settings.timeoutSeconds }}
 clientConfig:
   service: {namespace: {{ quote $root.Release.Namespace }}, name: {{ $root.Release.Name }}-webhooks, path: {{ $hook.path }}}
 rules:
-  - {apiGroups: [{{ quote $hook.group }}], apiVersions: [{{ $hook.version }}], resources: [{{ $hook.resource }}], operations: {{ toJson $hook.operations }}, scope: "*"}
+  - {apiGroups: [{{ quote $hook.group }}], apiVersions: [{{ $hook.version }}], resources: [{{ $hook.resource }}{{ with $hook.subresource }}, {{ $hook.resource }}/{{ . }}{{ end }}], operations: {{ toJson $hook.operations }}, scope: "*"}
 {{- if has $hook.resource (list "pods" "elasticquotas") }}
 namespaceSelector:
   matchExpressions:

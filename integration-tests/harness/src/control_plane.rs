@@ -15,7 +15,7 @@ use tempfile::TempDir;
 use crate::audit::{AuditLog, Request};
 use crate::process::{Process, Will, run, try_run};
 use crate::tools::{setting, tool};
-use crate::{Api, NAMESPACE, eventually, free_port, objects, within};
+use crate::{Api, Client, NAMESPACE, eventually, free_port, objects, within};
 
 /// A store of 150,000 pods takes minutes to load.
 const START_UP: Duration = Duration::from_secs(600);
@@ -34,7 +34,8 @@ pub struct ControlPlane {
     api: Api,
     apiserver: Mutex<Option<Process>>,
     apiserver_args: Vec<String>,
-    etcd: Process,
+    etcd: Mutex<Process>,
+    etcd_command: Mutex<Command>,
     etcd_url: String,
     audit: Mutex<AuditLog>,
     port: u16,
@@ -70,7 +71,8 @@ impl ControlPlane {
         if let Some(store) = &options.store {
             run(Command::new("cp").arg("-R").arg(store).arg(folder.path().join("etcd")));
         }
-        let (etcd, etcd_url) = start_etcd(folder.path());
+        let (mut etcd_command, etcd_url) = etcd(folder.path());
+        let etcd = Process::spawn(&mut etcd_command, &folder.path().join("etcd.log"));
         let ca_pem = write_keys(folder.path()).expect("the keys can be made");
         let [admin_token, manager_token] = [(); 2].map(|()| format!("{:032x}", fastrand::u128(..)));
         let port = free_port();
@@ -79,7 +81,8 @@ impl ControlPlane {
             apiserver: Mutex::new(None),
             apiserver_args: options.apiserver_args,
             audit: Mutex::new(AuditLog::new(folder.path().join("audit.log"))),
-            etcd,
+            etcd: etcd.into(),
+            etcd_command: etcd_command.into(),
             etcd_url,
             port,
             ca_pem,
@@ -129,7 +132,7 @@ impl ControlPlane {
             assert!(
                 server.exit_status().is_none(),
                 "kube-apiserver exited:\n{}\n{}",
-                self.etcd.log_tail(),
+                self.etcd.lock().log_tail(),
                 server.log_tail()
             );
             self.raw("GET", "/readyz", None)
@@ -174,15 +177,53 @@ impl ControlPlane {
         }
         // So that 150,000 pods fit beside a manager in 24 GiB.
         command.args(&self.apiserver_args).env("GOMEMLIMIT", "11GiB");
+        // A webhook behind a Service is called over HTTP/1.1. Only one on loopback would get HTTP/2.
+        command.env("DISABLE_HTTP2", "1");
         command
     }
 
     /// Stops both servers, and moves etcd's data to `to` for [`Options::store`].
-    pub fn save_store(mut self, to: &Path) {
+    pub fn save_store(self, to: &Path) {
         self.stop_apiserver();
-        self.etcd.signal("TERM");
-        within(START_UP, "etcd exits", || self.etcd.exit_status());
+        self.etcd.lock().signal("TERM");
+        within(START_UP, "etcd exits", || self.etcd.lock().exit_status());
         run(Command::new("mv").arg(self.path("etcd")).arg(to));
+    }
+
+    /// Copies etcd's data as it is now, for [`restore`](Self::restore).
+    pub fn back_up(&self) {
+        let etcd = self.etcd.lock();
+        etcd.signal("STOP");
+        run(Command::new("sh").args(["-c", "rm -rf backup && cp -R etcd backup"]).current_dir(self.folder.path()));
+        etcd.signal("CONT");
+    }
+
+    /// Restarts both servers on the backup. With `bumps`, the revision is raised past every earlier one and compacted,
+    /// as by `etcdutl snapshot restore --bump-revision --mark-compacted`.
+    pub fn restore(&self, bumps: bool) {
+        let call = |path: &str, body: serde_json::Value| -> u64 {
+            eventually("etcd answers", || {
+                let url = format!("{}/v3/kv/{path}", self.etcd_url);
+                let reply = Client::plain().send("POST", &url, &[], body.to_string().as_bytes()).ok()?;
+                serde_json::from_str::<serde_json::Value>(&reply.body).ok()?["header"]["revision"]
+                    .as_str()?
+                    .parse()
+                    .ok()
+            })
+        };
+        let put = || call("put", json!({"key": "YnVtcA=="}));
+        self.stop_apiserver();
+        let highest = put();
+        let mut etcd = self.etcd.lock();
+        etcd.kill();
+        run(Command::new("sh").args(["-c", "rm -rf etcd && mv backup etcd"]).current_dir(self.folder.path()));
+        *etcd = Process::spawn(&mut self.etcd_command.lock(), &self.path("etcd.log"));
+        drop(etcd);
+        if bumps {
+            let revision = std::iter::repeat_with(put).find(|revision| *revision > highest);
+            call("compaction", json!({"revision": revision}));
+        }
+        self.start_apiserver();
     }
 
     pub fn etcd_url(&self) -> &str {
@@ -263,14 +304,14 @@ impl ControlPlane {
     }
 }
 
-fn start_etcd(folder: &Path) -> (Process, String) {
+fn etcd(folder: &Path) -> (Command, String) {
     let [clients, peers] = [(); 2].map(|()| format!("http://127.0.0.1:{}", free_port()));
     let mut command = Command::new(tool("etcd"));
     command.current_dir(folder).args(["--data-dir=etcd", "--quota-backend-bytes=8000000000", "--unsafe-no-fsync"]);
     command.args(["--listen-client-urls", &clients, "--advertise-client-urls", &clients]);
     command.args(["--listen-peer-urls", &peers, "--initial-advertise-peer-urls", &peers]);
     command.arg(format!("--initial-cluster=default={peers}"));
-    (Process::spawn(&mut command, &folder.join("etcd.log")), clients)
+    (command, clients)
 }
 
 /// Writes the serving certificate and the key that signs tokens, and returns the CA.

@@ -10,6 +10,8 @@ use ureq::tls::{Certificate, RootCerts, TlsConfig};
 pub struct Reply {
     pub code: u16,
     pub body: String,
+    /// Whether it has `Connection: close`.
+    pub closes: bool,
 }
 
 #[derive(Clone)]
@@ -57,7 +59,12 @@ impl Client {
             [] => self.0.run(request.body(())?)?,
             _ => self.0.run(request.body(body)?)?,
         };
-        Ok(Reply { code: response.status().as_u16(), body: response.body_mut().with_config().read_to_string()? })
+        let closes = response.headers().get("connection").is_some_and(|value| value == "close");
+        Ok(Reply {
+            closes,
+            code: response.status().as_u16(),
+            body: response.body_mut().with_config().read_to_string()?,
+        })
     }
 
     pub fn get(&self, url: &str) -> Result<Reply, ureq::Error> {

@@ -43,8 +43,15 @@ impl Process {
         let open = || File::options().create(true).append(true).open(log).expect("the log file opens");
         let child = command.stdin(input).stdout(open()).stderr(open()).spawn();
         let child = child.unwrap_or_else(|error| panic!("cannot start {:?}: {error}", command.get_program()));
+        let mut process = Self::adopt(child);
+        process.log = log.to_owned();
+        process
+    }
+
+    /// For a child whose output goes elsewhere.
+    pub fn adopt(child: Child) -> Self {
         let will = Will::new(r#"kill -s KILL "$1""#, child.id().to_string());
-        Self { child, will: Some(will), log: log.to_owned() }
+        Self { child, will: Some(will), log: PathBuf::new() }
     }
 
     pub fn pid(&self) -> u32 {

@@ -6,21 +6,21 @@ use serde_json::{Value, json};
 pub const MUTATING: &str = "MutatingWebhookConfiguration/koordinator-mutating-webhook-configuration";
 pub const VALIDATING: &str = "ValidatingWebhookConfiguration/koordinator-validating-webhook-configuration";
 
-/// Path, kind, subresource and operations.
-type Hook = (&'static str, &'static Kind, &'static str, &'static [&'static str]);
+/// Path, kind, subresources and operations.
+type Hook = (&'static str, &'static Kind, &'static [&'static str], &'static [&'static str]);
 
 const MUTATIONS: &[Hook] = &[
-    ("mutate-pod", kind::POD, "", &["CREATE"]),
-    ("mutate-node-status", kind::NODE, "/status", &["CREATE", "UPDATE"]),
-    ("mutate-reservation", kind::RESERVATION, "", &["CREATE"]),
-    ("mutate-scheduling-sigs-k8s-io-v1alpha1-elasticquota", kind::QUOTA, "", &["CREATE"]),
+    ("mutate-pod", kind::POD, &[""], &["CREATE"]),
+    ("mutate-node-status", kind::NODE, &["/status"], &["CREATE", "UPDATE"]),
+    ("mutate-reservation", kind::RESERVATION, &[""], &["CREATE"]),
+    ("mutate-scheduling-sigs-k8s-io-v1alpha1-elasticquota", kind::QUOTA, &[""], &["CREATE"]),
 ];
 
 const VALIDATIONS: &[Hook] = &[
-    ("validate-pod", kind::POD, "", &["CREATE", "UPDATE"]),
-    ("validate-node", kind::NODE, "", &["CREATE", "UPDATE"]),
-    ("validate-configmap", kind::CONFIG_MAP, "", &["CREATE", "UPDATE", "DELETE"]),
-    ("validate-scheduling-sigs-k8s-io-v1alpha1-elasticquota", kind::QUOTA, "", &["CREATE", "UPDATE", "DELETE"]),
+    ("validate-pod", kind::POD, &["", "/resize"], &["CREATE", "UPDATE"]),
+    ("validate-node", kind::NODE, &[""], &["CREATE", "UPDATE"]),
+    ("validate-configmap", kind::CONFIG_MAP, &[""], &["CREATE", "UPDATE", "DELETE"]),
+    ("validate-scheduling-sigs-k8s-io-v1alpha1-elasticquota", kind::QUOTA, &[""], &["CREATE", "UPDATE", "DELETE"]),
 ];
 
 /// Every webhook, failing closed and with no `caBundle`. The manager adds that, and drops those it doesn't serve.
@@ -34,14 +34,15 @@ pub fn configurations(port: u16) -> [Value; 2] {
     })
 }
 
-fn webhook((path, kind, subresource, operations): &Hook, port: u16) -> Value {
+fn webhook((path, kind, subresources, operations): &Hook, port: u16) -> Value {
     json!({
         "name": format!("{path}.koordinator.sh"),
         "admissionReviewVersions": ["v1"], "sideEffects": "None", "failurePolicy": "Fail",
         "clientConfig": {"url": format!("https://127.0.0.1:{port}/{path}")},
         "rules": [{
             "apiGroups": [kind.group()], "apiVersions": [kind.api_version.rsplit('/').next()],
-            "resources": [format!("{}{subresource}", kind.plural)], "operations": operations,
+            "resources": subresources.iter().map(|it| format!("{}{it}", kind.plural)).collect::<Value>(),
+            "operations": operations,
         }],
     })
 }

@@ -8,7 +8,7 @@ use headroom_model::{
 };
 use serde::Serialize;
 
-use crate::input::{Entry, Origin};
+use headroom_input::{Entry, Origin};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Fault {

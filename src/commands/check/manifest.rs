@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::fault::Fault;
-use crate::input::Entry;
+use headroom_input::Entry;
 
 #[derive(Clone, Copy)]
 enum Form {

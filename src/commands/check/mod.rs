@@ -12,7 +12,8 @@ use anyhow::{Result, ensure};
 
 use self::objects::Report;
 use super::Output;
-use crate::{flags::Cli, input::Input};
+use crate::flags::Flags;
+use headroom_input::Input;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Exits with 0 if all is well, 1 if there are faults, and 2 if it could not check.")]
@@ -25,9 +26,9 @@ pub struct Args {
     output: Output,
 }
 
-pub fn run(args: &Args, cli: &Cli, out: &mut dyn Write) -> Result<ExitCode> {
-    let inputs = args.files.iter().map(|path| Ok((path.display().to_string(), Input::open(path)?)));
-    let report = objects::check(inputs, &cli.options())?;
+pub fn run(args: &Args, flags: &Flags, out: &mut dyn Write) -> Result<ExitCode> {
+    let inputs = args.files.iter().map(|path| Ok((path.display().to_string(), Input::open(path, &objects::KINDS)?)));
+    let report = objects::check(inputs, &flags.options())?;
     // An empty file, or the wrong one, must not pass for a good one.
     ensure!(
         !report.checked.is_empty() || !report.faults.is_empty(),

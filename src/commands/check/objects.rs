@@ -13,9 +13,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{fault::Fault, manifest};
-use crate::input::{Entry, Input, Origin};
+use headroom_input::{Entry, Input, Origin};
 
-const KINDS: [&Kind; 5] = [kind::CONFIG_MAP, kind::QUOTA, kind::QUOTA_PROFILE, kind::COLOCATION_PROFILE, kind::NODE];
+/// Each suggestion compares a name with every parent, so only this many distinct missing names get one.
+const MOST_SUGGESTIONS: usize = 20;
+
+pub const KINDS: [&Kind; 5] =
+    [kind::CONFIG_MAP, kind::QUOTA, kind::QUOTA_PROFILE, kind::COLOCATION_PROFILE, kind::NODE];
 
 #[derive(Debug, Default, Serialize)]
 pub struct Report {
@@ -81,7 +85,7 @@ impl Checker<'_> {
     }
 
     fn object(&mut self, mut entry: Entry) {
-        if entry.deleted || !KINDS.contains(&entry.kind) {
+        if entry.deleted {
             return self.report.skipped += 1;
         }
         let mut object = match entry.value() {
@@ -159,13 +163,17 @@ impl Checker<'_> {
     }
 
     fn quota_tree(&mut self) {
+        let mut suggestions = BTreeMap::new();
         for fault in check_all(self.quotas.values().map(|(_, quota)| quota.clone()), self.options.gates) {
             let Some((entry, quota)) = self.quotas.get(&fault.quota) else { continue };
             let parents = self.quotas.values().filter(|(_, other)| other.place.is_parent).map(|(_, q)| q.name.as_str());
             let missing = quota.place.parent.as_ref().filter(|_| fault.rule == Rule::MissingParent);
             let value = fault.value.as_ref().map_or_else(String::new, |value| format!("is \"{value}\": "));
             let found = Fault::of(entry, &fault.field, format_args!("{value}{}", fault.rule));
-            self.report.faults.push(found.suggesting(missing.and_then(|name| nearest(name, parents))));
+            if let Some(name) = missing.filter(|_| suggestions.len() < MOST_SUGGESTIONS) {
+                suggestions.entry(name).or_insert_with(|| nearest(name, parents));
+            }
+            self.report.faults.push(found.suggesting(missing.and_then(|name| *suggestions.get(name)?)));
         }
     }
 

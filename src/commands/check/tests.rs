@@ -6,10 +6,10 @@ const SETTINGS: &str = "kind: ConfigMap\nmetadata: {name: slo-controller-config}
 
 /// The lines printed for files named a, b and so on.
 fn check(flags: &[&str], files: &[&str]) -> Vec<String> {
-    let options = Cli::from_arguments([&["headroom"], flags].concat()).unwrap().options();
-    let inputs = ('a'..)
-        .zip(files)
-        .map(|(name, text)| Ok((name.to_string(), Input::new(&name.to_string(), Cursor::new(text.to_string())))));
+    let options = crate::cli::Cli::from_arguments([&["headroom"], flags].concat()).unwrap().flags.options();
+    let inputs = ('a'..).zip(files).map(|(name, text)| {
+        Ok((name.to_string(), Input::new(&name.to_string(), Cursor::new(text.to_string()), &objects::KINDS)))
+    });
     let mut out = Vec::new();
     print(&objects::check(inputs, &options).unwrap(), &mut out).unwrap();
     String::from_utf8(out).unwrap().lines().map(String::from).collect()

@@ -12,13 +12,14 @@ use std::{
 };
 
 use anyhow::Result;
-use headroom_model::{escaped, kind, views::Node};
+use headroom_model::{escaped, views::Node};
+use headroom_runtime::Watch;
 
 use super::{
     Output,
-    snapshot::{FOR_LENDING, FOR_QUOTA, Needs, Snapshot, Source},
+    snapshot::{LENDING, Needs, QUOTA, Snapshot, Source},
 };
-use crate::flags::Cli;
+use crate::flags::Flags;
 
 const SUGGESTIONS: usize = 3;
 
@@ -44,21 +45,23 @@ enum Subject {
 }
 
 /// Exits with 1 if there is no node or quota of that name.
-pub fn run(args: &Args, cli: &Cli, out: &mut dyn Write) -> Result<ExitCode> {
-    let take = |kinds, node| Snapshot::take(&args.source, cli, Needs { kinds, node });
+pub fn run(args: &Args, flags: &Flags, out: &mut dyn Write) -> Result<ExitCode> {
+    let take =
+        |controller, node| Snapshot::take(&args.source, flags, Needs { controllers: &[controller], node, whole: &[] });
     match &args.subject {
-        Subject::Node { name: None } => args.output.show(&nodes::Nodes::new(&take(FOR_LENDING, None)?), out)?,
+        Subject::Node { name: None } => args.output.show(&nodes::Nodes::new(&take(LENDING, None)?), out)?,
         Subject::Node { name: Some(name) } => {
-            let snapshot = take(FOR_LENDING, Some(name))?;
+            let snapshot = take(LENDING, Some(name))?;
             let Some(decided) = snapshot.decided().find(|decided| decided.name.as_str() == name) else {
-                let all = if args.source.is_live() { take(&[kind::NODE], None)? } else { snapshot };
+                let list_nodes = || Snapshot::of(&args.source, flags, vec![Watch::all::<Node>()], Needs::default());
+                let all = if args.source.is_live() { list_nodes()? } else { snapshot };
                 let nodes = all.handle.store::<Node>().all();
                 return Ok(unknown("node", name, nodes.iter().map(|(name, _)| name.as_str())));
             };
             args.output.show(&node::Explanation::new(&snapshot, decided), out)?;
         }
         Subject::Quota { name } => {
-            let snapshot = take(FOR_QUOTA, None)?;
+            let snapshot = take(QUOTA, None)?;
             let ledger = snapshot.ledger(snapshot.handle.store::<Node>().all().iter().map(|(_, node)| &**node));
             let Some(name) = name else {
                 args.output.show(&quota::Tree::new(&ledger), out)?;

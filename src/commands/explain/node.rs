@@ -6,9 +6,9 @@ use headroom_model::{
     views::Node,
 };
 use headroom_node_resource::{
-    Batch, Decision, Mid, State,
+    Batch, Decision, Mid, State, describe_skew,
+    desired::{Gap, LENT},
     formula::{Basis, Both, Holder, Load},
-    target::{Gap, LENT},
 };
 use serde::Serialize;
 
@@ -83,22 +83,25 @@ impl Explanation {
             Standing::LastGood => format!("{finding}; the key's last good value applies"),
             Standing::Unknown => format!("{finding}; a manager that saw a good value of this key still uses that"),
         });
-        let reported = decision.report().map(|report| report.time);
+        let reported = decision.report().map(|report| report.made(snapshot.now()));
+        let skew = describe_skew(&decision, snapshot.now());
         let holders = decision.load.iter().flat_map(|load| &load.holders);
+        let mut pods: Vec<_> = holders.map(|holder| Weight::new(holder, &decision.colocation)).collect();
+        pods.sort_by(|a, b| a.name.cmp(&b.name));
         Self {
             name,
             state: decision.state,
-            time: snapshot.now,
+            time: snapshot.now(),
             reported,
-            report_age_seconds: reported.map(|time| snapshot.now.duration_since(time).as_secs()),
-            pods: holders.map(|holder| Weight::new(holder, &decision.colocation)).collect(),
+            report_age_seconds: reported.map(|time| snapshot.now().duration_since(time).as_secs()),
+            pods,
             stored: Stored::all(&node, &decision),
             settings: sections
                 .into_iter()
                 .filter(|it| settings.standing(*it) != Standing::Unknown)
                 .flat_map(sources)
                 .collect(),
-            problems: broken.chain(decision.problems.into_iter().map(|problem| problem.0)).collect(),
+            problems: broken.chain(decision.problems.into_iter().map(|problem| problem.0)).chain(skew).collect(),
             colocation: decision.colocation,
             load: decision.load,
             normalization: decision.normalization,
@@ -124,12 +127,14 @@ impl Weight {
 impl Stored {
     /// The resources that the node has or should have.
     pub fn all(node: &Node, decision: &Decision) -> Vec<Self> {
-        let frozen = LENT.into_iter().filter(|_| decision.state == State::Frozen).map(|resource| Self {
-            resource,
-            stored: node.allocatable.get(resource),
-            decided: None,
-            difference: Some(Why::Frozen),
-        });
+        let frozen = LENT.into_iter().filter(|_| matches!(decision.state, State::Frozen | State::AwaitingUsage)).map(
+            |resource| Self {
+                resource,
+                stored: node.allocatable.get(resource),
+                decided: None,
+                difference: Some(Why::Frozen),
+            },
+        );
         let decided = decision.node.amounts.iter().map(|&(resource, decided)| Self {
             resource,
             stored: node.allocatable.get(resource),

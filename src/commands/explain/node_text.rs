@@ -107,6 +107,9 @@ impl Explanation {
         match self.state {
             State::Lending => format!("{name} lends. Its report is {age} old, and goes stale at {limit}."),
             State::StaleReport => format!("{name} lends nothing: its report is {age} old, and went stale at {limit}."),
+            State::AwaitingUsage => {
+                format!("{name} keeps its amounts for up to {limit}: its agent's reports have no usage.")
+            }
             State::NoReport => format!("{name} lends nothing: its agent has reported no usage."),
             State::Disabled if self.is_enabled_for_it() => {
                 format!("{name} lends nothing: colocation is off for the cluster, which overrules the node's enable.")
@@ -199,7 +202,7 @@ impl Explanation {
                 self.colocation.diff_threshold * 100.0,
                 format_duration(self.colocation.update_time_threshold),
             ),
-            Some(Why::Frozen) => "frozen, or by the last good settings".into(),
+            Some(Why::Frozen) => "left as it is".into(),
             Some(Why::Withdrawn) => "to be withdrawn".into(),
             Some(Why::NotYetWritten) => "not written yet".into(),
         };

@@ -42,7 +42,7 @@ impl Nodes {
             lent: Lent::of(&decision.node.applied_to(&node).allocatable),
             difference: Stored::all(&node, &decision).iter().filter_map(|stored| stored.difference).max(),
         };
-        Self { time: snapshot.now, nodes: snapshot.decided().map(row).collect() }
+        Self { time: snapshot.now(), nodes: snapshot.decided().map(row).collect() }
     }
 }
 

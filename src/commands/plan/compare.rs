@@ -10,7 +10,7 @@ use headroom_model::{
     settings::{Rule, Section, Settings},
     views::{Node, Pod, pod::Phase, quota::Figure},
 };
-use headroom_node_resource::{State, target::LENT};
+use headroom_node_resource::{State, desired::LENT};
 use headroom_quota::Ledger;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -40,11 +40,12 @@ struct Outcome {
 
 impl Side {
     pub fn new(snapshot: &Snapshot) -> Self {
+        let pods = snapshot.handle.store::<Pod>();
         let outcomes = snapshot.decided().map(|it| Outcome {
             node: it.decision.node.applied_to(&it.node),
+            pods: pods.by(headroom_runtime::Index::NODE, it.name.as_str()),
             name: it.name,
             state: it.decision.state,
-            pods: it.pods,
         });
         let nodes: Vec<_> = outcomes.collect();
         // What nodes lend is part of the pool, so new settings can move shares too.
@@ -55,7 +56,7 @@ impl Side {
     /// What is written for a node apart from its amounts.
     fn fields(&self, node: &Node) -> Value {
         let ratios = node.annotations.iter().filter(|(key, _)| key.ends_with("-ratio"));
-        let slo = headroom_node_slo::decide(&self.settings, node, &Value::Null).spec;
+        let slo = headroom_node_spec::node_slo::decide(&self.settings, node, &Value::Null).spec;
         json!({"NodeSLO": slo, "Node": ratios.collect::<BTreeMap<_, _>>()})
     }
 }
@@ -122,6 +123,9 @@ pub struct Overfull {
 }
 
 impl Plan {
+    pub fn passes(&self) -> bool {
+        self.remarks.faults.is_empty() && self.overfull.is_empty()
+    }
     pub fn new(before: &Side, after: &Side, mut remarks: Remarks) -> Self {
         let silent = after.nodes.iter().filter(|outcome| outcome.state.is_withdrawn()).count() as u64;
         if silent > 0 {

@@ -3,33 +3,33 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use anyhow::{Result, ensure};
+use headroom_input::{Entry, Input, LastApplied};
 use headroom_model::{
-    Key, Options, kind,
+    Key, Kind, Options, kind,
     settings::Settings,
     views::{Pod, quota::Quota},
 };
 use headroom_quota::{Hierarchy, rules};
 use serde_json::Value;
 
-use crate::{
-    commands::snapshot::Snapshot,
-    difference::differences,
-    input::{Entry, Input},
-};
+use crate::{commands::snapshot::Snapshot, difference::differences};
 
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+pub const KINDS: [&Kind; 2] = [kind::CONFIG_MAP, kind::QUOTA];
 
 pub struct Manifests {
     entries: Vec<Entry>,
     remarks: Remarks,
 }
 
-#[derive(Default, serde::Serialize)]
+#[derive(Clone, Default, serde::Serialize)]
 pub struct Remarks {
     /// What the controllers would warn of, and what the webhooks would refuse.
     pub faults: Vec<String>,
     /// What the plan assumes or leaves out.
     pub notes: Vec<String>,
+    /// Whether the source could not tell what `kubectl apply` would do with some field.
+    #[serde(skip)]
+    pub is_uncertain: bool,
 }
 
 impl Manifests {
@@ -37,7 +37,7 @@ impl Manifests {
         let (mut entries, mut remarks, wanted) = (Vec::new(), Remarks::default(), &options.slo_config);
         for file in files {
             let earlier = entries.len();
-            for entry in Input::open(file)? {
+            for entry in Input::open(file, kind::ALL)? {
                 let mut entry = entry?;
                 entry.place(&options.slo_config);
                 if entry.kind == kind::QUOTA || (entry.kind, &entry.key) == (kind::CONFIG_MAP, &options.slo_config) {
@@ -59,39 +59,51 @@ impl Manifests {
         Ok(Self { entries, remarks })
     }
 
-    pub fn apply(self, snapshot: &mut Snapshot) -> Result<Remarks> {
-        let Self { entries, remarks: Remarks { mut faults, mut notes } } = self;
+    /// `whole` and `stored` are the objects and the quotas before any manifest. `if_unknown` stands in for a last applied
+    /// manifest that the source has not kept.
+    pub fn apply(
+        &self,
+        snapshot: &mut Snapshot,
+        whole: &BTreeMap<(&'static Kind, Key), Entry>,
+        stored: &BTreeMap<Key, Arc<Quota>>,
+        if_unknown: LastApplied,
+    ) -> Result<Remarks> {
+        let (entries, Remarks { mut faults, mut notes, mut is_uncertain }) = (&self.entries, self.remarks.clone());
         let (store, gates) = (snapshot.handle.store::<Quota>(), snapshot.options.gates);
-        let stored: BTreeMap<_, _> = store.all().into_iter().collect();
-        for entry in &entries {
+        for entry in entries {
             let mut applied = entry.clone();
-            if let Some(stored) = snapshot.editable.get(&(entry.kind, entry.key.clone())) {
-                let manifest = entry.value()?;
-                let result = kubectl_apply(stored, &manifest);
-                let kept = ["data", "spec"].into_iter().flat_map(|part| differences(&manifest[part], &result[part]));
-                let kept = kept.map(|difference| difference.field).collect::<Vec<_>>().join(", ");
-                if !kept.is_empty() {
+            if let Some(before) = whole.get(&(entry.kind, entry.key.clone())) {
+                let (origin, key, object) = (&entry.origin, &entry.key, before.value()?);
+                let kept = beyond(&entry.value()?, &entry.applied_over(&object, LastApplied::Annotated)?.value()?);
+                applied = entry.applied_over(
+                    &object,
+                    if before.keeps_last_applied { LastApplied::Annotated } else { if_unknown },
+                )?;
+                if !kept.is_empty() && before.keeps_last_applied {
+                    notes.push(format!("{origin}: {key} keeps its stored {kept}, as under kubectl apply"));
+                } else if !kept.is_empty() {
+                    is_uncertain = true;
+                    let shown = if if_unknown == LastApplied::Everything { "dropped" } else { "kept" };
                     notes.push(format!(
-                        "{}: {} keeps its stored {kept}, as under kubectl apply",
-                        entry.origin, entry.key
+                        "{origin}: a version 1 recording cannot tell whether kubectl apply would drop {kept} from {key}; \
+                         this plan shows the worse outcome, with that {shown}"
                     ));
                 }
-                applied.json = result.to_string();
             }
             if entry.kind == kind::CONFIG_MAP {
                 let settings = applied.view::<Settings>()?;
                 faults.extend(settings.findings().iter().map(|it| format!("{}: {it} ({})", entry.origin, it.effect)));
             }
-            snapshot.assume(&applied)?;
+            snapshot.load(&applied)?;
         }
 
-        // The webhook fills in defaults on creation only.
+        // The webhook fills in defaults on creation.
         let all = || store.all().into_iter().map(|(_, quota)| quota);
         for quota in rules::with_defaults(all()).iter().filter(|quota| !stored.contains_key(&quota.key)) {
-            store.assume(quota.key.clone(), Some(Quota::clone(quota)));
+            store.load(quota.key.clone(), Some(Quota::clone(quota)));
         }
-        let (quotas, pods): (Hierarchy, _) = (all().collect(), Pods(snapshot.handle.store::<Pod>().all()));
-        for entry in &entries {
+        let (quotas, pods): (Hierarchy, _) = (all().collect(), snapshot.handle.store::<Pod>());
+        for entry in entries {
             let Some(new) = store.get(entry.key.as_str()).filter(|_| entry.kind == kind::QUOTA) else { continue };
             let broken = match stored.get(&entry.key) {
                 Some(old) => rules::check_update(old, &new, &quotas, &pods, gates),
@@ -99,39 +111,12 @@ impl Manifests {
             };
             faults.extend(broken.iter().map(|fault| format!("{}: {fault}", entry.origin)));
         }
-        Ok(Remarks { faults, notes })
+        Ok(Remarks { faults, notes, is_uncertain })
     }
 }
 
-struct Pods(Vec<(Key, Arc<Pod>)>);
-
-impl rules::PodCounts for Pods {
-    fn labelled(&self, quota: &str) -> usize {
-        self.0.iter().filter(|(_, pod)| pod.quota.as_deref() == Some(quota)).count()
-    }
-
-    fn living_in(&self, namespace: &str) -> usize {
-        self.0.iter().filter(|(key, _)| key.namespace() == Some(namespace)).count()
-    }
-}
-
-/// A field that the manifest lacks stays, unless the last manifest that was applied had it.
-fn kubectl_apply(stored: &Value, manifest: &Value) -> Value {
-    fn drop_abandoned(object: &mut Value, last: &Value, manifest: &Value) {
-        let Some(fields) = object.as_object_mut() else { return };
-        for (name, last) in last.as_object().into_iter().flatten() {
-            match (fields.get_mut(name), manifest.get(name)) {
-                (Some(inner), Some(wanted)) => drop_abandoned(inner, last, wanted),
-                // kubectl's own annotation keeps that map in every manifest.
-                (Some(inner), None) if name == "annotations" => drop_abandoned(inner, last, &Value::Null),
-                _ => drop(fields.remove(name)),
-            }
-        }
-    }
-    let last =
-        stored["metadata"]["annotations"][LAST_APPLIED].as_str().and_then(|text| serde_json::from_str(text).ok());
-    let mut result = stored.clone();
-    drop_abandoned(&mut result, &last.unwrap_or_default(), manifest);
-    json_patch::merge(&mut result, manifest);
-    result
+/// The fields of `data` and `spec` that `object` has beyond `manifest`, as a list for people.
+fn beyond(manifest: &Value, object: &Value) -> String {
+    let fields = ["data", "spec"].into_iter().flat_map(|part| differences(&manifest[part], &object[part]));
+    fields.map(|difference| difference.field).collect::<Vec<_>>().join(", ")
 }

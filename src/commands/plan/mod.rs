@@ -7,6 +7,7 @@ mod text;
 use std::{io::Write, path::PathBuf, process::ExitCode};
 
 use anyhow::{Result, ensure};
+use headroom_input::LastApplied;
 use headroom_model::views::Node;
 
 use self::{
@@ -15,9 +16,9 @@ use self::{
 };
 use super::{
     Output,
-    snapshot::{FOR_LENDING, FOR_QUOTA, Needs, Snapshot, Source},
+    snapshot::{LENDING, Needs, QUOTA, Snapshot, Source},
 };
-use crate::flags::Cli;
+use crate::flags::Flags;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -32,14 +33,22 @@ pub struct Args {
 }
 
 /// Exits with 1 if the manifests have a fault, or running pods would no longer fit.
-pub fn run(args: &Args, cli: &Cli, out: &mut dyn Write) -> Result<ExitCode> {
-    let manifests = Manifests::read(&args.files, &cli.options())?;
-    let mut snapshot =
-        Snapshot::take(&args.source, cli, Needs { kinds: &[FOR_LENDING, FOR_QUOTA].concat(), node: None })?;
+pub fn run(args: &Args, flags: &Flags, out: &mut dyn Write) -> Result<ExitCode> {
+    let manifests = Manifests::read(&args.files, &flags.options())?;
+    let needs = Needs { controllers: &[LENDING, QUOTA], node: None, whole: &manifests::KINDS };
+    let mut snapshot = Snapshot::take(&args.source, flags, needs)?;
     ensure!(snapshot.handle.store::<Node>().count() > 0, "there are no nodes to plan for");
     let before = Side::new(&snapshot);
-    let remarks = manifests.apply(&mut snapshot)?;
-    let plan = Plan::new(&before, &Side::new(&snapshot), remarks);
+    let (stored, quotas) = (snapshot.whole.clone(), snapshot.handle.store().all().into_iter().collect());
+    let mut plan_with = |if_unknown| {
+        let remarks = manifests.apply(&mut snapshot, &stored, &quotas, if_unknown)?;
+        anyhow::Ok(Plan::new(&before, &Side::new(&snapshot), remarks))
+    };
+    let mut plan = plan_with(LastApplied::Everything)?;
+    // Where the source cannot tell whether a field would be dropped or kept, the worse outcome is shown.
+    if plan.remarks.is_uncertain && plan.passes() {
+        plan = Some(plan_with(LastApplied::Annotated)?).filter(|kept| !kept.passes()).unwrap_or(plan);
+    }
     args.output.show(&plan, out)?;
-    Ok(if plan.remarks.faults.is_empty() && plan.overfull.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if plan.passes() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -1,6 +1,5 @@
 //! `headroom record`: the operator's watchers on a live cluster, with a file where the controllers would be.
 
-mod recorder;
 mod tape;
 
 use std::{io::Write, path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
@@ -8,7 +7,7 @@ use std::{io::Write, path::PathBuf, process::ExitCode, sync::Arc, time::Duration
 use anyhow::{Context, Result, bail, ensure};
 use futures::{StreamExt, channel::mpsc::unbounded};
 use headroom_model::kind;
-use headroom_runtime::{Clock, Handle, Leadership, Stage, State, Supervisor, cluster::Connection};
+use headroom_runtime::{Clock, Handle, Leadership, Stage, State, Supervisor};
 use indicatif::ProgressBar;
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -16,7 +15,7 @@ use tokio::{
 };
 
 use self::tape::Tape;
-use crate::{connect, flags::Cli};
+use crate::{connect, flags::Flags, registry};
 
 /// How often the file is flushed, and so the most that a killed recorder loses.
 const TICK: Duration = Duration::from_millis(500);
@@ -29,26 +28,31 @@ pub struct Args {
     /// How long to record, such as 10m or 24h; 0s takes a snapshot [default: until Ctrl-C]
     #[arg(long = "for", value_name = "DURATION")]
     duration: Option<humantime::Duration>,
+    /// Replace the file if it exists
+    #[arg(long)]
+    force: bool,
 }
 
-pub fn run(args: &Args, cli: &Cli, out: &mut dyn Write) -> Result<ExitCode> {
+pub fn run(args: &Args, flags: &Flags, out: &mut dyn Write) -> Result<ExitCode> {
     let is_format = ["json", "text", "yaml"].iter().any(|format| args.output.as_os_str() == *format);
     ensure!(!is_format, "here -o takes a file, such as day.jsonl.gz, or - for standard output");
+    let is_taken = args.output.is_file() && args.output.as_os_str() != "-";
+    ensure!(args.force || !is_taken, "{} exists; name another file, or pass --force", args.output.display());
     let progress = ProgressBar::new_spinner().with_message("listing the cluster");
-    let recorded = actix::System::new().block_on(record(args, cli, out, &progress));
+    let recorded = actix::System::new().block_on(record(args, flags, out, &progress));
     progress.finish_and_clear();
-    eprintln!("Recorded {}.", recorded?);
+    writeln!(std::io::stderr(), "Recorded {}.", recorded?).ok();
     Ok(ExitCode::SUCCESS)
 }
 
 /// Returns what was recorded, in words.
-async fn record(args: &Args, cli: &Cli, out: &mut dyn Write, progress: &ProgressBar) -> Result<String> {
+async fn record(args: &Args, flags: &Flags, out: &mut dyn Write, progress: &ProgressBar) -> Result<String> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut stopped = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
-    let connection = Connection::new(connect::config(&cli.cluster).await?, cli.operator.deadlines());
-    let handle = Handle::new(Arc::new(connection.open()?), Clock::default(), Leadership::standing_by());
+    let handle = Handle::new(Arc::new(connect::for_command(flags).await?), Clock::default(), Leadership::standing_by());
     let (sender, mut turns) = unbounded();
-    let supervisor = Supervisor::start(&handle, vec![recorder::child(&cli.options(), sender)], None, None);
+    let recorder = headroom_replay::recorder(&registry::controllers(&flags.options()), sender);
+    let supervisor = Supervisor::start(&handle, vec![recorder], None, None)?;
     let mut ticks = interval(TICK);
 
     let opening = loop {
@@ -62,7 +66,7 @@ async fn record(args: &Args, cli: &Cli, out: &mut dyn Write, progress: &Progress
     require_lists(&supervisor).await?;
     let deadline = args.duration.and_then(|duration| Instant::now().checked_add(duration.into()));
     let cannot_write = || format!("cannot write {}", args.output.display());
-    let mut tape = Tape::create(&args.output, out, opening).with_context(cannot_write)?;
+    let mut tape = Tape::create(&args.output, args.force, out, opening).with_context(cannot_write)?;
     loop {
         tokio::select! {
             Some(turn) = turns.next() => tape.add(turn).with_context(cannot_write)?,

@@ -1,19 +1,18 @@
 //! The file that a recording goes to.
 
 use std::{
-    fs::File,
+    fs::{self, File},
     io::{self, BufWriter, Write},
+    os::unix::fs::OpenOptionsExt,
     path::Path,
 };
 
 use flate2::{Compression, write::GzEncoder};
 use headroom_model::Timestamp;
 
-use super::recorder::Moment;
-use crate::{
-    commands::words::{count, span},
-    input::format,
-};
+use crate::commands::words::{count, span};
+use headroom_input::format;
+use headroom_replay::Moment;
 
 pub struct Tape<'a> {
     sink: Sink<'a>,
@@ -29,14 +28,27 @@ enum Sink<'a> {
     Gzip(Box<BufWriter<GzEncoder<File>>>),
 }
 
+/// Only its owner may read it, since it names every workload. A pipe or a device is written to as it is.
+fn create(path: &Path, replaces: bool) -> io::Result<File> {
+    if replaces && path.is_file() {
+        fs::remove_file(path)?;
+    }
+    File::options().write(true).create_new(path.is_file() || !path.exists()).mode(0o600).open(path)
+}
+
 impl<'a> Tape<'a> {
-    pub fn create(path: &Path, standard_output: &'a mut dyn Write, opening: Moment) -> io::Result<Self> {
+    pub fn create(
+        path: &Path,
+        replaces: bool,
+        standard_output: &'a mut dyn Write,
+        opening: Moment,
+    ) -> io::Result<Self> {
         let sink = if path == Path::new("-") {
             Sink::Plain(Box::new(standard_output))
         } else if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz")) {
-            Sink::Gzip(Box::new(BufWriter::new(GzEncoder::new(File::create(path)?, Compression::default()))))
+            Sink::Gzip(Box::new(BufWriter::new(GzEncoder::new(create(path, replaces)?, Compression::default()))))
         } else {
-            Sink::Plain(Box::new(BufWriter::new(File::create(path)?)))
+            Sink::Plain(Box::new(BufWriter::new(create(path, replaces)?)))
         };
         let mut tape = Self { sink, start: opening.time, objects: 0, changes: 0, unflushed: true };
         format::write_header(tape.out())?;

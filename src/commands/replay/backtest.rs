@@ -24,10 +24,9 @@ use crate::commands::{
     lent::Lent,
     words::{cores, span, table},
 };
-use crate::{
-    input::{Entry, Input, InputError},
-    replay::{Outcome, Replay, Source},
-};
+use crate::registry;
+use headroom_input::{Entry, Input, InputError};
+use headroom_replay::{Outcome, Source};
 
 /// How many entries one replay may be ahead of the other.
 const LEAD: usize = 1024;
@@ -37,13 +36,13 @@ pub const AMOUNTS: [&str; 4] = ["Batch CPU", "Batch memory", "Mid CPU", "Mid mem
 /// The SLO ConfigMap in `path`. A key that cannot be used would only freeze the amounts, and so is refused.
 pub fn candidate(path: &Path, options: &Options) -> Result<Entry> {
     let mut found = None;
-    for entry in Input::open(path)? {
+    for entry in Input::open(path, &[kind::CONFIG_MAP])? {
         found = Some(entry?).filter(|entry| is_settings(entry, options)).or(found);
     }
     let entry = found.with_context(|| format!("{} has no ConfigMap {}", path.display(), options.slo_config))?;
     match entry.view::<Settings>()?.findings().iter().find(|finding| finding.effect == Effect::KeyUnusable) {
         Some(finding) => Err(entry.origin.fault(finding).into()),
-        None => Ok(Entry { time: None, deleted: false, ..entry }),
+        None => Ok(Entry { time: None, deleted: false, key: options.slo_config.clone(), ..entry }),
     }
 }
 
@@ -93,14 +92,14 @@ impl Backtest {
         let (copies, received) = sync_channel(LEAD);
         let (recorded, tried) = thread::scope(|scope| {
             let trial = candidate.map(|settings| {
-                let mut copy = Trial { settings: Some(settings), received, end: None, options };
-                scope.spawn(move || play(&mut copy, options))
+                let mut copy = Trial { received, end: None, has_warned: false };
+                scope.spawn(move || play(&mut copy, Some(settings), options))
             });
             let mut tee = Tee { input, copies };
             // Both runs would log the same warnings, and the candidate's are the ones that matter.
             let recorded = match trial {
-                Some(_) => with_default(NoSubscriber::new(), || play(&mut tee, options)),
-                None => play(&mut tee, options),
+                Some(_) => with_default(NoSubscriber::new(), || play(&mut tee, None, options)),
+                None => play(&mut tee, None, options),
             };
             drop(tee);
             (recorded, trial.map(|trial| trial.join().unwrap_or_else(|_| Err(anyhow!("the backtest panicked")))))
@@ -185,9 +184,9 @@ fn movers(recorded: &Timeline, tried: &Timeline, length: i64) -> Vec<Mover> {
     movers
 }
 
-fn play(source: &mut impl Source, options: &Options) -> Result<(Timeline, Outcome)> {
+fn play(source: &mut impl Source, candidate: Option<Entry>, options: &Options) -> Result<(Timeline, Outcome)> {
     let mut timeline = Timeline::default();
-    let outcome = Replay::new(options).play(source, &mut timeline)?;
+    let outcome = registry::replay(options).with(candidate).play(source, &mut timeline)?;
     Ok((timeline, outcome))
 }
 
@@ -219,32 +218,35 @@ impl Source for Tee<'_> {
     }
 }
 
-/// The input, with the candidate in force from start to end.
-struct Trial<'a> {
-    settings: Option<Entry>,
+/// The copy of the input that the candidate is tried on.
+struct Trial {
     received: Receiver<Copied>,
     end: Option<Timestamp>,
-    options: &'a Options,
+    has_warned: bool,
 }
 
-impl Iterator for Trial<'_> {
+impl Iterator for Trial {
     type Item = Result<Entry, InputError>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        if let Some(settings) = self.settings.take() {
-            return Some(Ok(settings));
-        }
-        loop {
-            match self.received.recv().ok()? {
-                Copied::Entry(entry) if !is_settings(&entry, self.options) => return Some(Ok(entry)),
-                Copied::Entry(entry) => self.end = self.end.max(entry.time),
-                Copied::End(end) => self.end = self.end.max(end),
+        let entry = match self.received.recv().ok()? {
+            Copied::Entry(entry) => entry,
+            Copied::End(end) => {
+                self.end = end;
+                return None;
             }
+        };
+        if entry.kind == kind::CONFIG_MAP && !entry.keeps_last_applied && !std::mem::replace(&mut self.has_warned, true)
+        {
+            tracing::warn!(
+                "a version 1 recording cannot tell which keys kubectl apply would keep, so any that the new config lacks are dropped"
+            );
         }
+        Some(Ok(entry))
     }
 }
 
-impl Source for Trial<'_> {
+impl Source for Trial {
     fn end(&self) -> Option<Timestamp> {
         self.end
     }

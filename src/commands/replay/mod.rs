@@ -20,11 +20,9 @@ use headroom_model::Options;
 
 use self::{backtest::Backtest, summary::Summary, writes::Writes};
 use super::{Output, snapshot::warn_without_settings};
-use crate::{
-    flags::Cli,
-    input::Input,
-    replay::{Outcome, Replay},
-};
+use crate::{flags::Flags, registry};
+use headroom_input::Input;
+use headroom_replay::Outcome;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -42,8 +40,8 @@ pub struct Args {
 }
 
 /// Exits with 1 if some object had to be left out.
-pub fn run(args: &Args, cli: &Cli, out: &mut dyn Write) -> Result<ExitCode> {
-    let options = cli.options();
+pub fn run(args: &Args, flags: &Flags, out: &mut dyn Write) -> Result<ExitCode> {
+    let options = flags.options();
     let outcome = if args.with.is_some() || args.html.is_some() {
         backtest(args, &options, out)?
     } else {
@@ -55,9 +53,9 @@ pub fn run(args: &Args, cli: &Cli, out: &mut dyn Write) -> Result<ExitCode> {
 }
 
 fn replay(args: &Args, options: &Options, out: &mut dyn Write) -> Result<Outcome> {
-    let mut input = Input::open(&args.file)?;
+    let mut input = open(&args.file, options)?;
     let mut writes = Writes::new((args.output == Output::Json).then_some(&mut *out));
-    let outcome = Replay::new(options).play(&mut input, &mut writes)?;
+    let outcome = registry::replay(options).play(&mut input, &mut writes)?;
     review(&input, &outcome, options)?;
     let summary = Summary::new(&outcome, options, writes.finish()?, input.notes());
     match args.output {
@@ -79,7 +77,7 @@ fn backtest(args: &Args, options: &Options, out: &mut dyn Write) -> Result<Outco
     let mut inputs = [&args.file].into_iter().chain(&args.with).filter_map(|path| path.canonicalize().ok());
     ensure!(inputs.all(|input| Some(input) != page), "--html names an input, which the report would overwrite");
     let candidate = args.with.as_deref().map(|path| backtest::candidate(path, options)).transpose()?;
-    let mut input = Input::open(&args.file)?;
+    let mut input = open(&args.file, options)?;
     let (backtest, outcome) = Backtest::run(&mut input, candidate, options)?;
     review(&input, &outcome, options)?;
     if let Some(path) = &args.html {
@@ -95,6 +93,10 @@ fn backtest(args: &Args, options: &Options, out: &mut dyn Write) -> Result<Outco
         }
     }
     Ok(outcome)
+}
+
+fn open(path: &Path, options: &Options) -> Result<Input> {
+    Ok(Input::open(path, &headroom_replay::kinds(&registry::controllers(options)))?)
 }
 
 /// Says what the reader of the results must know about the input.

@@ -12,7 +12,7 @@ use super::{
     chart,
 };
 use crate::commands::words::{GIB, span};
-use crate::input::Notes;
+use headroom_input::Notes;
 
 const STYLE: &str = include_str!("page.css");
 /// For each of [`AMOUNTS`].

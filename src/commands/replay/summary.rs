@@ -23,7 +23,8 @@ use crate::commands::{
     lent::Lent,
     words::{self, cores, count, gibibytes, span, table},
 };
-use crate::{input::Notes, replay::Outcome};
+use headroom_input::Notes;
+use headroom_replay::Outcome;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -69,8 +70,7 @@ impl Summary {
         let (end, decider, nodes) = (handle.clock.now(), Decider::new(handle, options), handle.store::<Node>().all());
         let settings = decider.settings();
         let node_row = |(name, node): &(Key, Arc<Node>)| {
-            // Pods change amounts, and never the state.
-            let decision = decider.decide(name, node, &[], end);
+            let decision = decider.decide(name, node, end);
             NodeRow {
                 name: name.clone(),
                 state: decision.state,

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use headroom_model::{Key, Kind, Quantity, Timestamp, kind};
-use headroom_node_resource::target::LENT;
+use headroom_node_resource::desired::LENT;
 use headroom_runtime::cluster::Written;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::writes::Counts;
-use crate::{commands::lent::Lent, replay::Observer};
+use crate::commands::lent::Lent;
+use headroom_replay::Observer;
 
 /// About one for each pixel of a chart's width.
 const MOST_SAMPLES: usize = 600;

@@ -8,7 +8,7 @@ use headroom_runtime::cluster::{self, Written};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::replay::Observer;
+use headroom_replay::Observer;
 
 /// By kind, and then by verb.
 #[derive(Clone, Debug, Default, Serialize)]

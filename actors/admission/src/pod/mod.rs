@@ -1,12 +1,14 @@
 //! The two pod webhooks, step by step.
 
+mod rehearsal;
 mod required_labels;
 mod resources;
 mod rules;
 
 use std::collections::BTreeSet;
 
-use headroom_model::{gates::Gate, views::pod::Wire as Pod};
+use headroom_model::{class::Class, gates::Gate, names, views::pod::Wire as Pod};
+pub use rehearsal::rehearse;
 pub use required_labels::RequiredLabels;
 
 use crate::{
@@ -22,16 +24,17 @@ pub async fn mutate(webhooks: &Webhooks, request: &Request<'_>, steps: &mut Step
     let (mut pod, mut warnings) = (webhooks.profiles.receive_pod(request).await?, Vec::new());
     let profiled = webhooks.profiles.apply_to_pod(&mut pod, &request.namespace, &mut warnings);
     let renamed = profiled.and_then(|selecting| {
-        let keeps_names = selecting.is_empty()
-            || selecting.iter().any(|profile| profile.keeps_resource_names)
-            || webhooks.is_on(Gate::ColocationProfileSkipMutatingResources);
-        if keeps_names { Ok(()) } else { resources::rename(&mut pod) }
+        if resources::are_renamed(&selecting, webhooks.gates) { resources::rename(&mut pod) } else { Ok(()) }
     });
     let mut step = |name, outcome| steps.done(name, outcome).map_err(Refusal::internal);
     step(PROFILE_STEP, renamed)?;
-    step("ExtendedResourceSpec", resources::annotate(&mut pod))?;
+    if !webhooks.is_on(Gate::DisableExtendedResourceSpec) {
+        step("ExtendedResourceSpec", resources::annotate(&mut pod))?;
+    }
     step("MultiQuotaTree", webhooks.quotas.add_tree_affinity(request, &mut pod))?;
-    step("DeviceResourceSpec", resources::share_gpus(&mut pod))?;
+    if !webhooks.is_on(Gate::DisableDeviceResourceSpec) {
+        step("DeviceResourceSpec", resources::share_gpus(&mut pod))?;
+    }
     Ok(Admitted { warnings, ..pod.into() })
 }
 
@@ -58,10 +61,23 @@ pub async fn validate(webhooks: &Webhooks, request: &Request<'_>, steps: &mut St
         steps.done("EnhancedValidation", Refusal::all(new_faults(pod, old, faults)))?;
     }
     // Last, so that a pod which another rule refuses takes no room from those behind it.
-    if old.is_none() {
-        steps.done("EvaluateQuota", webhooks.quotas.charge(request, pod).await)?;
+    if old.is_none_or(|old| old.spec != pod.spec || old.metadata != pod.metadata) {
+        steps.done("EvaluateQuota", webhooks.quotas.charge(request, pod, old).await)?;
     }
-    Ok(Admitted::default())
+    let warning = old.is_none().then(|| not_on_lent_resources(webhooks, request, pod)).flatten();
+    Ok(Admitted { warnings: warning.into_iter().collect(), patch: None })
+}
+
+/// Only validation sees the final pod: a LimitRange's defaults are applied again after the mutating webhooks.
+fn not_on_lent_resources(webhooks: &Webhooks, request: &Request, pod: &Pod) -> Option<String> {
+    let class = Class::declared(pod.metadata.label(names::CLASS_LABEL), pod.spec.priority)?;
+    let cause = resources::left_unrenamed(&pod.spec).filter(|_| matches!(class, Class::Batch | Class::Mid))?;
+    let selecting = webhooks.profiles.selecting_pod(&pod.metadata, &request.namespace);
+    let names: Vec<_> = selecting.iter().map(|profile| profile.name.as_str()).collect();
+    resources::are_renamed(&selecting, webhooks.gates).then(|| {
+        let (names, class) = (names.join(", "), class.name());
+        format!("ClusterColocationProfile {names} makes this a {class} pod, yet it asks for the node's own CPU or memory: {cause}")
+    })
 }
 
 /// An update is judged on what it changes. Otherwise a pod admitted under older rules could not even lose a finalizer.
@@ -79,4 +95,5 @@ mod tests {
     mod profiles;
     mod resources;
     mod validation;
+    mod warnings;
 }

@@ -1,14 +1,18 @@
 //! The mutations of a pod's resources: batch and mid names, the annotation for the node's agent, and GPU shares.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use headroom_colocation_profile::{Draft, Json};
 use headroom_model::{
     Format, Quantity,
     class::{Class, Qos},
+    gates::{Gate, Gates},
     json::{self, or_default},
     names::{self, BATCH_CPU, BATCH_MEMORY, CPU, GPU, GPU_CORE, GPU_MEMORY, GPU_MEMORY_RATIO, GPU_SHARED, MEMORY},
-    views::pod::Spec,
+    views::{
+        colocation_profile::ColocationProfile,
+        pod::{Requirements, Spec},
+    },
 };
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +23,28 @@ const REQUESTS: &str = "requests";
 const LIMITS: &str = "limits";
 /// The core or memory ratio of one whole GPU.
 pub const WHOLE_GPU: i64 = 100;
+
+/// Whether [`rename`] applies to a pod that these profiles select.
+pub fn are_renamed(selecting: &[Arc<ColocationProfile>], gates: Gates) -> bool {
+    !selecting.is_empty()
+        && !selecting.iter().any(|profile| profile.keeps_resource_names)
+        && !gates.is_on(Gate::ColocationProfileSkipMutatingResources)
+}
+
+/// Why a batch or mid pod still asks for the node's own CPU or memory after [`rename`], if it does.
+pub fn left_unrenamed(spec: &Spec) -> Option<&'static str> {
+    let asks = |sides: &Requirements| {
+        [CPU, MEMORY].iter().any(|name| sides.requests.contains_key(*name) || sides.limits.contains_key(*name))
+    };
+    if asks(&spec.resources) {
+        return Some("pod-level spec.resources cannot hold lent resources; set the containers' resources instead");
+    }
+    let mut containers = spec.containers.iter().chain(&spec.init_containers);
+    containers.any(|container| asks(&container.resources)).then_some(
+        "a LimitRange default or a later webhook added cpu or memory after the profile was applied; \
+         use a namespace without such a default",
+    )
+}
 
 /// A batch or mid pod asks for what its node lends, in place of `cpu` and `memory`.
 pub fn rename(pod: &mut Draft) -> Result<(), Refusal> {
@@ -88,13 +114,18 @@ struct Sides {
 /// The container runtime sees annotations but no extended resources, so the batch amounts are repeated there.
 pub fn annotate(pod: &mut Draft) -> Result<(), Refusal> {
     let mut wanted = ExtendedSpec::default();
-    for (index, container) in pod.get(&["spec", "containers"]).and_then(Json::items).into_iter().flatten().enumerate() {
+    let list = |name| {
+        pod.get(&["spec", name]).and_then(Json::items).into_iter().flatten().enumerate().map(move |it| (name, it))
+    };
+    let sidecars =
+        list("initContainers").filter(|(_, (_, container))| container.text(&["restartPolicy"]) == Some("Always"));
+    for (list, (index, container)) in list("containers").chain(sidecars) {
         let batch_amounts = |side| {
             let found = [BATCH_CPU, BATCH_MEMORY].into_iter().filter_map(|name| {
                 amount(container, &["resources", side, name]).transpose().map(|amount| Ok((name.to_owned(), amount?)))
             });
             let amounts: Result<BTreeMap<_, _>, Refusal> = found.collect();
-            amounts.map_err(|refusal| refusal.under(format_args!("spec.containers[{index}]")))
+            amounts.map_err(|refusal| refusal.under(format_args!("spec.{list}[{index}]")))
         };
         let sides = Sides { limits: batch_amounts(LIMITS)?, requests: batch_amounts(REQUESTS)? };
         if sides != Sides::default() {

@@ -6,24 +6,23 @@ use std::{
     time::Duration,
 };
 
-use headroom_model::{Key, views::quota::Quota};
-use headroom_quota::charge::Tab;
-use headroom_runtime::{
-    Backoff, Handle, Store,
-    cluster::{ClusterError, Target, Write},
+use futures::future::join_all;
+use headroom_model::{
+    Key,
+    views::{Pod, quota::Quota},
 };
+use headroom_quota::charge::{self, Tab};
+use headroom_runtime::{Backoff, Handle, Store, cluster::ClusterError};
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::{
     sync::{mpsc, oneshot},
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep, timeout_at},
 };
 
 use super::claim::{Claim, cannot_charge};
 use crate::Refusal;
 
-/// A third of the webhook's timeout, past which `failurePolicy: Ignore` would admit the pod uncharged.
-pub const DEADLINE: Duration = Duration::from_secs(10);
 const FIRST_RETRY: Duration = Duration::from_millis(1);
 const LONGEST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_TURN: Duration = Duration::from_millis(500);
@@ -56,16 +55,46 @@ impl Charger {
         claim.put_on(&mut Tab::of(quota, self.handle.clock.now()), quota)
     }
 
-    pub async fn charge(&self, quota: &Quota, claim: Claim) -> Outcome {
+    pub async fn charge(&self, quota: &Quota, mut claim: Claim, deadline: Instant) -> Outcome {
         if claim.counted_by(quota).is_empty() {
             return Ok(());
         }
-        let (reply, outcome) = oneshot::channel();
-        self.join_line(&quota.key, Waiting { claim, reply });
-        match timeout(DEADLINE, outcome).await {
-            Ok(Ok(outcome)) => outcome,
-            _ => Err(cannot_charge(&quota.key, format_args!("no write went through in {DEADLINE:?}; try again"))),
+        let outcome = self.submit(&quota.key, claim.clone(), deadline).await;
+        if outcome.is_err() {
+            claim.failed = self.failed_in_the_way(&quota.key, &claim, deadline).await;
         }
+        if claim.failed.is_empty() { outcome } else { self.submit(&quota.key, claim, deadline).await }
+    }
+
+    async fn submit(&self, quota: &Key, claim: Claim, deadline: Instant) -> Outcome {
+        let (reply, outcome) = oneshot::channel();
+        self.join_line(quota, Waiting { claim, reply });
+        let outcome = timeout_at(deadline, outcome).await.ok().and_then(Result::ok);
+        outcome.unwrap_or_else(|| {
+            Err(cannot_charge(quota, "no write went through within the webhook's timeout; try again"))
+        })
+    }
+
+    /// The charges for writes that failed after admission, if the claim could fit without them.
+    async fn failed_in_the_way(&self, key: &Key, claim: &Claim, deadline: Instant) -> Vec<String> {
+        let (quota, pods) = (self.quotas.get(key.as_str()), self.handle.store::<Pod>());
+        let Some(quota) = quota else { return Vec::new() };
+        let writes =
+            quota.charges.pods.iter().filter_map(|(name, it)| Some((name, charge::assumption(name, it.expires)?)));
+        let unsettled: Vec<_> = writes.filter(|(_, write)| !write.is_settled_by(&pods)).collect();
+        let mut best_case =
+            Tab::without(&quota, self.handle.clock.now(), |name| unsettled.iter().any(|(it, _)| *it == name));
+        if claim.put_on(&mut best_case, &quota).is_err() {
+            return Vec::new();
+        }
+        let has_failed =
+            join_all(unsettled.iter().map(|(_, write)| write.has_failed::<Pod>(&self.handle, deadline))).await;
+        unsettled
+            .iter()
+            .zip(has_failed)
+            .filter(|(_, has_failed)| *has_failed)
+            .map(|((name, _), _)| name.to_string())
+            .collect()
     }
 
     fn join_line(&self, quota: &Key, waiting: Waiting) {
@@ -93,7 +122,8 @@ impl Charger {
                     if !error.is(409) && !is_stale {
                         tracing::warn!(%quota, %error, "cannot charge the quota, and trying again");
                     }
-                    is_stale = true;
+                    // A conflict has read the quota again already.
+                    is_stale = !error.is(409);
                     sleep(backoff.next_delay().max(error.retry_after())).await;
                     continue;
                 }
@@ -123,18 +153,19 @@ impl Charger {
     /// Every answer rests on the quota as it really is: the write names its version, or else it was just read.
     async fn attempt(&self, key: &Key, batch: &[Waiting], mut read: bool) -> Result<Vec<Outcome>, ClusterError> {
         loop {
-            let exists = !read || self.quotas.refresh(&*self.handle.cluster, key).await?;
+            let exists = !read || self.handle.refresh(&self.quotas, key).await?.is_some();
             let outcomes = match self.quotas.stored(key.as_str()).filter(|_| exists) {
                 None => vec![Err(cannot_charge(key, "it does not exist")); batch.len()],
                 Some(stored) => {
-                    let mut tab = Tab::of(&stored.view, self.handle.clock.now());
+                    let has_failed = |name: &str| batch.iter().flat_map(|each| &each.claim.failed).any(|it| it == name);
+                    let mut tab = Tab::without(&stored.view, self.handle.clock.now(), has_failed);
                     let outcomes: Vec<_> = batch.iter().map(|each| each.claim.put_on(&mut tab, &stored.view)).collect();
                     if outcomes.iter().any(Result::is_ok) {
-                        let version = stored.version.to_string();
-                        let patch = json!({"metadata": {"resourceVersion": version, "annotations": tab.annotations()}});
-                        let reply = self.handle.send(&Target::of::<Quota>(key.clone()), Write::Patch(patch)).await?;
-                        self.quotas.absorb(&reply);
-                        return Ok(outcomes);
+                        let patch = json!({"metadata": {"annotations": tab.annotations()}});
+                        let written = self.handle.write_if_unchanged(key, Some(&stored), patch).await?;
+                        return written
+                            .map(|_| outcomes)
+                            .ok_or_else(|| ClusterError::refused(409, "the quota has changed"));
                     }
                     outcomes
                 }

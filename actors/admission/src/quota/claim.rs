@@ -1,9 +1,9 @@
-//! What a new pod asks of its quota, and whether that fits.
+//! What a new or updated pod asks of its quota, and whether that fits.
 
 use std::fmt::Display;
 
 use headroom_model::{
-    Key, Resources,
+    Key, Resources, Version,
     gates::{Gate, Gates},
     names::{self, CPU},
     views::{
@@ -11,7 +11,7 @@ use headroom_model::{
         quota::{ADMISSION_ANNOTATION, Figure, Quota},
     },
 };
-use headroom_quota::charge::Tab;
+use headroom_quota::charge::{self, Tab};
 
 use crate::Refusal;
 
@@ -33,27 +33,45 @@ const CHARGEABLE: [&str; 14] = [
     "nvidia.com/gpu",
 ];
 
+#[derive(Clone)]
 pub struct Claim {
+    /// See [`charge::name`].
     pod: Key,
     requests: Resources,
+    /// The charges of other pods whose writes are known to have failed.
+    pub failed: Vec<String>,
 }
 
 impl Claim {
-    pub fn new(key: Key, pod: &Pod, gates: Gates) -> Result<Self, Refusal> {
+    /// `charged` is the pod before an update, if it counts in the same quota already.
+    pub fn new(
+        key: &Key,
+        base: Option<Version>,
+        pod: &Pod,
+        charged: Option<&Pod>,
+        gates: Gates,
+    ) -> Result<Self, Refusal> {
         let replaces =
             gates.is_on(Gate::ElasticQuotaEvaluationTransformPod) && gates.is_on(Gate::ReplaceResourcesTransformer);
-        let requests = match pod.metadata.annotation(names::REPLACE_RESOURCES_ANNOTATION).filter(|_| replaces) {
-            Some(replacements) => pod.spec.replaced_requests(replacements),
-            None => pod.spec.requests(),
+        let requests_of = |pod: &Pod| {
+            let replacements = pod.metadata.annotation(names::REPLACE_RESOURCES_ANNOTATION).filter(|_| replaces);
+            pod.spec.counted_requests(replacements.unwrap_or_default()).map_err(unreadable)
         };
-        Ok(Self { pod: key, requests: requests.map_err(unreadable)? })
+        let mut requests = requests_of(pod)?;
+        requests.combine(&charged.map(requests_of).transpose()?.unwrap_or_default(), i64::saturating_sub);
+        requests.retain(|_, amount| amount > 0);
+        Ok(Self { pod: charge::name(key, base), requests, failed: Vec::new() })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.requests.is_empty()
     }
 
     /// The requests that `quota` counts. A pod with none needs no charge.
     pub fn counted_by(&self, quota: &Quota) -> Resources {
         let is_charged = CHARGEABLE.iter().any(|name| quota.max.get(name).is_some());
         let mut counted = self.requests.clone();
-        counted.retain(|name, amount| is_charged && amount > 0 && quota.max.get(name).is_some());
+        counted.retain(|name, _| is_charged && quota.max.get(name).is_some());
         counted
     }
 

@@ -1,27 +1,41 @@
 //! The ElasticQuota webhooks, and the quota steps of the pod webhooks. The rules are [`headroom_quota::rules`].
 
 mod affinity;
-mod census;
 mod charger;
 mod claim;
 mod objects;
+mod pod_index;
 mod pods;
-mod reservations;
+mod replicas;
 #[cfg(test)]
 mod tests;
 mod tree;
 
 use headroom_model::{
-    Options,
+    Key, Options, Resources,
     gates::{Gate, Gates},
     views::{Pod, quota::Quota, quota_profile::QuotaProfile},
 };
-use headroom_runtime::{Child, Page, Store, Watch};
-use parking_lot::{Mutex, MutexGuard};
-use prometheus::GaugeVec;
+use std::{sync::Arc, time::Duration};
 
-use self::{census::Census, charger::Charger, tree::Tree};
-use crate::Sources;
+use headroom_runtime::{Child, Handle, Page, Store, Table, Watch, Wiring};
+use parking_lot::{Mutex, MutexGuard};
+
+use self::{charger::Charger, pod_index::PodIndex, replicas::Replicas, tree::Tree};
+
+/// How long an admitted change is assumed at most. That is far longer than a healthy watch lags.
+const ASSUMED_FOR: Duration = Duration::from_secs(30);
+
+const WEIGHTS: Table<(Key, Arc<Quota>), 2> = Table {
+    name: "koord_manager_webhook_quota_shared_weight",
+    help: "Each quota's weight, in whole units.",
+    labels: ["elasticquota_name", "resource_name"],
+    series: |(_, quota), series| {
+        for (resource, amount) in quota.shared_weight.iter().flat_map(Resources::iter) {
+            series([&quota.name, resource], Resources::quantity_of(resource, amount).units() as f64);
+        }
+    },
+};
 
 /// Adds what these rules need watched to the server's entry.
 pub fn watches(mut server: Child, options: &Options) -> Child {
@@ -32,8 +46,11 @@ pub fn watches(mut server: Child, options: &Options) -> Child {
     if ties_pods || checks_pods || is_on(Gate::ElasticMutatingWebhook) || is_on(Gate::ElasticValidatingWebhook) {
         server = server.wants(Watch::all::<Quota>());
     }
-    if is_on(Gate::ElasticValidatingWebhook) {
+    if is_on(Gate::ElasticValidatingWebhook) || checks_pods && is_on(Gate::EnableQuotaAdmission) {
         server = server.needs(Watch::all::<Pod>());
+    }
+    if is_on(Gate::ElasticValidatingWebhook) {
+        server = server.wants(Replicas::watch(options));
     }
     if ties_pods {
         server = server.wants(Watch::all::<QuotaProfile>());
@@ -44,47 +61,54 @@ pub fn watches(mut server: Child, options: &Options) -> Child {
 /// Shared by the server's actor, which observes, and its HTTP thread, which judges.
 pub struct Quotas {
     gates: Gates,
-    /// Locked before `census` where both are.
+    /// With a client of its own, so that the reconcilers' backlog cannot delay a review.
+    handle: Handle,
+    /// Locked before `pods` where both are.
     tree: Mutex<Tree>,
-    census: Mutex<Census>,
+    pods: Mutex<PodIndex>,
+    /// Held from the verdict on a quota until the other replicas can know of it.
+    replicas: tokio::sync::Mutex<Replicas>,
     profiles: Store<QuotaProfile>,
     charger: Charger,
-    weights: GaugeVec,
 }
 
 impl Quotas {
-    pub fn new(sources: &Sources, options: &Options) -> Self {
-        Self {
+    pub fn new(wiring: &Wiring, options: &Options) -> Self {
+        let (handle, store) = (wiring.handle.with_own_client(), wiring.handle.store::<Quota>());
+        // Two quotas of one name would give one series twice, which fails the whole scrape.
+        handle.metrics.table(Page::Internal, &WEIGHTS, move || {
+            let by_name = store.all().into_iter().map(|row| (row.1.name.clone(), row));
+            std::collections::BTreeMap::from_iter(by_name).into_values().collect()
+        });
+        let quotas = Self {
             gates: options.gates,
-            tree: Tree::new(sources.feed()).into(),
-            census: Census::new(sources.feed()).into(),
-            profiles: sources.handle.store(),
-            charger: Charger::new(sources.handle),
-            weights: sources.handle.metrics.gauge(
-                Page::Internal,
-                "koord_manager_webhook_quota_shared_weight",
-                "The weight that a new quota was given by default, in whole units.",
-                &["elasticquota_name", "resource_name"],
-            ),
-        }
+            tree: Tree::new(wiring.feed()).into(),
+            pods: PodIndex::new(wiring.feed()).into(),
+            replicas: Replicas::new(&handle, options).into(),
+            profiles: handle.store(),
+            charger: Charger::new(&handle),
+            handle,
+        };
+        quotas.observe();
+        quotas
     }
 
-    /// Called at the start, and whenever a feed has updates, so that a review finds little left to catch up on.
+    /// Called whenever a subscription has updates, so that a review finds little left to catch up on.
     pub fn observe(&self) {
         drop(self.tree());
-        drop(self.census());
+        drop(self.pods());
     }
 
     /// A review catches up for itself, so it is as fresh as the stores however busy the actors' thread is.
     fn tree(&self) -> MutexGuard<'_, Tree> {
         let mut tree = self.tree.lock();
-        tree.catch_up();
+        tree.catch_up(self.handle.clock.now());
         tree
     }
 
-    fn census(&self) -> MutexGuard<'_, Census> {
-        let mut census = self.census.lock();
-        census.catch_up();
-        census
+    fn pods(&self) -> MutexGuard<'_, PodIndex> {
+        let mut pods = self.pods.lock();
+        pods.catch_up(self.handle.clock.now());
+        pods
     }
 }

@@ -1,16 +1,24 @@
 //! The two ElasticQuota webhooks, and `/elasticQuota`.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
+use futures::future::join_all;
 use headroom_model::{
-    Quantity,
-    views::quota::{Figure, Quota, ROOT, WEIGHT_ANNOTATION, Wire},
+    Identity, Quantity,
+    views::{
+        Pod,
+        quota::{Quota, ROOT, WEIGHT_ANNOTATION},
+    },
     wire::Named,
 };
 use headroom_quota::rules::{self, Fault, Field, Rule};
+use headroom_runtime::Assumption;
 use serde_json::{Value, json};
 
-use super::Quotas;
+use super::{
+    Quotas,
+    tree::{Change, Tree},
+};
 use crate::{Admitted, Draft, Operation, Refusal, Request, Verdict};
 
 /// One wrong key on a parent is a fault for each of its children.
@@ -21,61 +29,104 @@ type Amounts = BTreeMap<String, Quantity>;
 
 impl Quotas {
     pub fn mutate(&self, request: &Request) -> Verdict {
-        if request.operation != Operation::Create {
-            return Ok(Admitted::default());
-        }
-        let (quota, mut draft) = (request.view::<Quota>()?, request.draft()?);
-        let defaults = rules::defaults(&quota, self.tree().quotas()).map_err(|fault| refusal(&fault, request))?;
-        defaults.labels.iter().for_each(|(label, value)| draft.set_label(label, value));
-        if defaults.aligns_weight {
+        let (quota, mut draft) = match request.operation {
+            Operation::Create | Operation::Update => (request.view::<Quota>()?, request.draft()?),
+            Operation::Delete | Operation::Connect => return Ok(Admitted::default()),
+        };
+        let aligns_weight = if request.operation == Operation::Create {
+            let defaults = rules::defaults(&quota, self.tree().quotas()).map_err(|fault| refusal(&fault, request))?;
+            defaults.labels.iter().for_each(|(label, value)| draft.set_label(label, value));
+            defaults.aligns_weight
+        } else {
+            rules::completes_weight(&request.old_view()?, &quota)
+        };
+        if aligns_weight {
             let weight = aligned_weight(&draft).map_err(|error| Refusal::unreadable("the quota's weight", error))?;
             draft.set_annotation(WEIGHT_ANNOTATION, &json!(weight).to_string());
-            if quota.shared_weight.is_none() && !request.dry_run {
-                for (resource, amount) in &weight {
-                    self.weights.with_label_values(&[quota.name.as_str(), resource]).set(amount.units() as f64);
-                }
-            }
         }
         Ok(draft.into())
     }
 
-    pub fn validate(&self, request: &Request) -> Verdict {
-        let identity = || request.old_object::<Named>().map(|old| old.metadata.identity());
-        let unknown = |quota: &Quota| vec![Fault::name(quota, Rule::Unknown)];
-        match request.operation {
-            Operation::Create => {
-                let (new, mut tree) = (incoming(request)?, self.tree());
-                let faults = if tree.is_taken(&new.key) {
-                    vec![Fault::name(&new, Rule::NameTaken(new.key.clone()))]
-                } else {
-                    tree.judge(&new, |quotas| rules::check_create(&new, quotas, self.gates))
-                };
-                conclude(request, faults, || tree.create(new))
-            }
-            Operation::Update => {
-                let (old, new) = (request.old_view::<Quota>()?, request.view::<Quota>()?);
-                if !rules::reshapes(&old, &new) {
-                    return Ok(Admitted::default());
-                }
-                let (new, identity, mut tree) = (incoming(request)?, identity()?, self.tree());
-                let faults = if tree.has_heard_of(&old.key) {
-                    tree.judge(&new, |quotas| rules::check_update(&old, &new, quotas, &*self.census(), self.gates))
-                } else {
-                    unknown(&old)
-                };
-                conclude(request, faults, || tree.update(identity, new))
-            }
-            Operation::Delete => {
-                let (old, identity, mut tree) = (request.old_view::<Quota>()?, identity()?, self.tree());
-                let faults = if tree.has_heard_of(&old.key) {
-                    tree.judge(&old, |quotas| rules::check_delete(&old, quotas, &*self.census()))
-                } else {
-                    unknown(&old)
-                };
-                conclude(request, faults, || tree.delete(identity))
-            }
-            Operation::Connect => Ok(Admitted::default()),
+    pub async fn validate(&self, request: &Request<'_>) -> Verdict {
+        let (old, new, metadata) = match request.operation {
+            Operation::Create => (None, Some(request.view::<Quota>()?), request.object::<Named>()?),
+            Operation::Update => (Some(request.old_view()?), Some(request.view()?), request.old_object()?),
+            Operation::Delete => (Some(request.old_view::<Quota>()?), None, request.old_object()?),
+            Operation::Connect => return Ok(Admitted::default()),
+        };
+        if old.as_ref().zip(new.as_ref()).is_some_and(|(old, new)| !rules::reshapes(old, new)) {
+            return Ok(Admitted::default());
         }
+        let Identity { key, uid, version } = metadata.metadata.identity();
+        let (base, time) = (version.filter(|_| old.is_some()), self.handle.clock.now());
+        let change = Assumption { key, uid, base, time, value: Change(new.map(Arc::new)) };
+        let verdict = self.decide(request, old.as_ref(), &change).await;
+        if verdict.is_err() && self.await_outcomes(request, old.as_ref()).await {
+            return self.decide(request, old.as_ref(), &Assumption { time: self.handle.clock.now(), ..change }).await;
+        }
+        verdict
+    }
+
+    async fn decide(&self, request: &Request<'_>, old: Option<&Quota>, change: &Assumption<Change>) -> Verdict {
+        let mut replicas = self.replicas.lock().await;
+        loop {
+            let (news, now) = (replicas.news().await, self.handle.clock.now());
+            let (admitted, (seen, unsettled)) = {
+                let mut tree = self.tree();
+                let recent = news.into_iter().filter(|news| news.time > now - super::ASSUMED_FOR);
+                recent.for_each(|news| tree.assume(Assumption { time: news.time.min(now), ..news }));
+                let admitted = conclude(request, self.faults(&mut tree, old, change.value.0.as_deref()))?;
+                if request.dry_run {
+                    return Ok(admitted);
+                }
+                tree.assume(Assumption { time: now, ..change.clone() });
+                (admitted, tree.unsettled())
+            };
+            let shared = replicas.share(seen, unsettled).await;
+            if shared == Ok(true) {
+                return Ok(admitted);
+            }
+            self.tree().forget(change);
+            shared?;
+        }
+    }
+
+    fn faults(&self, tree: &mut Tree, old: Option<&Quota>, new: Option<&Quota>) -> Vec<Fault> {
+        match (old, new) {
+            (None, Some(new)) if tree.is_taken(&new.key) => vec![Fault::name(new, Rule::NameTaken(new.key.clone()))],
+            (None, Some(new)) => tree.judge(new, |quotas| rules::check_create(new, quotas, self.gates)),
+            (Some(old), _) if !tree.has_heard_of(&old.key) => vec![Fault::name(old, Rule::Unknown)],
+            (Some(old), Some(new)) => {
+                tree.judge(new, |quotas| rules::check_update(old, new, quotas, &*self.pods(), self.gates))
+            }
+            (Some(old), None) => tree.judge(old, |quotas| rules::check_delete(old, quotas, &*self.pods())),
+            (None, None) => Vec::new(),
+        }
+    }
+
+    /// A refusal may rest on writes that were only admitted. This waits until each is stored or known to have failed,
+    /// and tells whether there were any.
+    async fn await_outcomes(&self, request: &Request<'_>, old: Option<&Quota>) -> bool {
+        let is_in_it = |pod: &&Assumption<Option<_>>| {
+            old.is_some_and(|quota| {
+                let mut namespaces = quota.place.namespaces.iter().chain([&quota.name]);
+                pod.value.as_ref() == Some(&quota.name) || namespaces.any(|it| pod.key.namespace() == Some(it))
+            })
+        };
+        let pods: Vec<_> = self.pods().assumed.iter().filter(is_in_it).cloned().collect();
+        let (_, quotas) = self.tree().unsettled();
+        let pods_known = join_all(pods.iter().map(async |pod| {
+            if pod.has_failed::<Pod>(&self.handle, request.deadline).await {
+                self.pods().assumed.forget(&pod.key, |other| other == pod);
+            }
+        }));
+        let quotas_known = join_all(quotas.iter().map(async |quota| {
+            if quota.has_failed::<Quota>(&self.handle, request.deadline).await {
+                self.tree().forget(quota);
+            }
+        }));
+        futures::future::join(pods_known, quotas_known).await;
+        !pods.is_empty() || !quotas.is_empty()
     }
 
     /// The body of `/elasticQuota`.
@@ -97,13 +148,6 @@ impl Quotas {
     }
 }
 
-/// With the zeros of `status.used`, which a view drops: max may not lose a strict resource that is listed there.
-fn incoming(request: &Request) -> Result<Quota, Refusal> {
-    let mut quota = request.view::<Quota>()?;
-    quota.stored[Figure::Used] = request.object::<Wire>()?.status.used;
-    Ok(quota)
-}
-
 fn aligned_weight(quota: &Draft) -> serde_json::Result<Amounts> {
     let given = quota.annotation(WEIGHT_ANNOTATION).filter(|text| !text.is_empty()).unwrap_or("null");
     let given = serde_json::from_str::<Option<Amounts>>(given)?.unwrap_or_default();
@@ -112,15 +156,12 @@ fn aligned_weight(quota: &Draft) -> serde_json::Result<Amounts> {
     Ok(weight)
 }
 
-/// Refuses, or else makes the reservation and passes on the faults that are only warnings.
-fn conclude(request: &Request, faults: Vec<Fault>, reserve: impl FnOnce()) -> Verdict {
+/// Refuses, or else passes on the faults that are only warnings.
+fn conclude(request: &Request, faults: Vec<Fault>) -> Verdict {
     let (grave, mild): (Vec<_>, Vec<_>) = faults.into_iter().partition(Fault::refuses);
     let hidden = grave.len().saturating_sub(FAULTS_SHOWN);
     let rest = (hidden > 0).then(|| Refusal::because(format_args!("and {hidden} more")));
     Refusal::all(grave.iter().take(FAULTS_SHOWN).map(|fault| refusal(fault, request)).chain(rest))?;
-    if !request.dry_run {
-        reserve();
-    }
     Ok(Admitted { warnings: mild.iter().map(|fault| refusal(fault, request).message).collect(), patch: None })
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use headroom_model::{
-    Key,
+    Key, Text,
     gates::Gate,
     names::{PREEMPTIBLE_LABEL, QUOTA_NAME_LABEL},
     views::{
@@ -11,6 +11,8 @@ use headroom_model::{
         quota::{BUILT_INS, DEFAULT, Quota},
     },
 };
+
+use headroom_runtime::Assumption;
 
 use super::{Quotas, affinity, claim::Claim};
 use crate::{Draft, Quoted, Refusal, Request};
@@ -62,43 +64,50 @@ impl Quotas {
                 return Err(Refusal::label(QUOTA_NAME_LABEL, label(pod), rule));
             }
         }
-        // A new pod is expected only once every other rule has passed.
-        if old.is_some() {
-            self.expect(request, pod);
-        }
         Ok(())
     }
 
-    /// The step EvaluateQuota, on every CREATE whatever the gates, once every other rule has passed.
-    pub async fn charge(&self, request: &Request<'_>, pod: &Pod) -> Result<(), Refusal> {
-        // Before the wait, during which its quota must not be deleted or become a parent.
-        self.expect(request, pod);
-        let Some(quota) = self.quota_to_charge(request, pod).transpose() else { return Ok(()) };
-        let charged = async {
-            let claim = Claim::new(key(request, pod), pod, self.gates)?;
-            if request.dry_run {
-                self.charger.preview(&*quota?, &claim)
-            } else {
-                self.charger.charge(&*quota?, claim).await
-            }
-        };
-        charged.await.inspect_err(|_| {
-            if !request.dry_run {
-                self.census.lock().forget(&key(request, pod), label(pod));
-            }
-        })
+    /// The step EvaluateQuota, once every other rule has passed. An update is charged in full if it moves the pod to
+    /// another quota, and otherwise for what it adds.
+    pub async fn charge(&self, request: &Request<'_>, pod: &Pod, old: Option<&Pod>) -> Result<(), Refusal> {
+        let (key, base) = (key(request, pod), old.and_then(|old| old.metadata.identity().version));
+        let (uid, time) = (pod.metadata.uid.as_str().into(), self.handle.clock.now());
+        let assumption = Assumption { key, uid, base, time, value: label(pod).map(Text::from) };
+        // Assumed before the wait, during which its quota must not be deleted or become a parent.
+        let joins = old.is_none_or(|old| label(old) != label(pod));
+        if joins && !request.dry_run && self.gates.is_on(Gate::ElasticValidatingWebhook) {
+            self.pods.lock().assumed.assume(assumption.clone());
+        }
+        let charged = self.charge_quota(request, &assumption, pod, old).await;
+        charged.inspect_err(|_| drop(self.pods.lock().assumed.forget(&assumption.key, |other| *other == assumption)))
     }
 
-    fn expect(&self, request: &Request, pod: &Pod) {
-        if !request.dry_run && self.gates.is_on(Gate::ElasticValidatingWebhook) {
-            self.census.lock().expect(key(request, pod), label(pod));
+    async fn charge_quota<T>(
+        &self,
+        request: &Request<'_>,
+        write: &Assumption<T>,
+        pod: &Pod,
+        old: Option<&Pod>,
+    ) -> Result<(), Refusal> {
+        if !self.gates.is_on(Gate::EnableQuotaAdmission) || matches!(pod.status.phase.as_str(), "Succeeded" | "Failed")
+        {
+            return Ok(());
+        }
+        let quota_of =
+            |pod| self.tree().quotas().asked_by(label(pod), &request.namespace, self.gates).map(String::from);
+        let charged = old.filter(|old| quota_of(old) == quota_of(pod));
+        let claim = Claim::new(&write.key, write.base, pod, charged, self.gates)?;
+        if charged.is_some() && claim.is_empty() {
+            return Ok(());
+        }
+        match self.quota_to_charge(request, pod)? {
+            None => Ok(()),
+            Some(quota) if request.dry_run => self.charger.preview(&quota, &claim),
+            Some(quota) => self.charger.charge(&quota, claim, request.deadline).await,
         }
     }
 
     fn quota_to_charge(&self, request: &Request, pod: &Pod) -> Result<Option<Arc<Quota>>, Refusal> {
-        if !self.gates.is_on(Gate::EnableQuotaAdmission) {
-            return Ok(None);
-        }
         let tree = self.tree();
         let name = tree.quotas().asked_by(label(pod), &request.namespace, self.gates);
         let Some(name) = name.filter(|name| !BUILT_INS.contains(name)) else { return Ok(None) };

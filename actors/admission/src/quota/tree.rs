@@ -1,82 +1,90 @@
-//! The quotas as this replica expects them to be: those stored, with the changes that it has admitted on top.
+//! The quotas as admission expects them to be: those stored, with the admitted changes on top.
 
 use std::sync::Arc;
 
-use headroom_model::{Identity, Key, Version, views::quota::Quota};
+use headroom_model::{
+    DecodeError, Encoding, Key, Timestamp, Version, decode,
+    views::quota::{Figure, NAMESPACES_ANNOTATION, Quota, Wire},
+};
 use headroom_quota::{Hierarchy, rules::Fault};
-use headroom_runtime::{Feed, Stored};
+use headroom_runtime::{AnyStore, Assumed, Assumption, Feed, Store};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
-use super::reservations::Reservations;
+use super::ASSUMED_FOR;
+
+/// What an admitted write makes of a quota: `None` for a deletion. It is serialized as the fields that the rules read
+/// of a quota's relatives.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Value", into = "Value")]
+pub struct Change(pub Option<Arc<Quota>>);
+
+impl From<Change> for Value {
+    fn from(Change(quota): Change) -> Self {
+        let Some(quota) = quota else { return Self::Null };
+        let mut wire = Wire::default();
+        (wire.metadata.namespace, wire.metadata.name) =
+            (quota.key.namespace().unwrap_or_default().into(), quota.name.to_string());
+        wire.metadata.labels = quota.labels.iter().map(|(key, value)| (key.into(), value.into())).collect();
+        let guaranteed = (Figure::Guaranteed.annotation().unwrap_or_default(), json!(quota.stored[Figure::Guaranteed]));
+        let annotations = [(NAMESPACES_ANNOTATION, json!(quota.place.namespaces)), guaranteed];
+        wire.metadata.annotations = annotations.map(|(key, value)| (key.into(), value.to_string())).into();
+        (wire.spec.min, wire.spec.max) = (quota.min.clone(), quota.max.clone());
+        json!(wire)
+    }
+}
+
+impl TryFrom<Value> for Change {
+    type Error = DecodeError;
+
+    fn try_from(quota: Value) -> Result<Self, DecodeError> {
+        let decoded = (!quota.is_null()).then(|| decode(Encoding::Json, quota.to_string().as_bytes())).transpose()?;
+        Ok(Self(decoded.map(|(_, quota)| Arc::new(quota))))
+    }
+}
 
 pub struct Tree {
     feed: Feed<Quota>,
-    reserved: Reservations<Change>,
+    assumed: Assumed<Change>,
     quotas: Hierarchy,
-}
-
-/// An admitted change. The API server stores one only on top of the version that it showed us, so any later version
-/// settles it: either that is the change, or the change has failed or will be reviewed again.
-enum Change {
-    Create { new: Arc<Quota>, after: Version },
-    Update { new: Arc<Quota>, after: Version, was_seen: bool },
-    Delete { old: Identity },
-}
-
-impl Change {
-    fn outcome(&self) -> Option<Arc<Quota>> {
-        match self {
-            Self::Create { new, .. } | Self::Update { new, .. } => Some(new.clone()),
-            Self::Delete { .. } => None,
-        }
-    }
-
-    fn after(&self) -> Version {
-        match self {
-            Self::Create { after, .. } | Self::Update { after, .. } => *after,
-            Self::Delete { old } => old.version,
-        }
-    }
-
-    /// While `is_awaited`, a quota that the watch lacks may be one that it has yet to bring.
-    fn is_settled_by(&self, stored: Option<&Stored<Quota>>, is_awaited: bool) -> bool {
-        match (self, stored) {
-            (Self::Create { after, .. } | Self::Update { after, .. }, Some(stored)) => stored.version > *after,
-            (Self::Delete { old }, Some(stored)) => stored.version > old.version && stored.uid != old.uid,
-            (Self::Create { .. }, None) => false,
-            (Self::Update { was_seen, .. }, None) => *was_seen,
-            (Self::Delete { .. }, None) => !is_awaited,
-        }
-    }
+    /// Set while `quotas` is being changed, so that it is rebuilt after a panic.
+    is_inconsistent: bool,
 }
 
 impl Tree {
     pub fn new(feed: Feed<Quota>) -> Self {
-        Self { feed, reserved: Reservations::default(), quotas: Hierarchy::default() }
+        Self { feed, assumed: Assumed::new(ASSUMED_FOR), quotas: Hierarchy::default(), is_inconsistent: false }
     }
 
-    pub fn catch_up(&mut self) {
-        let mut changed = self.reserved.expire();
+    pub fn catch_up(&mut self, now: Timestamp) {
+        let mut changed: Vec<_> = self.assumed.expire(now).into_iter().map(|expired| expired.key).collect();
         self.feed.drain(|update| changed.push(update.key.clone()));
+        if std::mem::replace(&mut self.is_inconsistent, true) {
+            self.quotas = Hierarchy::default();
+            changed.extend(
+                self.feed.all().into_iter().map(|(key, _)| key).chain(self.assumed.iter().map(|it| it.key.clone())),
+            );
+        }
         changed.iter().for_each(|key| self.settle(key));
+        self.is_inconsistent = false;
     }
 
     fn settle(&mut self, key: &Key) {
-        let stored = self.feed.stored(key.as_str());
-        let is_awaited = self.reserved.of(key).any(|change| matches!(change, Change::Create { .. }));
-        self.reserved.release_if(key, |change| change.is_settled_by(stored.as_ref(), is_awaited));
+        self.assumed.observe(key, &self.feed);
         self.quotas.set(key, self.expected(key));
     }
 
     /// Every state that the quota may turn out to have, oldest first.
     fn outcomes(&self, key: &Key) -> Vec<Arc<Quota>> {
-        self.feed.get(key.as_str()).into_iter().chain(self.reserved.of(key).filter_map(Change::outcome)).collect()
+        let assumed = self.assumed.of(key).iter().filter_map(|change| change.value.0.clone());
+        self.feed.get(key.as_str()).into_iter().chain(assumed).collect()
     }
 
     /// The latest outcome. One that is being deleted takes no child or pod, and one that may be a parent no pod.
     fn expected(&self, key: &Key) -> Option<Arc<Quota>> {
-        let last = self.reserved.of(key).rfind(|change| !matches!(change, Change::Update { .. }));
+        let last = self.assumed.of(key).iter().rfind(|change| !is_update(change));
         let mut outcomes = self.outcomes(key);
-        let mut latest = outcomes.pop().filter(|_| !matches!(last, Some(Change::Delete { .. })))?;
+        let mut latest = outcomes.pop().filter(|_| !last.is_some_and(is_delete))?;
         if outcomes.iter().any(|outcome| outcome.place.is_parent) {
             Arc::make_mut(&mut latest).place.is_parent = true;
         }
@@ -91,49 +99,63 @@ impl Tree {
     /// if each turns out as badly for it as can be. A change thus takes room at once, and frees it only once it is seen.
     pub fn judge(&mut self, subject: &Quota, check: impl Fn(&Hierarchy) -> Vec<Fault>) -> Vec<Fault> {
         let faults = check(&self.quotas);
-        let unsettled: Vec<_> = self.reserved.keys().filter(|key| **key != subject.key).collect();
+        let mut unsettled: Vec<_> = self.assumed.iter().map(|it| &it.key).filter(|key| **key != subject.key).collect();
+        unsettled.dedup();
         if unsettled.is_empty() || faults.iter().any(Fault::refuses) {
             return faults;
         }
         let worst: Vec<_> = unsettled.into_iter().map(|key| (key, worst_for(subject, &self.outcomes(key)))).collect();
+        self.is_inconsistent = true;
         let expected: Vec<_> = worst.into_iter().map(|(key, quota)| (key, self.quotas.set(key, quota))).collect();
         let faults = check(&self.quotas);
         for (key, quota) in expected {
             self.quotas.set(key, quota);
         }
+        self.is_inconsistent = false;
         faults
     }
 
     pub fn has_heard_of(&self, key: &Key) -> bool {
-        self.reserved.of(key).next().is_some() || self.feed.get(key.as_str()).is_some()
+        !self.assumed.of(key).is_empty() || self.feed.get(key.as_str()).is_some()
     }
 
     /// A create that was only admitted does not count: it may have failed, and be tried again. Nor does a quota that
     /// is being deleted: while it lasts, the API server stores no other under its key.
     pub fn is_taken(&self, key: &Key) -> bool {
-        let is_updated = self.reserved.of(key).any(|change| matches!(change, Change::Update { .. }));
-        let is_deleted = self.reserved.of(key).any(|change| matches!(change, Change::Delete { .. }));
-        (is_updated || self.feed.get(key.as_str()).is_some()) && !is_deleted
+        let changes = self.assumed.of(key);
+        (changes.iter().any(is_update) || self.feed.get(key.as_str()).is_some()) && !changes.iter().any(is_delete)
     }
 
-    pub fn create(&mut self, new: Quota) {
-        let after = self.reserved.of(&new.key).map(Change::after).max().unwrap_or_default();
-        self.reserve(new.key.clone(), Change::Create { new: new.into(), after });
+    pub fn assume(&mut self, change: Assumption<Change>) {
+        if !self.assumed.of(&change.key).iter().any(|known| is_same(known, &change)) {
+            let key = change.key.clone();
+            self.assumed.assume(change);
+            self.settle(&key);
+        }
     }
 
-    pub fn update(&mut self, old: Identity, new: Quota) {
-        let was_seen = self.feed.stored(old.key.as_str()).is_some_and(|stored| stored.uid == old.uid);
-        self.reserve(old.key, Change::Update { new: new.into(), after: old.version, was_seen });
+    pub fn forget(&mut self, change: &Assumption<Change>) {
+        self.assumed.forget(&change.key, |known| is_same(known, change));
+        self.settle(&change.key);
     }
 
-    pub fn delete(&mut self, old: Identity) {
-        self.reserve(old.key.clone(), Change::Delete { old });
+    /// The changes that the store does not show, and how far the store has got.
+    pub fn unsettled(&self) -> (Option<Version>, Vec<Assumption<Change>>) {
+        (Store::newest(&self.feed), self.assumed.iter().cloned().collect())
     }
+}
 
-    fn reserve(&mut self, key: Key, change: Change) {
-        self.reserved.hold(key.clone(), change);
-        self.settle(&key);
-    }
+fn is_update(change: &Assumption<Change>) -> bool {
+    change.base.is_some() && !is_delete(change)
+}
+
+fn is_delete(change: &Assumption<Change>) -> bool {
+    change.value.0.is_none()
+}
+
+fn is_same(one: &Assumption<Change>, other: &Assumption<Change>) -> bool {
+    (&one.uid, one.base) == (&other.uid, other.base)
+        && Value::from(one.value.clone()) == Value::from(other.value.clone())
 }
 
 /// One quota that is as much in the way of `subject` as any of `outcomes`: as its parent it has the least room, and as

@@ -9,13 +9,13 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use crate::Refusal;
 
-/// An update holds two objects, and the API server takes 3 MiB for each.
-pub const MAX_BODY: usize = 7 << 20;
+/// An update holds two objects. The API server stores up to 3 MiB for each, which can grow fivefold as JSON.
+pub const MAX_BODY: usize = 32 << 20;
 /// How far a body that is too large is still read, and thrown away.
 const MAX_DISCARDED: usize = 64 << 20;
 /// What each request may hold without asking. Ordinary reviews fit, so large ones cannot crowd them out.
 const OWN_BYTES: usize = 64 << 10;
-const SHARED_BYTES: usize = 32 << 20;
+const SHARED_BYTES: usize = 2 * MAX_BODY;
 const MAX_REQUESTS: usize = 1024;
 
 /// When it is spent, the body that has been arriving for longest gives way, so stalled ones starve nobody. No request
@@ -185,7 +185,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn the_oldest_stalled_body_gives_its_place_or_its_memory_to_a_new_one() {
-        for (count, sent) in [(MAX_REQUESTS, 0), (8, 4)] {
+        for (count, sent) in [(MAX_REQUESTS, 0), (16, 4)] {
             let budget = Budget::new(PATIENCE);
             let stall = |_| Box::pin(length(&budget, mebibytes(sent).chain(stream::pending()), None));
             let mut stalled: Vec<_> = (0..count).map(stall).collect();
@@ -199,11 +199,12 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_body_that_is_too_large_is_discarded_within_bounds_of_size_and_time() {
         let budget = Budget::new(PATIENCE);
-        for (sent, announced, left) in [(9, Some(9 << 20), 0), (9, None, 0), (70, None, 5), (70, Some(70 << 20), 70)] {
+        for (sent, announced, left) in [(33, Some(33 << 20), 0), (33, None, 0), (70, None, 5), (70, Some(70 << 20), 70)]
+        {
             let mut chunks = mebibytes(sent);
-            assert_refused(length(&budget, &mut chunks, announced).await, 413, "larger than 7 MiB");
+            assert_refused(length(&budget, &mut chunks, announced).await, 413, "larger than 32 MiB");
             assert_eq!(chunks.count().await, left);
         }
-        assert_refused(length(&budget, stream::pending(), Some(9 << 20)).await, 413, "larger than 7 MiB");
+        assert_refused(length(&budget, stream::pending(), Some(33 << 20)).await, 413, "larger than 32 MiB");
     }
 }

@@ -1,6 +1,14 @@
 //! One path: from an HTTP request to its reply.
 
-use std::{convert::Infallible, panic::AssertUnwindSafe, sync::Arc};
+use std::{
+    convert::Infallible,
+    panic::AssertUnwindSafe,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use actix_web::{
     HttpRequest, HttpResponse,
@@ -19,13 +27,17 @@ use super::{
 };
 use crate::{
     Admitted, Refusal, Request, Review, Route, Verdict,
-    review::{Version, check_shape},
+    review::{Version, check_shape, deadline},
 };
+
+/// Lets a rule that waits until the deadline give its own, more specific answer.
+const LAST_WORD: Duration = Duration::from_millis(50);
 
 pub struct Endpoint<J> {
     pub route: &'static Route,
     judge: Arc<J>,
     budget: Arc<Budget>,
+    is_draining: Arc<AtomicBool>,
     requests: IntCounter,
     panics: IntCounter,
     in_flight: Gauge,
@@ -33,7 +45,13 @@ pub struct Endpoint<J> {
 }
 
 impl<J: Judge> Endpoint<J> {
-    pub fn new(route: &'static Route, judge: Arc<J>, budget: Arc<Budget>, metrics: &Metrics) -> Self {
+    pub fn new(
+        route: &'static Route,
+        judge: Arc<J>,
+        budget: Arc<Budget>,
+        is_draining: Arc<AtomicBool>,
+        metrics: &Metrics,
+    ) -> Self {
         let counter = |name, help, labels| metrics.counter(Page::Main, name, help, labels);
         let help = "Reviews answered, by HTTP status. A refusal is a 200 too.";
         let requests = counter("controller_runtime_webhook_requests_total", help, &["webhook", "code"]);
@@ -48,6 +66,7 @@ impl<J: Judge> Endpoint<J> {
             route,
             judge,
             budget,
+            is_draining,
             requests: requests.with_label_values(&[route.path, "200"]),
             panics: panics.with_label_values::<&str>(&[]),
             in_flight: in_flight.with_label_values(&[route.path]),
@@ -57,12 +76,15 @@ impl<J: Judge> Endpoint<J> {
 
     pub async fn serve(self: Arc<Self>, head: HttpRequest, mut payload: Payload) -> HttpResponse {
         let (_timer, _in_flight) = (self.latency.start_timer(), InFlight::enter(&self.in_flight));
+        let timeout = head.query_string().split('&').find_map(|pair| pair.strip_prefix("timeout="));
+        let deadline = deadline(timeout.and_then(|timeout| humantime::parse_duration(timeout).ok()));
         let announced = head.headers().get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
         let excess = if head.version() == http::Version::HTTP_2 { Excess::Discarded } else { Excess::Unread };
         let body = self.budget.read(&mut payload, announced, excess).await;
         let bytes = body.as_ref().map(|body| &body.bytes[..]).map_err(Refusal::clone);
-        let response = match bytes.and_then(|bytes| Ok((bytes, Review::parse(bytes)?))) {
-            Ok((bytes, Review { api_version, request })) => {
+        let mut response = match bytes.and_then(|bytes| Ok((bytes, Review::parse(bytes)?))) {
+            Ok((bytes, Review { api_version, mut request })) => {
+                request.deadline = deadline;
                 let verdict = self.verdict(bytes, &request).await;
                 HttpResponse::Ok().json(Reply::new(api_version, &request.uid, verdict))
             }
@@ -71,6 +93,10 @@ impl<J: Judge> Endpoint<J> {
                 closing_if_unread(payload, &Reply::new(Version::V1, "", Err(refusal)))
             }
         };
+        // Otherwise the API server could be sending a review on this connection just as we close it.
+        if self.is_draining.load(Ordering::Relaxed) {
+            response.head_mut().set_connection_type(http::ConnectionType::Close);
+        }
         self.requests.inc();
         response
     }
@@ -81,7 +107,10 @@ impl<J: Judge> Endpoint<J> {
         }
         let judging = async {
             check_shape(body)?;
-            self.judge.judge(self.route, request).await
+            let judging = tokio::time::timeout_at(request.deadline + LAST_WORD, self.judge.judge(self.route, request));
+            judging.await.unwrap_or_else(|_| {
+                Err(Refusal::because("it could not be reviewed within the webhook's timeout; try again"))
+            })
         };
         let verdict = AssertUnwindSafe(judging).catch_unwind().await;
         let verdict = verdict.unwrap_or_else(|_| {

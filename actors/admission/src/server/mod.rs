@@ -7,7 +7,10 @@ mod reply;
 use std::{
     io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -57,12 +60,18 @@ pub fn listen_addresses(host: Option<&str>, port: u16) -> Vec<SocketAddr> {
 pub struct Listening {
     pub address: SocketAddr,
     handle: ServerHandle,
+    is_draining: Arc<AtomicBool>,
     ended: Shared<LocalBoxFuture<'static, ()>>,
 }
 
 impl Listening {
     pub fn ended(&self) -> impl Future<Output = ()> + use<> {
         self.ended.clone()
+    }
+
+    /// From now on, each HTTP/1.1 reply asks the client to close its connection.
+    pub fn drain(&self) {
+        self.is_draining.store(true, Ordering::Relaxed);
     }
 
     /// Closes the port, and ends once the reviews under way are answered.
@@ -87,8 +96,8 @@ pub fn listen<J: Judge>(
     certificate: Arc<dyn ResolvesServerCert>,
     patience: Duration,
 ) -> io::Result<Listening> {
-    let budget = Arc::new(Budget::new(patience));
-    let endpoint = |route| Arc::new(Endpoint::new(route, judge.clone(), budget.clone(), metrics));
+    let (budget, is_draining) = (Arc::new(Budget::new(patience)), Arc::<AtomicBool>::default());
+    let endpoint = |route| Arc::new(Endpoint::new(route, judge.clone(), budget.clone(), is_draining.clone(), metrics));
     let endpoints: Vec<_> = Route::served(gates).map(endpoint).collect();
     let app = move || {
         let judge = judge.clone();
@@ -126,5 +135,5 @@ pub fn listen<J: Judge>(
         Ok(()) => {}
         Err(error) => tracing::error!(%error, "the webhook server failed"),
     });
-    Ok(Listening { address, handle, ended: task.boxed_local().shared() })
+    Ok(Listening { address, handle, is_draining, ended: task.boxed_local().shared() })
 }

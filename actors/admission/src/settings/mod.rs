@@ -5,9 +5,9 @@ mod rules;
 mod tests;
 
 use headroom_model::{Key, Options, gates::Gate, settings::Settings, views::Node};
-use headroom_runtime::{Child, Store, Watch};
+use headroom_runtime::{Child, Handle, Store, Watch};
 
-use crate::{Request, Sources, Verdict};
+use crate::{Request, Verdict};
 
 /// Adds what these rules need watched to the server's entry.
 pub fn watches(server: Child, options: &Options) -> Child {
@@ -26,12 +26,12 @@ pub struct Checks {
 }
 
 impl Checks {
-    pub fn new(sources: &Sources, options: &Options) -> Self {
+    pub fn new(handle: &Handle, options: &Options) -> Self {
         Self {
             slo_config: options.slo_config.clone(),
             need_names: options.check_rule_names,
-            settings: sources.handle.store(),
-            nodes: sources.handle.store(),
+            settings: handle.store(),
+            nodes: handle.store(),
         }
     }
 

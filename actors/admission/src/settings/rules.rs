@@ -56,7 +56,7 @@ pub fn validate_node(request: &Request, settings: &Settings) -> Verdict {
         Operation::Delete | Operation::Connect => return Ok(Admitted::default()),
     };
     let is_new = request.operation == Operation::Create;
-    if settings.is_deleted() || !is_new && request.old_object::<Named>()?.metadata.labels == labels {
+    if !is_new && request.old_object::<Named>()?.metadata.labels == labels {
         return Ok(Admitted::default());
     }
     let (node, labels) = (request.subject(), labels.iter().collect());

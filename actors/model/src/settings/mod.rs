@@ -40,7 +40,6 @@ pub struct Settings {
     /// In the order of [`Section::ALL`].
     keys: [(Standing, Arc<Layers>); 8],
     findings: Vec<Finding>,
-    deleted: bool,
 }
 
 /// Which text of a key is in force.
@@ -91,6 +90,7 @@ impl Settings {
             _ => Layers::defaults(section),
         });
         findings.extend(network::check(&read[Section::Qos as usize], &read[Section::System as usize]));
+        findings.extend(switched_on_in_vain(&read[Section::Colocation as usize]));
         findings.sort_by_key(|finding| finding.section);
         let keys = read.map(|layers| {
             let broken = findings.iter().any(|f| f.section == layers.section && f.effect == Effect::KeyUnusable);
@@ -100,17 +100,18 @@ impl Settings {
                 (Standing::Current, Arc::new(layers))
             }
         });
-        Self { keys, findings, deleted: false }
+        Self { keys, findings }
+    }
+
+    /// Every key is [`Standing::Unknown`], so what the settings decide stays as stored.
+    pub fn unknown() -> Self {
+        let Self { keys, findings } = Self::default();
+        Self { keys: keys.map(|(_, layers)| (Standing::Unknown, layers)), findings }
     }
 
     /// Every fault in the ConfigMap as it is now, by key.
     pub fn findings(&self) -> &[Finding] {
         &self.findings
-    }
-
-    /// The ConfigMap is gone, and these settings last until the next start.
-    pub fn is_deleted(&self) -> bool {
-        self.deleted
     }
 
     pub fn standing(&self, section: Section) -> Standing {
@@ -165,6 +166,14 @@ impl Settings {
     }
 }
 
+/// A rule can switch lending off for its nodes, but not on.
+fn switched_on_in_vain(colocation: &Layers) -> impl Iterator<Item = Finding> {
+    let rules =
+        colocation.rules.iter().filter(|rule| colocation.cluster["enable"] != true && rule.own["enable"] == true);
+    let cause = "is true, but the cluster's enable is not, so the rule's nodes lend nothing";
+    rules.map(move |rule| Finding::new(Section::Colocation, &format!("{}.enable", rule.path), cause, Effect::Ignored))
+}
+
 /// Other programs keep their own keys in this ConfigMap, so only a near miss is a fault.
 fn misspelt_keys(data: &BTreeMap<String, String>) -> Vec<Finding> {
     let misspelt = |given: &String| {
@@ -194,8 +203,11 @@ impl View for Settings {
         self
     }
 
-    fn remains(&self) -> Option<Self> {
-        Some(Self { keys: self.keys.clone(), findings: Vec::new(), deleted: true })
+    /// Other programs keep keys in the ConfigMap too. Their names stay, since one may be ours, misspelt.
+    fn redact(config_map: &mut Value) {
+        let data = config_map["data"].as_object_mut().into_iter().flatten();
+        let foreign = data.filter(|(name, _)| Section::ALL.iter().all(|section| section.key() != *name));
+        foreign.for_each(|(_, text)| *text = "".into());
     }
 }
 

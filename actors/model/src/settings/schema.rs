@@ -127,6 +127,10 @@ const MEMORY_QOS: &[Field] = &[
     int("priorityEnable").range(SWITCH),
     int("priority").range(Range(0.0, 12.0)),
     int("oomKillGroup").range(SWITCH),
+    field("pageCacheEnable", Bool),
+    int("pageCacheLimitPercent").enforced(PERCENT),
+    int("pageCacheLimitSize"),
+    field("pageCacheReclaimSync", Bool),
 ];
 
 const BLOCK: &[Field] = &[
@@ -181,6 +185,7 @@ pub const SYSTEM: &[Field] = &[
     int("minFreeKbytesFactor").range(FROM_ONE),
     int("watermarkScaleFactor").range(Range(1.0, 400.0)),
     int("memcgReapBackGround").range(SWITCH),
+    int("pageCacheLimitEnabled").range(SWITCH),
     int("schedGroupIdentityEnabled"),
     int("schedIdleSaverWmark"),
     field("schedFeatures", Map(&Bool)),

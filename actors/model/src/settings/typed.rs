@@ -49,6 +49,7 @@ pub struct Colocation {
     pub memory: Lending,
     pub mid_mode: MidMode,
     pub mid_unallocated: Percent,
+    /// `metricReportIntervalSeconds`, but no less than koordlet's own minimum.
     pub report_interval: Duration,
     /// `degradeTimeMinutes`
     pub degrade_time: Duration,
@@ -89,7 +90,7 @@ impl Colocation {
             },
             mid_mode: if strategy["midReclaimMode"] == "static" { MidMode::Static } else { MidMode::Usage },
             mid_unallocated: percent("midUnallocatedPercent").unwrap_or_default(),
-            report_interval: seconds("metricReportIntervalSeconds", 1),
+            report_interval: seconds("metricReportIntervalSeconds", 1).max(Duration::from_secs(30)),
             degrade_time: seconds("degradeTimeMinutes", 60),
             update_time_threshold: seconds("updateTimeThresholdSeconds", 1),
             diff_threshold: strategy["resourceDiffThreshold"].as_f64().unwrap_or_default(),

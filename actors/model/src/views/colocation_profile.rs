@@ -80,6 +80,11 @@ impl View for ColocationProfile {
             changes: spec.changes,
         })
     }
+
+    /// The rest of a patch can hold a container's environment.
+    fn redact(profile: &mut Value) {
+        crate::recordable::retain(&mut profile["spec"], "patch", |part| part == "metadata");
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]

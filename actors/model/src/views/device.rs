@@ -27,11 +27,12 @@ impl View for Device {
     fn project(_: &Key, Wire { metadata, spec }: Wire) -> Result<Self, DecodeError> {
         let gpu_labels = GPU_LABELS.iter().filter_map(|key| Some((key, metadata.label(key)?))).collect();
         let mut device = Self { gpu_labels, ..Self::default() };
-        for unit in spec.devices.iter().filter(|unit| unit.health) {
+        for unit in spec.devices.into_iter().filter(|unit| unit.health) {
             match unit.r#type.as_str() {
                 "gpu" => {
                     device.healthy_gpus += 1;
-                    device.gpu_resources.combine(&unit.resources, |sum, amount| sum.saturating_add(amount.max(0)));
+                    let resources = unit.resources.with_current_names();
+                    device.gpu_resources.combine(&resources, |sum, amount| sum.saturating_add(amount.max(0)));
                 }
                 "rdma" => device.healthy_rdma += 1,
                 _ => {}

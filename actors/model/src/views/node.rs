@@ -21,6 +21,17 @@ pub struct Node {
     pub ready: bool,
 }
 
+impl Node {
+    /// The allocatable before amplification. An annotation that does not parse counts as absent.
+    pub fn raw_allocatable(&self) -> Resources {
+        let raw =
+            self.annotations.get(names::RAW_ALLOCATABLE_ANNOTATION).and_then(|text| serde_json::from_str(text).ok());
+        let mut allocatable = self.allocatable.clone();
+        allocatable.combine(&raw.unwrap_or_default(), |_, raw| raw);
+        allocatable
+    }
+}
+
 impl View for Node {
     const KIND: &'static Kind = kind::NODE;
     const FROM_PROTOBUF: Option<wire::FromProtobuf<Wire>> = Some(wire::from_protobuf);

@@ -1,6 +1,6 @@
 //! A NodeMetric: how the node's agent should collect, and what it last reported.
 
-use std::{collections::BTreeMap, ops::Deref};
+use std::{ops::Deref, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -17,13 +17,30 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NodeMetric {
     pub spec: Shared<Value>,
-    /// `None` until a report has both a time and a usage.
-    pub report: Option<Report>,
+    /// The last report that had a usage.
+    pub report: Option<Arc<Report>>,
+    /// Set while the agent's reports have no usage, as when its queries fail: the time of the first such report.
+    pub empty_since: Option<Timestamp>,
+}
+
+/// An agent's clock may differ from ours by this much before that is reported.
+const CLOCK_TOLERANCE: Duration = Duration::from_secs(120);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ClockSkew {
+    Ahead(Duration),
+    /// By at least this much.
+    Behind(Duration),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Report {
+    /// By the agent's clock. Ages go by [`Report::made`].
     pub time: Timestamp,
+    /// When we first saw it, by our own clock.
+    pub received: Timestamp,
+    /// When we first saw the report before it, if we did.
+    pub previous_received: Option<Timestamp>,
     /// `None` unless it gives both CPU and memory.
     pub node_usage: Option<Compute>,
     pub system_usage: Compute,
@@ -31,6 +48,23 @@ pub struct Report {
     pub prod_reclaimable: Compute,
     pub pods: PodUsages,
     pub host_applications: Box<[Usage]>,
+}
+
+impl Report {
+    /// The agent's time, but no later than when we first saw the report.
+    pub fn made(&self, now: Timestamp) -> Timestamp {
+        self.time.min(self.received).min(now)
+    }
+
+    /// A report is made after the one before it was stored, so one dated before that comes from a slow clock. Its mere
+    /// age would not tell, since our own watch may have been down.
+    pub fn clock_skew(&self, now: Timestamp) -> Option<ClockSkew> {
+        let excess = |later: Timestamp, earlier| {
+            Duration::try_from(later.duration_since(earlier)).ok().filter(|by| *by > CLOCK_TOLERANCE)
+        };
+        let behind = || excess(self.previous_received.filter(|previous| *previous < self.received)?, self.time);
+        excess(self.time, self.made(now)).map(ClockSkew::Ahead).or_else(|| behind().map(ClockSkew::Behind))
+    }
 }
 
 /// What one pod or host application used.
@@ -54,7 +88,11 @@ pub struct PodUsages(Box<[(Key, Usage)]>);
 /// Of several entries for one pod, the last one stays.
 impl FromIterator<(Key, Usage)> for PodUsages {
     fn from_iter<I: IntoIterator<Item = (Key, Usage)>>(pods: I) -> Self {
-        Self(BTreeMap::from_iter(pods).into_iter().collect())
+        let mut pods = Vec::from_iter(pods);
+        pods.reverse();
+        pods.sort_by(|a, b| a.0.cmp(&b.0));
+        pods.dedup_by(|a, b| a.0 == b.0);
+        Self(pods.into())
     }
 }
 
@@ -72,7 +110,32 @@ impl View for NodeMetric {
     type Wire = Wire;
 
     fn project(_: &Key, wire: Wire) -> Result<Self, DecodeError> {
-        Ok(Self { spec: Shared::new(wire.spec), report: wire.status.into_report() })
+        let (time, report) = (wire.status.update_time, wire.status.into_report().map(Arc::new));
+        Ok(Self { spec: Shared::new(wire.spec), empty_since: time.filter(|_| report.is_none()), report })
+    }
+
+    fn received(&mut self, now: Timestamp) {
+        self.empty_since = self.empty_since.map(|time| time.min(now));
+        if let Some(report) = &mut self.report {
+            Arc::make_mut(report).received = now;
+        }
+    }
+
+    fn succeeding(mut self, previous: &Self) -> Self {
+        match (&mut self.report, &previous.report) {
+            (Some(report), Some(last)) => {
+                let report = Arc::make_mut(report);
+                (report.received, report.previous_received) = match report.time == last.time {
+                    true => (last.received, last.previous_received),
+                    false => (report.received, Some(last.received)),
+                };
+            }
+            (None, last) if self.empty_since.is_some() => {
+                (self.report, self.empty_since) = (last.clone(), previous.empty_since.or(self.empty_since));
+            }
+            _ => {}
+        }
+        self
     }
 }
 
@@ -108,6 +171,8 @@ impl Status {
         let Amounts { cpu, memory } = node.node_usage.resources;
         Some(Report {
             time,
+            received: time,
+            previous_received: None,
             node_usage: cpu.and(memory).map(|_| node.node_usage.compute()),
             system_usage: node.system_usage.compute(),
             prod_reclaimable: self.prod_reclaimable_metric.resource.compute(),

@@ -7,6 +7,7 @@ use crate::{
     class::{Class, Qos},
     json::{self, is_default, or_default},
     kind, names,
+    recordable::retain,
     wire::{self, Meta, ResourceList},
     wire_object,
 };
@@ -19,7 +20,7 @@ pub struct Pod {
     /// The declared class, or else the one that its QoS implies.
     pub class: Class,
     pub qos: Option<Qos>,
-    /// The effective requests: see [`Spec::requests`].
+    /// See [`Spec::counted_requests`].
     pub requests: Shared<Resources>,
     /// What quota counts instead under the gate `ReplaceResourcesTransformer`, if the pod asks for that.
     pub replaced_requests: Option<Shared<Resources>>,
@@ -66,13 +67,23 @@ impl View for Pod {
             class: Class::declared(metadata.label(names::CLASS_LABEL), spec.priority)
                 .unwrap_or(Class::implied(qos, best_effort)),
             qos,
-            requests: Shared::new(spec.requests()?),
-            replaced_requests: replacements.map(|pairs| spec.replaced_requests(pairs).map(Shared::new)).transpose()?,
+            requests: Shared::new(spec.counted_requests("")?),
+            replaced_requests: replacements.map(|pairs| spec.counted_requests(pairs).map(Shared::new)).transpose()?,
             quota: metadata.label(names::QUOTA_NAME_LABEL).and_then(text),
             preemptible: metadata.label(names::PREEMPTIBLE_LABEL) != Some("false"),
             zones: metadata.annotation(names::RESOURCE_STATUS_ANNOTATION).and_then(pinned_zones).map(Shared::new),
             waiting_labels: waiting.then(|| Shared::new(metadata.labels.iter().collect())),
         })
+    }
+
+    fn redact(pod: &mut serde_json::Value) {
+        use names::*;
+        let labels = [QOS_LABEL, CLASS_LABEL, PRIORITY_LABEL, QUOTA_NAME_LABEL, PREEMPTIBLE_LABEL];
+        let annotations = [RESOURCE_STATUS_ANNOTATION, REPLACE_RESOURCES_ANNOTATION];
+        // A profile can select a pod by any label until it has a node.
+        let is_waiting = pod["spec"]["nodeName"].is_null();
+        retain(&mut pod["metadata"], "labels", |name| is_waiting || labels.contains(&name));
+        retain(&mut pod["metadata"], "annotations", |name| annotations.contains(&name));
     }
 }
 
@@ -132,9 +143,34 @@ impl Spec {
     /// What the scheduler sets aside: the larger of the running pod and its heaviest start-up step, unless the pod
     /// states its own requests; and then its overhead.
     pub fn requests(&self) -> Result<Resources, QuantityError> {
+        self.total(|requirements| wire::resources(&requirements.requests), wire::resources(&self.overhead)?)
+    }
+
+    /// The requests as koord-scheduler counts them: under their current names, and then after `replacements`, which
+    /// reads `from:to,dropped:`. What is dropped goes first, and an entry of any other form is skipped.
+    pub fn counted_requests(&self, replacements: &str) -> Result<Resources, QuantityError> {
+        let pairs = replacements.split(',').filter_map(|pair| pair.split_once(':')).filter(|(_, to)| !to.contains(':'));
+        let mut pairs: Vec<_> = pairs.map(|(from, to)| (from.trim(), to.trim())).collect();
+        pairs.sort_by_key(|(_, to)| !to.is_empty());
+        let read = |list: &ResourceList| {
+            let mut amounts = wire::resources(list)?.with_current_names();
+            for (from, to) in &pairs {
+                amounts.rename(from, to);
+                amounts.retain(|name, _| !name.is_empty());
+            }
+            Ok(amounts)
+        };
+        self.total(|requirements| read(&requirements.requests), read(&self.overhead)?)
+    }
+
+    fn total(
+        &self,
+        read: impl Fn(&Requirements) -> Result<Resources, QuantityError>,
+        overhead: Resources,
+    ) -> Result<Resources, QuantityError> {
         let (mut running, mut heaviest_step) = (Resources::default(), Resources::default());
         for container in &self.init_containers {
-            let mut step = wire::resources(&container.resources.requests)?;
+            let mut step = read(&container.resources)?;
             step.add(&running);
             heaviest_step.raise_to(&step);
             if container.restart_policy == "Always" {
@@ -142,37 +178,15 @@ impl Spec {
             }
         }
         for container in &self.containers {
-            running.add(&wire::resources(&container.resources.requests)?);
+            running.add(&read(&container.resources)?);
         }
         running.raise_to(&heaviest_step);
 
         let mut stated = wire::resources(&self.resources.requests)?;
         stated.retain(|name, _| name == names::CPU || name == names::MEMORY || name.starts_with(names::HUGE_PAGES));
         running.combine(&stated, |_, stated| stated);
-        running.add(&wire::resources(&self.overhead)?);
+        running.add(&overhead);
         Ok(running)
-    }
-
-    /// The requests after `from:to,dropped:`. What is dropped goes first, and an entry of any other form is skipped.
-    pub fn replaced_requests(&self, replacements: &str) -> Result<Resources, QuantityError> {
-        let pairs = replacements.split(',').filter_map(|pair| pair.split_once(':')).filter(|(_, to)| !to.contains(':'));
-        let mut pairs: Vec<_> = pairs.map(|(from, to)| (from.trim(), to.trim())).collect();
-        pairs.sort_by_key(|(_, to)| !to.is_empty());
-        let mut spec = self.clone();
-        let containers = spec.containers.iter_mut().chain(&mut spec.init_containers);
-        for list in containers.map(|container| &mut container.resources.requests).chain([&mut spec.overhead]) {
-            let mut amounts = wire::resources(list)?;
-            for (from, to) in &pairs {
-                // The amount stays, so under any other name CPU is a plain count of millicores.
-                if let Some(amount) = amounts.get(from).filter(|_| amounts.get(to).is_none()) {
-                    amounts.retain(|name, _| name != *from);
-                    amounts.set(to, if *to == names::CPU { amount.saturating_mul(1000) } else { amount });
-                }
-                amounts.retain(|name, _| !name.is_empty());
-            }
-            *list = wire::list(&amounts);
-        }
-        spec.requests()
     }
 
     /// Whether Kubernetes would class it BestEffort: no CPU or memory is requested or limited anywhere.
@@ -252,6 +266,14 @@ mod tests {
         let spec =
             json!({"containers": [asking(1)], "resources": {"requests": {"cpu": 4}}, "overhead": {"cpu": "250m"}});
         assert_eq!(pod(json!({}), spec).requests.amount("cpu"), 4250);
+    }
+
+    #[test]
+    fn a_deprecated_name_counts_as_the_current_one_in_each_container() {
+        let asking = |name: &str| json!({"resources": {"requests": {name: 500}}});
+        let containers = ["koordinator.sh/batch-cpu", names::BATCH_CPU, "kubernetes.io/gpu-core"].map(asking);
+        let expected = [(names::BATCH_CPU, 1000), (names::GPU_CORE, 500)].into_iter().collect();
+        assert_eq!(*pod(json!({}), json!({"containers": containers})).requests, expected);
     }
 
     #[test]

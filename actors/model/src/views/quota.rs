@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use crate::{
     DecodeError, Key, Kind, Labels, Resources, Text, Timestamp, View,
     json::{is_default, or_default},
-    kind,
+    kind, names,
     wire::Meta,
     wire_object,
 };
@@ -58,8 +58,8 @@ pub struct Quota {
     pub unschedulable: Option<Resources>,
     /// What pods may be charged up to, where that is not max.
     pub admission: Option<Resources>,
-    /// The resources whose max may not go below what is used.
-    pub strict_keys: Vec<Text>,
+    /// What the status lists as used, zeros included, of the resources whose max may not go below that.
+    pub strictly_used: Resources,
     pub stored: Figures,
     pub charges: Charges,
     pub problems: Vec<Problem>,
@@ -91,6 +91,11 @@ impl Quota {
     pub fn weight(&self) -> &Resources {
         let annotated = self.shared_weight.as_ref();
         annotated.filter(|weight| weight.iter().any(|(_, amount)| amount != 0)).unwrap_or(&self.max)
+    }
+
+    /// The resources in max that the weight lacks. It can borrow none of these.
+    pub fn unweighted(&self) -> impl Iterator<Item = &Text> {
+        self.max.iter().map(|(name, _)| name).filter(|name| self.weight().get(name).is_none())
     }
 
     pub fn problem(&self, field: &str) -> Option<&Problem> {
@@ -216,6 +221,12 @@ impl View for Quota {
             }
             stored[figure].retain(|_, amount| amount != 0);
         }
+        let strict_keys: Vec<String> = read(&meta, STRICT_KEYS_ANNOTATION, &mut problems).unwrap_or_default();
+        let mut strictly_used = status.used;
+        strictly_used.retain(|name, _| strict_keys.iter().any(|key| names::current(key) == name));
+        let [shared_weight, total, unschedulable, admission] =
+            [WEIGHT_ANNOTATION, TOTAL_ANNOTATION, UNSCHEDULABLE_ANNOTATION, ADMISSION_ANNOTATION]
+                .map(|field| read(&meta, field, &mut problems).map(Resources::with_current_names));
         Ok(Self {
             key: key.clone(),
             name: key.name().into(),
@@ -227,14 +238,14 @@ impl View for Quota {
                 is_root: meta.label(IS_ROOT_LABEL) == Some("true"),
                 namespaces: read(&meta, NAMESPACES_ANNOTATION, &mut problems).unwrap_or_default(),
             },
-            min: spec.min,
-            max: spec.max,
-            shared_weight: read(&meta, WEIGHT_ANNOTATION, &mut problems),
+            min: spec.min.with_current_names(),
+            max: spec.max.with_current_names(),
+            shared_weight,
             lends: meta.label(LENDS_LABEL) != Some("false"),
-            total: read(&meta, TOTAL_ANNOTATION, &mut problems),
-            unschedulable: read(&meta, UNSCHEDULABLE_ANNOTATION, &mut problems),
-            admission: read(&meta, ADMISSION_ANNOTATION, &mut problems),
-            strict_keys: read(&meta, STRICT_KEYS_ANNOTATION, &mut problems).unwrap_or_default(),
+            total,
+            unschedulable,
+            admission,
+            strictly_used,
             stored,
             charges: read(&meta, CHARGES_ANNOTATION, &mut problems).unwrap_or_default(),
             problems,

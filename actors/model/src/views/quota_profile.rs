@@ -50,6 +50,8 @@ impl View for QuotaProfile {
             }
             ratio
         });
+        let resource_keys: Vec<String> = read(&metadata, RESOURCE_KEYS_ANNOTATION, &mut problems)
+            .unwrap_or_else(|| vec![names::CPU.into(), names::MEMORY.into()]);
         Ok(Self {
             key: key.clone(),
             tree: non_empty(metadata.label(TREE_LABEL)),
@@ -58,8 +60,7 @@ impl View for QuotaProfile {
             selector: spec.node_selector.as_ref().map(Selector::new).transpose(),
             node_selector: spec.node_selector,
             ratio,
-            resource_keys: read(&metadata, RESOURCE_KEYS_ANNOTATION, &mut problems)
-                .unwrap_or_else(|| vec![names::CPU.into(), names::MEMORY.into()]),
+            resource_keys: resource_keys.iter().map(|key| names::current(key).into()).collect(),
             problems,
         })
     }

@@ -17,7 +17,7 @@ use super::Side;
 #[serde(rename_all = "camelCase")]
 pub struct Load {
     pub capacity: Compute,
-    /// Capacity less allocatable.
+    /// Capacity less the allocatable before amplification.
     pub kubelet_reserved: Compute,
     pub annotation_reserved: Compute,
     pub node_usage: Option<Compute>,
@@ -80,7 +80,7 @@ impl Load {
         };
         Self {
             capacity,
-            kubelet_reserved: (capacity - Compute::from(&node.allocatable)).max(Compute::default()),
+            kubelet_reserved: (capacity - Compute::from(&node.raw_allocatable())).max(Compute::default()),
             annotation_reserved,
             node_usage: report.node_usage,
             system_usage: report.system_usage,

@@ -14,8 +14,8 @@ use super::{Entry, NodeKind, Plugin};
 use crate::{
     Decision, State,
     decision::Inputs,
+    desired::{Target, ZonesTarget},
     formula::{BatchTerms, Both, Load, Room},
-    target::{Target, ZonesTarget},
 };
 
 const THIRD_PARTY_ANNOTATION: &str = "node.koordinator.sh/thirdPartyAllocations";
@@ -57,6 +57,9 @@ struct BatchResource {
 
 impl Plugin for BatchResource {
     fn decide(&self, inputs: &Inputs, decision: &mut Decision) {
+        if decision.state == State::AwaitingUsage {
+            return;
+        }
         let topology = self.topologies.get(inputs.name.as_str());
         let third_party = third_party(inputs.node).unwrap_or_else(|error| {
             decision.ignore(THIRD_PARTY_ANNOTATION, error);
@@ -120,5 +123,5 @@ fn third_party(node: &Node) -> Result<Compute, serde_json::Error> {
     let Some(text) = node.annotations.get(THIRD_PARTY_ANNOTATION) else { return Ok(Compute::default()) };
     let allocations = json::from_str::<Annotation>(text)?.allocations;
     let batch = allocations.iter().filter(|allocation| allocation.priority == Class::Batch.name());
-    Ok(batch.map(|allocation| crate::target::batch_amounts(&allocation.resources).max(Compute::default())).sum())
+    Ok(batch.map(|allocation| crate::desired::batch_amounts(&allocation.resources).max(Compute::default())).sum())
 }

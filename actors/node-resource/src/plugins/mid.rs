@@ -4,7 +4,7 @@ use headroom_model::{Bytes, MilliCpu, names};
 
 use super::{Entry, Plugin};
 use crate::{
-    Decision,
+    Decision, State,
     decision::Inputs,
     formula::{Both, MidTerms},
 };
@@ -17,6 +17,9 @@ struct MidResource;
 
 impl Plugin for MidResource {
     fn decide(&self, _: &Inputs, decision: &mut Decision) {
+        if decision.state == State::AwaitingUsage {
+            return;
+        }
         let colocation = &decision.colocation;
         let terms = |load| Mid { cpu: MidTerms::new(load, colocation), memory: MidTerms::new(load, colocation) };
         decision.mid = decision.load.as_ref().map(terms);

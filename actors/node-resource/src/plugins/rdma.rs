@@ -20,7 +20,7 @@ impl Plugin for Rdma {
     fn decide(&self, inputs: &Inputs, decision: &mut Decision) {
         if inputs.enabled && self.devices.is_synced() {
             let total = self.devices.get(inputs.name.as_str()).map(|device| device.healthy_rdma * 100);
-            decision.node.publish("koordinator.sh/rdma", total.filter(|total| *total > 0));
+            decision.node.publish(headroom_model::names::RDMA, total.filter(|total| *total > 0));
         }
     }
 }

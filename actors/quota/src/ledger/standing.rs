@@ -50,6 +50,10 @@ pub enum Fault {
     MinAboveMax(Text),
     #[error("its {0} for {1:?} is beyond any cluster, and takes nothing from other quotas")]
     Absurd(&'static str, Text),
+    #[error(
+        "its shared-weight annotation lacks {0:?}, so it can borrow none of that; add it, or remove the annotation"
+    )]
+    Unweighted(Text),
     #[error("no quota in its tree is labelled is-root, so the tree has no pool and it gets its min at most")]
     NoPool,
     #[error("its request for {0:?} is too large to state, and is shown as the largest amount")]
@@ -178,6 +182,9 @@ impl<'a> Standing<'a> {
         for (field, list) in [("min", Some(&quota.min)), ("total-resource", quota.total.as_ref())] {
             let absurd = list.into_iter().flat_map(|list| list.iter()).filter(|(_, amount)| is_absurd(*amount));
             faults.extend(absurd.map(|(name, _)| Fault::Absurd(field, name.clone())));
+        }
+        if self.role == Role::Member {
+            faults.extend(quota.unweighted().cloned().map(Fault::Unweighted));
         }
         if self.role == Role::Member && self.depth == 1 && self.pool().is_none() {
             faults.push(Fault::NoPool);

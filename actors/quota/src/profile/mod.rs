@@ -5,7 +5,7 @@ pub mod root;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use headroom_model::{
-    Key, Options, Text, names,
+    Key, Options, Text, View, names,
     views::{
         Node,
         quota::{Quota, TREE_LABEL},
@@ -22,7 +22,6 @@ const COMPONENT: &str = "quotaprofile-controller";
 const NODE_DELAY: Duration = Duration::from_millis(500);
 /// What nodes lend moves with every report, and would otherwise rewrite the quota as often.
 const LENDING_DELAY: Duration = Duration::from_secs(10);
-const LENT: [&str; 4] = [names::BATCH_CPU, names::BATCH_MEMORY, names::MID_CPU, names::MID_MEMORY];
 
 /// The controller `quotaprofile`.
 pub fn profile_controller(_: &Options) -> Vec<Child> {
@@ -33,6 +32,8 @@ pub fn profile_controller(_: &Options) -> Vec<Child> {
         claims: BTreeMap::new(),
         wanted: BTreeMap::new(),
     });
+    // People write each of these fields too, so a replay keeps none of them against the recording.
+    let child = child.owns(QuotaProfile::KIND, |_| {}).owns(Quota::KIND, |_| {});
     vec![child.needs(Watch::all::<QuotaProfile>()).needs(Watch::all::<Quota>()).needs(Watch::all::<Node>())]
 }
 
@@ -109,7 +110,7 @@ impl Reconciler for Profiles {
 fn delay_for(update: &Update<Node>) -> Option<Duration> {
     let firm = |node: &Node| {
         let mut allocatable = node.allocatable.clone();
-        allocatable.retain(|name, _| !LENT.contains(&name));
+        allocatable.retain(|name, _| !names::LENT.contains(&name));
         allocatable
     };
     if update.changes(|node| (&node.labels, node.cordoned, node.ready, firm(node))) {

@@ -48,9 +48,10 @@ impl RootQuota {
     pub fn of<'a>(profile: &QuotaProfile, nodes: impl IntoIterator<Item = &'a Node>) -> Self {
         let (mut all, mut unschedulable) = (Supply::default(), Supply::default());
         for node in nodes.into_iter().filter(|node| selects(profile, node)) {
-            all.apply(Sign::Plus, &node.allocatable);
+            let allocatable = node.allocatable.clone().with_current_names();
+            all.apply(Sign::Plus, &allocatable);
             if node.cordoned || !node.ready {
-                unschedulable.apply(Sign::Plus, &node.allocatable);
+                unschedulable.apply(Sign::Plus, &allocatable);
             }
         }
         let scaled = |supply: &Supply| -> Resources {

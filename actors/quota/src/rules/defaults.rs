@@ -15,6 +15,11 @@ pub struct Defaults {
     pub aligns_weight: bool,
 }
 
+/// Whether an update is to have its weight aligned with its max. A status write never is.
+pub fn completes_weight(old: &Quota, new: &Quota) -> bool {
+    (&old.max, &old.shared_weight) != (&new.max, &new.shared_weight) && new.unweighted().next().is_some()
+}
+
 pub fn defaults(quota: &Quota, quotas: &Hierarchy) -> Result<Defaults, Box<Fault>> {
     let mut defaults = Defaults::default();
     if quota.name.as_str() == ROOT {

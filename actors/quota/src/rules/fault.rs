@@ -58,7 +58,10 @@ pub enum Rule {
     Cycle,
     #[error("a quota is in the same tree as {relative}, which is in {}", tree_name(tree))]
     OtherTree { relative: Relative, tree: Option<Text> },
-    #[error("max must name the same resources as that of {0}")]
+    #[error(
+        "max must name the same resources as that of {0}; to add one to a tree, turn on the feature gate \
+         ElasticQuotaEnableUpdateResourceKey and add it from the top down"
+    )]
     MaxKeysDiffer(Relative),
     #[error("a child's max may name only resources that its parent's does; compare {0}")]
     MaxKeysOutside(Relative),

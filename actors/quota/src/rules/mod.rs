@@ -14,11 +14,15 @@ mod tests;
 use headroom_model::{
     Text,
     gates::Gates,
-    views::quota::{IS_PARENT_LABEL, Place, Quota, ROOT, SYSTEM, TREE_LABEL},
+    views::{
+        Pod,
+        quota::{IS_PARENT_LABEL, Place, Quota, ROOT, SYSTEM, TREE_LABEL},
+    },
 };
+use headroom_runtime::{Index, Store};
 
 pub use self::{
-    defaults::{Defaults, defaults},
+    defaults::{Defaults, completes_weight, defaults},
     fault::{Fault, Field, Occupants, Relative, Rule},
     set::{check_all, with_defaults},
 };
@@ -29,6 +33,16 @@ pub trait PodCounts {
     fn labelled(&self, quota: &str) -> usize;
 
     fn living_in(&self, namespace: &str) -> usize;
+}
+
+impl PodCounts for Store<Pod> {
+    fn labelled(&self, quota: &str) -> usize {
+        self.by(Index::QUOTA_LABEL, quota).len()
+    }
+
+    fn living_in(&self, namespace: &str) -> usize {
+        self.count_in(namespace)
+    }
 }
 
 pub fn check_create(quota: &Quota, quotas: &Hierarchy, gates: Gates) -> Vec<Fault> {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use headroom_model::{
     Resources, Text,
-    views::quota::{Figure, NAMESPACES_ANNOTATION, Problem, Quota, STRICT_KEYS_ANNOTATION, WEIGHT_ANNOTATION},
+    views::quota::{NAMESPACES_ANNOTATION, Problem, Quota, STRICT_KEYS_ANNOTATION, WEIGHT_ANNOTATION},
 };
 use serde_json::json;
 
@@ -32,11 +32,10 @@ pub fn faults(quota: &Quota) -> Vec<Fault> {
         None => Some(Fault::min(quota, name, Rule::MinWithoutMax)),
         Some(max) => (min > max).then(|| Fault::min(quota, name, Rule::MinAboveMax(Resources::quantity_of(name, max)))),
     }));
-    faults.extend(quota.strict_keys.iter().filter_map(|name| {
-        let used =
-            quota.stored[Figure::Used].get(name).filter(|used| quota.max.get(name).is_none_or(|max| *used > max))?;
-        Some(Fault::max(quota, name, Rule::MaxBelowUsed(Resources::quantity_of(name, used))))
-    }));
+    let uncovered = quota.strictly_used.iter().filter(|(name, used)| quota.max.get(name).is_none_or(|max| *used > max));
+    faults.extend(
+        uncovered.map(|(name, used)| Fault::max(quota, name, Rule::MaxBelowUsed(Resources::quantity_of(name, used)))),
+    );
     faults
 }
 

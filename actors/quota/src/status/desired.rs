@@ -111,7 +111,7 @@ mod tests {
     }
 
     fn patch(status: &Status, stored: &Quota) -> Option<Value> {
-        status.change(Some(stored))?.body().cloned()
+        status.change(Some(stored))?.write()?.body().cloned()
     }
 
     /// A pod of three cores has just been admitted to an empty quota.

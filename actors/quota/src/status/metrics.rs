@@ -1,63 +1,43 @@
 //! Each quota's figures as metrics.
 
-use std::{collections::BTreeMap, sync::Arc};
-
-use headroom_model::{
-    Key, Resources,
-    views::quota::{Figure, Figures, Quota},
-};
-use headroom_runtime::{Metrics, Page, Table};
-use parking_lot::Mutex;
+use headroom_model::{Key, Resources, views::quota::Figure};
+use headroom_runtime::{Handle, Page, Table};
 use prometheus::GaugeVec;
+use std::sync::Arc;
 
-use super::{authority::Stance, desired::owned};
+use super::{QuotaFigures, authority::Stance, desired::owned};
 use crate::ledger::Role;
 
 /// koord-scheduler's `scheduler_elastic_quota_status` under another name, so that a sum over both is not doubled.
-const STATUS: Table<Row, 6> = Table {
+const STATUS: Table<(Key, Arc<QuotaFigures>), 6> = Table {
     name: "headroom_elastic_quota_status",
     help: "A quota's figures, limits and weight. CPU is in millicores.",
     labels: ["field", "is_parent", "name", "parent", "resource", "tree"],
-    series: Row::series,
+    series: |(_, quota), series| quota.series(series),
 };
 
-#[derive(Clone)]
-pub struct Row {
-    pub quota: Arc<Quota>,
-    pub figures: Arc<Figures>,
-    pub role: Role,
-}
+const FAULTS: Table<(Key, Arc<QuotaFigures>), 1> = Table {
+    name: "headroom_elastic_quota_faults",
+    help: "What is wrong with a quota, such as a cycle or a bad annotation. Absent for a sound one.",
+    labels: ["quota"],
+    series: |(key, quota), series| {
+        if quota.faults > 0 {
+            series([key.as_str()], quota.faults as f64);
+        }
+    },
+};
 
 pub struct Meters {
-    rows: Arc<Mutex<BTreeMap<Key, Row>>>,
-    faults: GaugeVec,
     writing: GaugeVec,
 }
 
 impl Meters {
-    /// Starts empty: a quota may have been deleted while the reconciler was restarting.
-    pub fn new(metrics: &Metrics) -> Self {
-        let rows: Arc<Mutex<BTreeMap<Key, Row>>> = Arc::default();
-        let shown = rows.clone();
-        metrics.table(Page::Main, &STATUS, move || shown.lock().values().cloned().collect());
-        let help = "What is wrong with a quota, such as a cycle or a bad annotation. Absent for a sound one.";
-        let faults = metrics.gauge(Page::Main, "headroom_elastic_quota_faults", help, &["quota"]);
+    pub fn new(handle: &Handle) -> Self {
+        let [figures, faults] = [(); 2].map(|()| handle.store::<QuotaFigures>());
+        handle.metrics.table(Page::Main, &STATUS, move || figures.all());
+        handle.metrics.table(Page::Main, &FAULTS, move || faults.all());
         let help = "1 if the leader writes the quotas' figures, and 0 if they are only computed.";
-        let writing = metrics.gauge(Page::Main, "headroom_elastic_quota_status_writing", help, &["reason"]);
-        faults.reset();
-        Self { rows, faults, writing }
-    }
-
-    pub fn show(&self, key: &Key, row: Option<Row>, faults: usize) {
-        match row.filter(|row| row.role != Role::Duplicate) {
-            Some(row) => self.rows.lock().insert(key.clone(), row),
-            None => self.rows.lock().remove(key),
-        };
-        if faults > 0 {
-            self.faults.with_label_values(&[key.as_str()]).set(faults as f64);
-        } else {
-            self.faults.remove_label_values(&[key.as_str()]).ok();
-        }
+        Self { writing: handle.metrics.gauge(Page::Main, "headroom_elastic_quota_status_writing", help, &["reason"]) }
     }
 
     pub fn show_stance(&self, stance: Stance) {
@@ -66,8 +46,11 @@ impl Meters {
     }
 }
 
-impl Row {
+impl QuotaFigures {
     fn series(&self, series: &mut dyn FnMut([&str; 6], f64)) {
+        if self.role == Role::Duplicate {
+            return;
+        }
         let (quota, place) = (&self.quota, &self.quota.place);
         let (parent, tree) = (place.parent.as_deref().unwrap_or(""), place.tree.as_deref().unwrap_or(""));
         let is_parent = if place.is_parent { "true" } else { "false" };

@@ -8,23 +8,23 @@ mod metrics;
 use std::{collections::BTreeSet, mem, sync::Arc, time::Duration};
 
 use headroom_model::{
-    Key, Options, Timestamp,
+    Key, Options, Timestamp, View,
     gates::Gate,
     options::QuotaStatus,
     views::{
         Node, Pod,
-        quota::{Figure, Quota},
+        quota::{Figure, Figures, Quota},
     },
 };
-use headroom_runtime::{Child, Event, Feed, Leadership, Reconciler, Turn, Update, Watch, Wiring};
+use headroom_runtime::{Child, Event, Feed, Leadership, Rebase, Reconciler, Store, Turn, Update, Watch, Wiring};
 
 use self::{
     arrivals::Arrivals,
     authority::{Authority, Lease, MOST_REVERTS, SCHEDULER_LEASE, STAND_BACK, SchedulerLease, Stance, after},
     desired::{Status, owned},
-    metrics::{Meters, Row},
+    metrics::Meters,
 };
-use crate::Ledger;
+use crate::{Ledger, charge, ledger::Role};
 
 const COMPONENT: &str = "elasticquota-controller";
 /// The queue's key for settling the ledger, which no quota can have.
@@ -32,11 +32,29 @@ const SETTLE: &str = "*";
 /// More quotas than this in one settlement is a shift of shares, which can wait for those whose own pods changed.
 const MOST_URGENT: usize = 100;
 
+/// One stored quota's part of the ledger. The reconciler publishes these in a store, by the quota's key.
+#[derive(Debug, PartialEq)]
+pub struct QuotaFigures {
+    pub quota: Arc<Quota>,
+    pub figures: Arc<Figures>,
+    pub role: Role,
+    pub faults: usize,
+}
+
+fn keep_owned(rebase: &mut Rebase) {
+    rebase.keep(&["status"]);
+    Figure::ALL
+        .into_iter()
+        .filter_map(Figure::annotation)
+        .for_each(|name| rebase.keep(&["metadata", "annotations", name]));
+}
+
 /// The controller `elasticquota`.
 pub fn controller(options: &Options) -> Vec<Child> {
     let (lease, mode) = (Key::new(&options.election_namespace, SCHEDULER_LEASE), options.quota_status);
     let options = options.clone();
     let child = Child::reconciler("elasticquota", move |wiring| Accountant::new(wiring, &options))
+        .owns(Quota::KIND, keep_owned)
         .needs(Watch::all::<Quota>())
         .needs(Watch::all::<Node>())
         .needs(Watch::all::<Pod>());
@@ -62,6 +80,7 @@ struct Accountant {
     /// Quotas whose objects changed. They are decided after the next settlement, which may change their figures.
     touched: BTreeSet<Key>,
     settled_at: Option<Timestamp>,
+    published: Store<QuotaFigures>,
     meters: Meters,
 }
 
@@ -110,8 +129,11 @@ impl Reconciler for Accountant {
 
 impl Accountant {
     fn new(wiring: &Wiring, options: &Options) -> Self {
+        let (quotas, published) = (wiring.feed::<Quota>(), wiring.handle.store::<QuotaFigures>());
+        published.retain(|key| quotas.get(key.as_str()).is_some());
         Self {
-            quotas: wiring.feed(),
+            quotas,
+            published,
             nodes: wiring.feed(),
             pods: wiring.feed(),
             lease: wiring.feed(),
@@ -123,7 +145,7 @@ impl Accountant {
             charging: options.gates.is_on(Gate::EnableQuotaAdmission),
             touched: BTreeSet::new(),
             settled_at: None,
-            meters: Meters::new(&wiring.handle.metrics),
+            meters: Meters::new(wiring.handle),
         }
     }
 
@@ -149,7 +171,7 @@ impl Accountant {
         // The ledger goes first, so that `touched` is still there for the retry if it panics.
         let mut keys = self.ledger.settle();
         keys.extend(mem::take(&mut self.touched));
-        keys.extend(self.arrivals.settle(|key| self.quotas.get(key.as_str()), |pod| self.pods.get(pod).is_some()));
+        keys.extend(self.arrivals.settle(|key| self.quotas.get(key.as_str()), |name| is_stored(name, &self.pods)));
         let few = keys.len() <= MOST_URGENT;
         for key in keys {
             if few || self.own_pods_changed(&key) { turn.enqueue(key) } else { turn.enqueue_backlog(key) }
@@ -165,7 +187,7 @@ impl Accountant {
     fn publish(&mut self, key: &Key, turn: &mut Turn) {
         let (Some(quota), Some(standing)) = (self.quotas.get(key.as_str()), self.ledger.standing_of(key)) else {
             self.authority.forget_reverts(key);
-            self.meters.show(key, None, 0);
+            self.published.publish(key.clone(), None);
             return turn.retract::<Quota>(key.clone());
         };
         let faults = standing.faults();
@@ -173,7 +195,8 @@ impl Accountant {
             turn.report(Event::warning::<Quota>(key, COMPONENT, "InvalidQuota", format!("{key}: {fault}")));
         }
         let (figures, role, now) = (Arc::new(standing.figures.clone()), standing.role, turn.now());
-        self.meters.show(key, Some(Row { quota: quota.clone(), figures: figures.clone(), role }), faults.len());
+        let published = QuotaFigures { quota: quota.clone(), figures: figures.clone(), role, faults: faults.len() };
+        self.published.publish(key.clone(), Some(published));
 
         let contested_until = self.authority.contested_until(key);
         let expiries = quota.charges.pods.values().map(|charge| charge.expires).filter(|expires| *expires > now);
@@ -184,6 +207,11 @@ impl Accountant {
         let counted = self.arrivals.counted(key);
         turn.ensure(key.clone(), Status { figures, role, publishes, charging: self.charging, counted, now });
     }
+}
+
+/// Whether the store has the outcome of the write that a charge of this name is for.
+fn is_stored(name: &str, pods: &Store<Pod>) -> bool {
+    charge::assumption(name, Timestamp::MIN).is_some_and(|write| write.is_settled_by(pods))
 }
 
 /// Whether a quota that held the ledger's figures has been given others. A webhook's charge is not that.

@@ -18,9 +18,12 @@ use tokio::time::timeout;
 
 use super::{
     Cluster, ClusterError, Freshness, Listed, Only, Raw, Replies, Scope, Target, Watched, Write,
+    client::Clients,
     framing::{self, Framer, LARGEST_OBJECT, ListPart, Status},
     health::Health,
 };
+
+use crate::BoxError;
 
 const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 const JSON: &str = "application/json";
@@ -31,47 +34,24 @@ const LONGEST_RETRY_AFTER: u64 = 60;
 /// kube's client has no read timeout, so every wait here has one of ours.
 #[derive(Clone, Copy, Debug)]
 pub struct Deadlines {
-    /// For a whole read or write of one object.
+    /// For a whole read or write of one object, and for the start of a watch.
     pub request: Duration,
-    /// For the next bytes of a list or watch. The server is asked to end each watch sooner, since a kind that never
-    /// changes may get no bookmarks.
+    /// For the next bytes of a list or watch. The server is asked to end each watch sooner, so that a healthy
+    /// connection is never silent for this long, even for a kind that gets no events or bookmarks.
     pub idle: Duration,
 }
 
 impl Default for Deadlines {
     fn default() -> Self {
-        Self { request: Duration::from_secs(15), idle: Duration::from_secs(90) }
-    }
-}
-
-/// How to reach a cluster, and what all of its clients have seen of its health.
-#[derive(Clone)]
-pub struct Connection {
-    config: kube::Config,
-    deadlines: Deadlines,
-    health: Arc<Mutex<Health>>,
-}
-
-impl Connection {
-    pub fn new(mut config: kube::Config, deadlines: Deadlines) -> Self {
-        // Each caller has its own backoff, and a retry inside the client could outlast the Lease.
-        config.default_retry = false;
-        let agent = header::HeaderValue::from_static(concat!("headroom/", env!("CARGO_PKG_VERSION")));
-        config.headers.push((header::USER_AGENT, agent));
-        Self { config, deadlines, health: Arc::default() }
-    }
-
-    /// A client with connections of its own, served by the calling thread's runtime.
-    pub fn open(&self) -> Result<KubeCluster, kube::Error> {
-        let client = kube::Client::try_from(self.config.clone())?;
-        Ok(KubeCluster { client, deadlines: self.deadlines, health: self.health.clone() })
+        Self { request: Duration::from_secs(15), idle: Duration::from_secs(40) }
     }
 }
 
 #[derive(Clone)]
 pub struct KubeCluster {
-    client: kube::Client,
+    clients: Arc<Clients>,
     deadlines: Deadlines,
+    /// Shared with every separate client.
     health: Arc<Mutex<Health>>,
 }
 
@@ -83,11 +63,11 @@ struct Call {
 }
 
 impl Call {
-    fn on(target: &Target, method: Method, suffix: &str, body: Vec<u8>) -> Self {
+    fn on(target: &Target, method: Method, subresource: &str, body: Vec<u8>) -> Self {
         let mut url = target.kind.path(target.key.namespace());
-        if method != Method::POST {
+        if method != Method::POST || !subresource.is_empty() {
             let name = percent_encoding::utf8_percent_encode(target.key.name(), percent_encoding::NON_ALPHANUMERIC);
-            url = format!("{url}/{name}{suffix}");
+            url = format!("{url}/{name}{}{subresource}", if subresource.is_empty() { "" } else { "/" });
         }
         Self { method, url, accept: target.encoding, body }
     }
@@ -110,9 +90,10 @@ fn unreachable(error: &(dyn std::error::Error + 'static)) -> ClusterError {
     ClusterError::Unreachable(causes.last().unwrap_or(error).to_string())
 }
 
-async fn within<T>(deadline: Duration, work: impl Future<Output = Result<T, ClusterError>>) -> Result<T, ClusterError> {
-    let late = |_| ClusterError::Unreachable(format!("nothing came for {}", humantime::format_duration(deadline)));
-    timeout(deadline, work).await.map_err(late)?
+/// One request's client. A request that times out discards it, since its other connections may be dead too.
+struct Attempt {
+    clients: Arc<Clients>,
+    client: Arc<kube::Client>,
 }
 
 async fn read_whole(encoding: Encoding, body: Body) -> Result<Raw, ClusterError> {
@@ -120,7 +101,18 @@ async fn read_whole(encoding: Encoding, body: Body) -> Result<Raw, ClusterError>
     framing::object(encoding, bytes.to_bytes())
 }
 
-impl KubeCluster {
+impl Attempt {
+    async fn within<T>(
+        &self,
+        deadline: Duration,
+        work: impl Future<Output = Result<T, ClusterError>>,
+    ) -> Result<T, ClusterError> {
+        timeout(deadline, work).await.map_err(|_| {
+            self.clients.discard(&self.client);
+            ClusterError::Unreachable(format!("nothing came for {}", humantime::format_duration(deadline)))
+        })?
+    }
+
     /// The body of a successful answer.
     async fn begin(&self, Call { method, url, accept, body }: Call) -> Result<(Encoding, Body), ClusterError> {
         let request = Request::builder()
@@ -137,6 +129,9 @@ impl KubeCluster {
         if head.status.is_success() {
             return Ok((encoding, body));
         }
+        if head.status == http::StatusCode::UNAUTHORIZED {
+            self.clients.discard(&self.client);
+        }
         let status = read_whole(encoding, body).await.and_then(|status| Status::read(&status));
         Err(ClusterError::Refused {
             code: head.status.as_u16(),
@@ -145,36 +140,65 @@ impl KubeCluster {
             retry_after: Duration::from_secs(text(header::RETRY_AFTER).parse().unwrap_or(0).min(LONGEST_RETRY_AFTER)),
         })
     }
+}
+
+impl KubeCluster {
+    /// Fails if the credentials are unusable. It does not connect yet.
+    pub fn new(config: kube::Config, deadlines: Deadlines) -> Result<Self, BoxError> {
+        let clients = Arc::new(Clients::new(config));
+        clients.current()?;
+        Ok(Self { clients, deadlines, health: Arc::default() })
+    }
+
+    fn attempt(&self) -> Result<Attempt, ClusterError> {
+        Ok(Attempt {
+            clients: self.clients.clone(),
+            client: self.clients.current().map_err(ClusterError::Unreachable)?,
+        })
+    }
 
     async fn call(&self, call: Call) -> Result<Raw, ClusterError> {
-        within(self.deadlines.request, self.begin(call).and_then(|(encoding, body)| read_whole(encoding, body))).await
+        let attempt = self.attempt()?;
+        let reply = attempt.begin(call).and_then(|(encoding, body)| read_whole(encoding, body));
+        attempt.within(self.deadlines.request, reply).await
     }
 
     /// Notes how a read went. A load balancer with no server behind it answers 5xx, and an overloaded server 429.
     fn note<T>(&self, url: &str, reply: &Result<T, ClusterError>) {
         let path = url.split_once('?').map_or(url, |(path, _)| path);
-        match reply.as_ref().map_err(ClusterError::code) {
-            Err(None | Some(429 | 500..)) => self.health.lock().failed(path),
+        match reply {
+            Err(error) if error.is_outage() => self.health.lock().failed(path),
             _ => self.health.lock().answered(path),
         }
     }
 
-    fn stream<T: Send + 'static>(&self, call: Call, framer: fn(Encoding) -> Framer<T>) -> Replies<T> {
+    /// `first_byte` is how long the server may take to begin its answer.
+    fn stream<T: Send + 'static>(
+        &self,
+        call: Call,
+        first_byte: Duration,
+        framer: fn(Encoding) -> Framer<T>,
+    ) -> Replies<T> {
         let this = self.clone();
         let begun = async move {
-            let (idle, url) = (this.deadlines.idle, call.url.clone());
-            let begun = within(idle, this.begin(call)).await;
+            let (attempt, url) = (this.attempt()?, call.url.clone());
+            let begun = attempt.within(first_byte, attempt.begin(call)).await;
             // A server turns lists and watches away with 429 while it fills a cache, which nobody's writes wait for.
             if !begun.as_ref().is_err_and(|error| error.is(429)) {
                 this.note(&url, &begun);
             }
-            begun.map(|(encoding, body)| frames(body, framer(encoding), idle))
+            begun.map(|(encoding, body)| frames(attempt, body, framer(encoding), this.deadlines.idle))
         };
         once(begun).try_flatten().boxed()
     }
 
-    fn page(&self, scope: Scope, parameters: &[(&str, &str)]) -> Replies<Listed> {
-        let parts = self.stream(Call::over(&scope, parameters), framing::list);
+    /// Before Kubernetes 1.33 the server encodes a whole list before it sends any, for up to its own limit of a minute.
+    fn page(&self, scope: &Scope, parameters: &[(&str, &str)]) -> Replies<ListPart> {
+        self.stream(Call::over(scope, parameters), 2 * self.deadlines.idle, framing::list)
+    }
+
+    fn pages(&self, scope: Scope, parameters: &[(&str, &str)]) -> Replies<Listed> {
+        let parts = self.page(&scope, parameters);
         try_unfold(Some((self.clone(), scope, parts)), async |state| {
             let Some((this, scope, mut parts)) = state else { return Ok(None) };
             loop {
@@ -185,10 +209,10 @@ impl KubeCluster {
                         // Reading to the very end lets the connection be used again.
                         parts.try_next().await?;
                         if more.is_empty() {
+                            let version = version.ok_or_else(|| ClusterError::garbled("a list with no version"))?;
                             return Ok(Some((Listed::End(version), None)));
                         }
-                        let next = Call::over(&scope, &[("limit", PAGE_SIZE), ("continue", &more)]);
-                        parts = this.stream(next, framing::list);
+                        parts = this.page(&scope, &[("limit", PAGE_SIZE), ("continue", &more)]);
                     }
                 }
             }
@@ -197,20 +221,23 @@ impl KubeCluster {
     }
 }
 
-fn frames<T: Send + 'static>(body: Body, framer: Framer<T>, idle: Duration) -> Replies<T> {
-    try_unfold((body, framer, BytesMut::new()), move |(mut body, mut framer, mut buffer)| async move {
-        loop {
-            if let Some(frame) = framer(&mut buffer)? {
-                return Ok(Some((frame, (body, framer, buffer))));
+fn frames<T: Send + 'static>(attempt: Attempt, body: Body, framer: Framer<T>, idle: Duration) -> Replies<T> {
+    try_unfold(
+        (attempt, body, framer, BytesMut::new()),
+        move |(attempt, mut body, mut framer, mut buffer)| async move {
+            loop {
+                if let Some(frame) = framer(&mut buffer)? {
+                    return Ok(Some((frame, (attempt, body, framer, buffer))));
+                }
+                if buffer.len() > LARGEST_OBJECT {
+                    return Err(ClusterError::garbled(format_args!("an object over {} MiB", LARGEST_OBJECT >> 20)));
+                }
+                let next = body.frame().map(|frame| frame.transpose().map_err(|error| unreachable(&error)));
+                let Some(frame) = attempt.within(idle, next).await? else { return Ok(None) };
+                buffer.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
             }
-            if buffer.len() > LARGEST_OBJECT {
-                return Err(ClusterError::garbled(format_args!("an object over {} MiB", LARGEST_OBJECT >> 20)));
-            }
-            let next = body.frame().map(|frame| frame.transpose().map_err(|error| unreachable(&error)));
-            let Some(frame) = within(idle, next).await? else { return Ok(None) };
-            buffer.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
-        }
-    })
+        },
+    )
     .boxed()
 }
 
@@ -218,11 +245,10 @@ impl Cluster for KubeCluster {
     fn list(&self, scope: &Scope, freshness: Freshness) -> Replies<Listed> {
         let scope = scope.clone();
         match freshness {
-            Freshness::Any => self.page(scope, &[("resourceVersion", "0")]),
-            Freshness::NotOlderThan(version) => {
-                self.page(scope, &[("resourceVersion", &version.to_string()), ("resourceVersionMatch", "NotOlderThan")])
-            }
-            Freshness::Latest => self.page(scope, &[("limit", PAGE_SIZE)]),
+            Freshness::Any => self.pages(scope, &[("resourceVersion", "0")]),
+            Freshness::NotOlderThan(version) => self
+                .pages(scope, &[("resourceVersion", &version.to_string()), ("resourceVersionMatch", "NotOlderThan")]),
+            Freshness::Latest => self.pages(scope, &[("limit", PAGE_SIZE)]),
         }
     }
 
@@ -233,7 +259,7 @@ impl Cluster for KubeCluster {
             ("allowWatchBookmarks", "true"),
             ("timeoutSeconds", &(self.deadlines.idle * 2 / 3).as_secs().max(1).to_string()),
         ];
-        self.stream(Call::over(scope, &parameters), framing::watch)
+        self.stream(Call::over(scope, &parameters), self.deadlines.request, framing::watch)
     }
 
     fn get(&self, target: &Target) -> BoxFuture<'static, Result<Option<Raw>, ClusterError>> {
@@ -250,17 +276,22 @@ impl Cluster for KubeCluster {
     }
 
     fn write(&self, target: &Target, write: Write) -> BoxFuture<'static, Result<Raw, ClusterError>> {
-        let (method, suffix, body) = match write {
+        let (method, subresource, body) = match write {
             Write::Create(body) => (Method::POST, "", body),
             Write::Patch(body) => (Method::PATCH, "", body),
-            Write::PatchStatus(body) => (Method::PATCH, "/status", body),
+            Write::PatchStatus(body) => (Method::PATCH, "status", body),
             Write::Delete { uid } => (Method::DELETE, "", json!({"preconditions": {"uid": uid}})),
+            Write::Post(subresource, body) => (Method::POST, subresource, body),
         };
-        let (this, call) = (self.clone(), Call::on(target, method, suffix, body.to_string().into_bytes()));
+        let (this, call) = (self.clone(), Call::on(target, method, subresource, body.to_string().into_bytes()));
         Box::pin(async move { this.call(call).await })
     }
 
     fn steady_for(&self) -> Duration {
         self.health.lock().steady_for()
+    }
+
+    fn separate_client(&self) -> Option<Arc<dyn Cluster>> {
+        Some(Arc::new(Self { clients: Arc::new(self.clients.separate()), ..self.clone() }))
     }
 }

@@ -12,7 +12,7 @@ use futures::{
 };
 use headroom_model::{Encoding, Key, Kind, Version};
 use parking_lot::Mutex;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Cluster, ClusterError, Freshness, Listed, Only, Raw, Replies, Scope, Target, Watched, Write};
 
@@ -36,7 +36,7 @@ struct State {
 #[derive(Default)]
 struct Collection {
     objects: BTreeMap<Key, Raw>,
-    changes: u64,
+    last_change: Option<Version>,
     watches: Vec<(Scope, UnboundedSender<Watched>)>,
 }
 
@@ -86,17 +86,16 @@ impl Collection {
         self.objects.get(key.borrow())?.parse().ok()
     }
 
-    /// Above zero even while empty, because zero means no version at all.
     fn version(&self) -> Version {
-        Version(self.changes + 1)
+        self.last_change.unwrap_or(Version::FIRST)
     }
 
     fn stamp(&mut self, key: &Key, mut object: Value, event: fn(Raw) -> Watched) -> Raw {
-        self.changes += 1;
+        self.last_change = Some(self.version().next());
         let metadata = &mut object["metadata"];
         metadata["resourceVersion"] = self.version().to_string().into();
         if metadata["uid"].is_null() {
-            metadata["uid"] = format!("in-memory-{}", self.changes).into();
+            metadata["uid"] = format!("in-memory-{}", self.version()).into();
         }
         // Boxed, to shed the spare capacity that printing leaves.
         let raw = Raw { encoding: Encoding::Json, bytes: object.to_string().into_bytes().into_boxed_slice().into() };
@@ -125,6 +124,15 @@ impl Collection {
             (Write::Create(_), Some(_)) => Err(conflict()),
             (Write::Delete { uid }, Some(stored)) if stored["metadata"]["uid"] != **uid => Err(conflict()),
             (Write::Delete { .. }, Some(_)) => self.remove(key).ok_or_else(not_found),
+            (Write::Post("eviction", body), Some(_)) => {
+                let uid = body["deleteOptions"]["preconditions"]["uid"].as_str().unwrap_or_default().into();
+                self.write(key, &Write::Delete { uid })
+            }
+            (Write::Post("binding", body), Some(stored)) if stored["spec"]["nodeName"].is_null() => {
+                let patch = json!({"metadata": body["metadata"], "spec": {"nodeName": body["target"]["name"]}});
+                self.write(key, &Write::Patch(patch))
+            }
+            (Write::Post(..), Some(_)) => Err(conflict()),
             (Write::Patch(patch) | Write::PatchStatus(patch), Some(mut stored)) => {
                 let broken =
                     |field| patch["metadata"].get(field).is_some_and(|wanted| *wanted != stored["metadata"][field]);
@@ -139,13 +147,8 @@ impl Collection {
 }
 
 fn covers(scope: &Scope, key: &Key, object: &Raw) -> bool {
-    let in_namespace = scope.namespace.as_deref().zip(key.namespace()).is_none_or(|(wanted, its)| wanted == its);
-    in_namespace
-        && match &scope.only {
-            None => true,
-            Some(Only::Named(name)) => key.name() == name,
-            Some(Only::OnNode(node)) => object.parse::<Value>().is_ok_and(|pod| pod["spec"]["nodeName"] == **node),
-        }
+    let is_on = |node: &str| object.parse::<Value>().is_ok_and(|pod| pod["spec"]["nodeName"] == node);
+    scope.covers(key) && !matches!(&scope.only, Some(Only::OnNode(node)) if !is_on(node))
 }
 
 impl Cluster for MemoryCluster {
@@ -162,7 +165,7 @@ impl Cluster for MemoryCluster {
     fn watch(&self, scope: &Scope, after: Version) -> Replies<Watched> {
         let mut state = self.0.lock();
         let collection = state.collection(scope.kind);
-        if after != Version(0) && after < collection.version() {
+        if after < collection.version() {
             return stream::iter([Err(ClusterError::refused(410, "that version has expired"))]).boxed();
         }
         let (sender, events) = unbounded();

@@ -1,11 +1,12 @@
 //! The one seam between Headroom and a cluster: a real API server, or one in memory.
 
+mod client;
 mod framing;
 mod health;
 mod kube;
 mod memory;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::{future::BoxFuture, stream::BoxStream};
@@ -13,7 +14,7 @@ use headroom_model::{Encoding, Key, Kind, Version, View};
 use serde_json::Value;
 
 pub use self::{
-    kube::{Connection, Deadlines, KubeCluster},
+    kube::{Deadlines, KubeCluster},
     memory::{MemoryCluster, Written},
 };
 
@@ -33,6 +34,11 @@ pub trait Cluster: Send + Sync {
     /// How long the server has been answering since its last outage.
     fn steady_for(&self) -> Duration {
         Duration::MAX
+    }
+
+    /// A client for the same cluster with its own connections, if this one has connections at all.
+    fn separate_client(&self) -> Option<Arc<dyn Cluster>> {
+        None
     }
 }
 
@@ -55,7 +61,7 @@ impl Raw {
 }
 
 /// Which objects to list or watch. The encoding is a wish; each [`Raw`] says what it is.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Scope {
     pub kind: &'static Kind,
     pub encoding: Encoding,
@@ -64,7 +70,7 @@ pub struct Scope {
 }
 
 /// The field selectors that Headroom uses.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Only {
     Named(String),
     /// The pods bound to this node.
@@ -78,6 +84,12 @@ impl Scope {
 
     pub fn json(kind: &'static Kind) -> Self {
         Self { kind, encoding: Encoding::Json, namespace: None, only: None }
+    }
+
+    /// Whether an object of this kind with this key is in scope, as far as the key can tell.
+    pub fn covers(&self, key: &Key) -> bool {
+        self.namespace.as_deref().zip(key.namespace()).is_none_or(|(wanted, its)| wanted == its)
+            && !matches!(&self.only, Some(Only::Named(name)) if key.name() != name)
     }
 
     pub fn only(self, key: &Key) -> Self {
@@ -125,16 +137,34 @@ pub enum Watched {
     Bookmark(Raw),
 }
 
-/// Patches are JSON merge patches; `metadata.uid` and `metadata.resourceVersion` in one are preconditions.
+/// Patches are JSON merge patches.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Write {
     Create(Value),
     Patch(Value),
     PatchStatus(Value),
-    Delete { uid: Box<str> },
+    Delete {
+        uid: Box<str>,
+    },
+    /// Creates a subresource of the object, such as its `binding` or `eviction`.
+    Post(&'static str, Value),
 }
 
 impl Write {
+    /// Adds preconditions: the write applies only to the object with this UID and, if given, this version.
+    pub fn only_on(mut self, uid: &str, version: Option<Version>) -> Self {
+        let preconditions = match &mut self {
+            Self::Create(_) => return self,
+            Self::Delete { .. } => return Self::Delete { uid: uid.into() },
+            Self::Post("eviction", body) => &mut body["deleteOptions"]["preconditions"],
+            Self::Patch(body) | Self::PatchStatus(body) | Self::Post(_, body) => &mut body["metadata"],
+        };
+        preconditions["uid"] = uid.into();
+        if let Some(version) = version {
+            preconditions["resourceVersion"] = version.to_string().into();
+        }
+        self
+    }
     /// Creates the target, with its type and name filled into `body`.
     pub fn create(target: &Target, mut body: Value) -> Self {
         body["apiVersion"] = target.kind.api_version.into();
@@ -148,7 +178,7 @@ impl Write {
 
     pub fn verb(&self) -> &'static str {
         match self {
-            Self::Create(_) => "create",
+            Self::Create(_) | Self::Post(..) => "create",
             Self::Patch(_) | Self::PatchStatus(_) => "patch",
             Self::Delete { .. } => "delete",
         }
@@ -156,7 +186,7 @@ impl Write {
 
     pub fn body(&self) -> Option<&Value> {
         match self {
-            Self::Create(body) | Self::Patch(body) | Self::PatchStatus(body) => Some(body),
+            Self::Create(body) | Self::Patch(body) | Self::PatchStatus(body) | Self::Post(_, body) => Some(body),
             Self::Delete { .. } => None,
         }
     }
@@ -171,6 +201,8 @@ pub enum ClusterError {
     Unreachable(String),
     #[error("the API server's answer makes no sense: {0}")]
     Garbled(String),
+    #[error("{0}")]
+    Other(String),
 }
 
 impl ClusterError {
@@ -194,10 +226,9 @@ impl ClusterError {
         if let Self::Refused { retry_after, .. } = self { *retry_after } else { Duration::ZERO }
     }
 
-    /// Whether a watch that ended so needs a new list: its version has expired (410) or lies ahead of the server
-    /// (504), its kind is gone (404), or it holds something that we would only meet again.
-    pub fn prevents_resuming(&self) -> bool {
-        matches!(self, Self::Refused { code: 404 | 410 | 504, .. } | Self::Garbled(_))
+    /// Whether the API server, or a load balancer in front of it, could not serve the request at all.
+    pub fn is_outage(&self) -> bool {
+        matches!(self, Self::Unreachable(_) | Self::Refused { code: 429 | 500.., .. })
     }
 
     pub(crate) fn label(&self) -> String {

@@ -64,7 +64,7 @@ impl Candidate {
 
     /// Of the Lease as last read or written.
     pub fn version(&self) -> Option<Version> {
-        self.seen.as_ref()?.0.metadata.resource_version.as_deref().map(Version::parse)
+        self.seen.as_ref()?.0.metadata.resource_version.as_deref().and_then(Version::parse)
     }
 
     fn holds(&self) -> bool {
@@ -105,7 +105,8 @@ impl Candidate {
         let write = match &self.seen {
             None => Write::create(&self.target, json!({"spec": spec})),
             Some((lease, _)) => {
-                Write::Patch(json!({"metadata": {"resourceVersion": lease.metadata.resource_version}, "spec": spec}))
+                let uid = lease.metadata.uid.as_deref().unwrap_or_default();
+                Write::Patch(json!({"spec": spec})).only_on(uid, self.version())
             }
         };
         self.seen = Some((self.handle.cluster.write(&self.target, write).await?.parse()?, Instant::now()));

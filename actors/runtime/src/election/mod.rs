@@ -3,7 +3,7 @@
 mod candidate;
 mod leadership;
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use actix::prelude::*;
 use headroom_model::{Key, Version, kind};
@@ -12,9 +12,9 @@ use tokio::time::{Instant, timeout};
 use self::candidate::{Candidate, Standing, holder};
 pub use self::leadership::Leadership;
 use crate::{
-    Backoff, BoxError, Child, Event, Handle, Life, Page, Stage, Supervised, Wake,
+    Backoff, Child, Event, Handle, Life, Page, Stage, Supervised, Wake,
     alarm::Alarm,
-    cluster::{Cluster, ClusterError, Scope, Watched},
+    cluster::{ClusterError, Scope, Watched},
 };
 
 const RELEASE_DEADLINE: Duration = Duration::from_millis(1500);
@@ -39,16 +39,10 @@ impl Default for LeaseTiming {
     }
 }
 
-/// `connect` gives the election a client of its own, so that no backlog of ours can cost us the Lease.
-pub fn election(
-    lease: Key,
-    identity: String,
-    timing: LeaseTiming,
-    connect: impl Fn() -> Result<Arc<dyn Cluster>, BoxError> + Send + Sync + 'static,
-) -> Child {
+/// It has a client of its own, so that no backlog of ours can cost us the Lease.
+pub fn election(lease: Key, identity: String, timing: LeaseTiming) -> Child {
     Child::new("election", Stage::Election, move |handle, life, _| {
-        let mut handle = handle.clone();
-        handle.cluster = connect()?;
+        let handle = handle.with_own_client();
         let help = "1 on the replica that holds the Lease.";
         let gauge = handle.metrics.gauge(Page::Internal, "koordinator_manager_is_leader", help, &[]);
         let (gauge, leadership) = (gauge.with_label_values::<&str>(&[]), handle.leadership.clone());
@@ -108,9 +102,18 @@ impl Election {
         self.next = Next::Wait;
         // Half the deadline, so that one hung request leaves time for another try.
         let (begun, patience) = (Instant::now(), self.timing.renew_deadline / 2);
+        let supervisor = self.handle.supervisor().cloned();
         let standing = async move {
-            let late = |_| Err(ClusterError::Unreachable("the Lease took too long".into()));
-            (timeout(patience, candidate.stand()).await.unwrap_or_else(late), candidate)
+            // A replica whose reconcilers are stuck must let the Lease expire, so that another takes over.
+            let stuck = match supervisor {
+                Some(supervisor) => timeout(patience, supervisor.tree()).await.is_err(),
+                None => false,
+            };
+            let standing = match stuck {
+                true => Err("this replica's reconcilers do not answer"),
+                false => timeout(patience, candidate.stand()).await.map_err(|_| "the Lease took too long"),
+            };
+            (standing.unwrap_or_else(|cause| Err(ClusterError::Other(cause.into()))), candidate)
         };
         ctx.spawn(standing.into_actor(self).map(move |(standing, candidate), election, ctx| {
             election.version = candidate.version();
@@ -137,7 +140,6 @@ impl Election {
         }
         match (std::mem::replace(&mut self.led, leadership.is_leader()), self.led) {
             (false, true) => {
-                tracing::info!(identity = self.identity, "leading");
                 let message = format!("{} became leader", self.identity);
                 self.handle
                     .report(Event::normal(kind::LEASE, &self.lease, &self.identity, "LeaderElection", message).anew());

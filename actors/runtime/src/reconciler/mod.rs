@@ -1,22 +1,17 @@
 //! The actor that every controller runs in: feeds in, one key at a time, desired state out.
 
-mod per_node;
 mod turn;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use actix::prelude::*;
-use headroom_model::{Key, View};
+use headroom_model::Key;
 use prometheus::IntCounter;
 use tokio::time::{Duration, Instant};
 
-pub use self::{per_node::PerNode, turn::Turn};
+pub use self::turn::Turn;
 use crate::{
-    Backoff, Child, Feed, Handle, Life, Page, Stage, Supervised, Update, Wake,
-    alarm::Alarm,
-    feed::{Nudge, Patience},
-    queue::Urgency,
-    writer,
+    Backoff, Cached, Child, Feed, Handle, Life, Page, Stage, Supervised, Wake, alarm::Alarm, queue::Urgency, writer,
 };
 
 /// Keys reconciled before the other actors get the thread. A count and not a time, so that a replay repeats.
@@ -37,21 +32,19 @@ pub struct Wiring<'a> {
     pub handle: &'a Handle,
     life: &'a Life,
     reader: Recipient<Wake>,
-    nudged: Recipient<Nudge>,
 }
 
-impl Wiring<'_> {
-    pub fn feed<V: View>(&self) -> Feed<V> {
+impl<'a> Wiring<'a> {
+    pub fn new(handle: &'a Handle, life: &'a Life, reader: Recipient<Wake>) -> Self {
+        Self { handle, life, reader }
+    }
+
+    pub fn feed<V: Cached>(&self) -> Feed<V> {
         Feed::new(self.handle.store(), self.reader.clone(), self.life.clone())
     }
-
-    /// An update for which `can_wait` holds is seen at once after a quiet time, and otherwise within
-    /// [`Handle::gathering`].
-    pub fn patient_feed<V: View>(&self, can_wait: fn(&Update<V>) -> bool) -> Feed<V> {
-        let patience = Patience { can_wait, reader: self.nudged.clone() };
-        Feed::with_patience(self.handle.store(), self.reader.clone(), Some(patience), self.life.clone())
-    }
 }
+
+type Factory = Arc<dyn Fn(&Wiring) -> Box<dyn Reconciler> + Send + Sync>;
 
 impl Child {
     /// Its name is also the owner of what it writes: two reconcilers can each own fields of one object.
@@ -59,19 +52,20 @@ impl Child {
         name: &'static str,
         factory: impl Fn(&Wiring) -> R + Send + Sync + 'static,
     ) -> Self {
+        let factory: Factory = Arc::new(move |wiring| Box::new(factory(wiring)));
         let child = Self::new(name, Stage::Reconcilers, move |handle, life, ctx| {
-            let (reader, nudged) = (ctx.address().recipient(), ctx.address().recipient());
-            let reconciler = factory(&Wiring { handle, life: &life, reader, nudged });
-            let help = "Keys that a reconciler has decided.";
+            let help = "Keys that a reconciler has reconciled.";
             let reconciles = handle.metrics.counter(Page::Main, "headroom_reconciles_total", help, &["actor"]);
             Ok(Shell {
-                reconciler,
+                reconciler: factory(&Wiring::new(handle, &life, ctx.address().recipient())),
+                factory: factory.clone(),
                 turn: Turn::new(name, handle.clone()),
                 life,
-                set_aside: BTreeMap::new(),
+                failing: BTreeMap::new(),
+                rebuilds: retries(),
+                is_rebuilding: false,
                 alarm: Alarm::default(),
                 yielding: false,
-                last_turn: Instant::now(),
                 reconciles: reconciles.with_label_values(&[name]),
             })
         });
@@ -79,25 +73,45 @@ impl Child {
     }
 }
 
-struct Shell<R> {
-    reconciler: R,
+fn retries() -> Backoff {
+    Backoff::new(Duration::from_secs(1), Duration::from_secs(300))
+}
+
+struct Shell {
+    reconciler: Box<dyn Reconciler>,
+    factory: Factory,
     turn: Turn,
     life: Life,
-    set_aside: BTreeMap<Key, Backoff>,
+    /// The keys whose last reconcile panicked.
+    failing: BTreeMap<Key, Backoff>,
+    rebuilds: Backoff,
+    is_rebuilding: bool,
     alarm: Alarm,
-    /// Whether the next turn is already arranged.
+    /// Whether the next batch of keys is already scheduled.
     yielding: bool,
-    last_turn: Instant,
     reconciles: IntCounter,
 }
 
-impl<R: Reconciler> Shell<R> {
+impl Shell {
+    /// A reconciler that missed an update has wrong state, so it is replaced by one built from fresh snapshots. This is
+    /// not a restart: an object that always panics must not use up the supervisor's limit and end the process.
+    fn rebuild(&mut self, ctx: &mut Context<Self>) {
+        self.is_rebuilding = false;
+        self.reconciler = (self.factory)(&Wiring::new(&self.turn.handle, &self.life, ctx.address().recipient()));
+        self.turn = Turn::new(self.turn.owner, self.turn.handle.clone());
+        self.take_turn(Urgency::Backlog, ctx);
+        if !self.is_rebuilding {
+            self.rebuilds.reset();
+        }
+    }
     fn take_turn(&mut self, urgency: Urgency, ctx: &mut Context<Self>) {
-        self.last_turn = Instant::now();
         self.turn.urgency = urgency;
         let observing = self.life.handling();
         self.reconciler.observe(&mut self.turn);
         drop(observing);
+        if self.life.take_missed_update() && !std::mem::replace(&mut self.is_rebuilding, true) {
+            ctx.run_later(self.rebuilds.next_delay(), Self::rebuild);
+        }
 
         self.turn.queue.release_due();
         for _ in 0..KEYS_PER_TURN {
@@ -122,17 +136,16 @@ impl<R: Reconciler> Shell<R> {
         self.reconciles.inc();
         let decided = self.turn.submissions.len();
         if self.life.contain(&key, || self.reconciler.reconcile(&key, &mut self.turn)).is_some() {
-            self.set_aside.remove(&key);
+            self.failing.remove(&key);
             return;
         }
         self.turn.submissions.truncate(decided);
-        let patience = || Backoff::new(Duration::from_secs(1), Duration::from_secs(300));
-        let delay = self.set_aside.entry(key.clone()).or_insert_with(patience).next_delay();
+        let delay = self.failing.entry(key.clone()).or_insert_with(retries).next_delay();
         self.turn.queue.push_at(key, Instant::now() + delay);
     }
 }
 
-impl<R: Reconciler> Actor for Shell<R> {
+impl Actor for Shell {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
@@ -141,24 +154,14 @@ impl<R: Reconciler> Actor for Shell<R> {
     }
 }
 
-impl<R: Reconciler> Supervised for Shell<R> {}
+impl Supervised for Shell {}
 
-impl<R: Reconciler> Handler<Wake> for Shell<R> {
+impl Handler<Wake> for Shell {
     type Result = ();
 
     fn handle(&mut self, _: Wake, ctx: &mut Context<Self>) {
         if !self.yielding {
             self.take_turn(Urgency::Live, ctx);
         }
-    }
-}
-
-impl<R: Reconciler> Handler<Nudge> for Shell<R> {
-    type Result = ();
-
-    fn handle(&mut self, _: Nudge, ctx: &mut Context<Self>) {
-        let gathered = self.last_turn + self.turn.handle.gathering;
-        let due = self.turn.queue.next_due().map_or(gathered, |timer| timer.min(gathered));
-        if due <= Instant::now() { self.handle(Wake, ctx) } else { self.alarm.set(Some(due), ctx) }
     }
 }

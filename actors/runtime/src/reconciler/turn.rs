@@ -15,7 +15,7 @@ use crate::{
 const TIMER_RANGE: (Duration, Duration) = (Duration::from_millis(10), Duration::from_secs(24 * 3600));
 
 pub struct Turn {
-    owner: &'static str,
+    pub(super) owner: &'static str,
     pub(super) handle: Handle,
     pub(super) queue: Queue<Key>,
     /// That of the work at hand, which whatever it causes inherits.

@@ -5,7 +5,9 @@ use std::{panic::AssertUnwindSafe, sync::Arc};
 use actix::{ActorStreamExt, prelude::*};
 use futures::{FutureExt, channel::mpsc::UnboundedReceiver, future::LocalBoxFuture};
 
-use crate::{Handle, Life, Watch, contain, panic::panic_message};
+use headroom_model::Kind;
+
+use crate::{Handle, Life, Owned, Rebase, Watch, contain, panic::panic_message};
 
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -54,6 +56,9 @@ pub struct Child {
     pub(super) stage: Stage,
     pub(super) links: Vec<Link>,
     pub(super) watches: Vec<Watch>,
+    owned: Vec<Owned>,
+    /// The children that publish what it reads.
+    pub(super) publishers: Vec<Child>,
     pub(super) restarts_with_links: bool,
     pub(super) own_thread: bool,
     pub(super) live: Arc<Live>,
@@ -76,6 +81,8 @@ impl Child {
             stage,
             links: Vec::new(),
             watches: Vec::new(),
+            owned: Vec::new(),
+            publishers: Vec::new(),
             restarts_with_links: true,
             own_thread: false,
             live: Arc::new(live),
@@ -86,8 +93,26 @@ impl Child {
         &self.name
     }
 
-    pub fn watches(&self) -> &[Watch] {
-        &self.watches
+    /// What it reads, itself or through a publisher.
+    pub fn watches(&self) -> Vec<&Watch> {
+        self.watches.iter().chain(self.publishers.iter().flat_map(Self::watches)).collect()
+    }
+
+    pub fn owned(&self) -> &[Owned] {
+        &self.owned
+    }
+
+    /// It writes objects of this kind: see [`Owned`].
+    pub fn owns(mut self, kind: &'static Kind, fields: fn(&mut Rebase)) -> Self {
+        self.owned.push(Owned { kind, fields });
+        self
+    }
+
+    /// It reads a store that `publisher` fills, and starts after it. Children that name the same publisher share it.
+    pub fn reads_from(mut self, publisher: Self) -> Self {
+        self = self.after(&publisher.name);
+        self.publishers.push(publisher);
+        self
     }
 
     /// It starts only once this store has synced.
@@ -102,7 +127,7 @@ impl Child {
     }
 
     fn watching(mut self, watch: Watch, optional: bool) -> Self {
-        self.links.push(Link { to: watch.name(), optional });
+        self.links.push(Link { to: watch.watcher_name(), optional });
         self.watches.push(watch);
         self
     }

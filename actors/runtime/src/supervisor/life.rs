@@ -1,6 +1,12 @@
 //! What a running child holds of its supervisor: a way to say how it is, and its meters.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use actix::{Addr, Message};
 use headroom_model::Key;
@@ -16,6 +22,7 @@ pub struct Life {
     pub(super) supervisor: Addr<SupervisorActor>,
     pub(super) id: LifeId,
     pub(super) meters: Arc<Meters>,
+    pub(super) missed_update: Arc<AtomicBool>,
 }
 
 /// One life of one child, so that word from an earlier life is not taken for the present one's.
@@ -67,9 +74,18 @@ impl Life {
     pub fn contain<T>(&self, object: &Key, work: impl FnOnce() -> T) -> Option<T> {
         let report = |cause: &String| {
             self.meters.panics.inc();
-            tracing::error!(actor = self.name(), %object, cause, "set an object aside");
+            tracing::error!(actor = self.name(), %object, cause, "handling an object panicked, and will be retried");
         };
         contain(work).inspect_err(report).ok()
+    }
+
+    pub(crate) fn miss_update(&self) {
+        self.missed_update.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether a subscription's handler has panicked since the last call.
+    pub fn take_missed_update(&self) -> bool {
+        self.missed_update.swap(false, Ordering::Relaxed)
     }
 }
 

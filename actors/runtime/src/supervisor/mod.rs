@@ -5,10 +5,11 @@
 mod actor;
 mod child;
 mod life;
+mod owned;
 mod slot;
 mod status;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use actix::prelude::*;
 use futures::{FutureExt, channel::oneshot, future::Shared};
@@ -20,9 +21,13 @@ use self::{
 pub use self::{
     child::{BoxError, Child, Stage, Supervised},
     life::Life,
+    owned::{Owned, Rebase},
     status::{ActorStatus, State, Tree},
 };
-use crate::{Handle, Pace, writer};
+use crate::{Handle, Pace, Watch, watcher, writer};
+
+/// A supervisor that takes longer to answer shares its thread with an actor that is stuck.
+const ANSWER_DEADLINE: Duration = Duration::from_secs(10);
 
 /// A child that dies more often than this takes the process with it.
 #[derive(Clone, Copy, Debug)]
@@ -43,6 +48,18 @@ pub enum SupervisionError {
     TooManyRestarts { actor: String, cause: String },
     #[error("the supervisor died")]
     Died,
+    #[error("the supervisor does not answer")]
+    Stuck,
+    #[error("{0}")]
+    Miswired(String),
+}
+
+/// Appends `child` after its publishers, unless one of its name is there already.
+fn enlist(mut child: Child, children: &mut Vec<Child>) {
+    child.publishers.drain(..).for_each(|publisher| enlist(publisher, children));
+    if children.iter().all(|other| other.name != child.name) {
+        children.push(child);
+    }
 }
 
 /// The running supervisor actor. Every child can reach it as `handle.supervisor()`.
@@ -56,10 +73,16 @@ impl Supervisor {
     /// Starts `children`, a watcher for each view that they name, and the writer. It needs an actix system.
     ///
     /// `namespace` confines the watchers of namespaced kinds. Without a `pace`, writes are not rate-limited.
-    pub fn start(handle: &Handle, mut children: Vec<Child>, namespace: Option<&str>, pace: Option<Pace>) -> Self {
-        let watches = children.iter().flat_map(|child| &child.watches);
-        let watches: BTreeMap<_, _> = watches.map(|watch| (watch.name(), watch.clone())).collect();
-        children.extend(watches.into_values().map(|watch| watch.into_watcher(namespace)));
+    pub fn start(
+        handle: &Handle,
+        given: Vec<Child>,
+        namespace: Option<&str>,
+        pace: Option<Pace>,
+    ) -> Result<Self, SupervisionError> {
+        let watches = Watch::distinct(given.iter().flat_map(Child::watches)).map_err(SupervisionError::Miswired)?;
+        let mut children = Vec::new();
+        given.into_iter().for_each(|child| enlist(child, &mut children));
+        children.extend(watches.into_iter().map(|watch| watcher::child(watch, namespace)));
         children.push(writer::child(pace));
         children.sort_by_key(|child| child.stage);
 
@@ -67,11 +90,13 @@ impl Supervisor {
         let address = SupervisorActor::new(handle.clone(), children, RestartLimit::default(), end).start();
         let supervisor = Self { address, ended: ended.shared() };
         handle.supervisor.get_or_init(|| supervisor.clone());
-        supervisor
+        Ok(supervisor)
     }
 
+    /// Fails if the thread of the watchers, reconcilers and writer is stuck.
     pub async fn tree(&self) -> Result<Tree, SupervisionError> {
-        self.address.send(Describe).await.map_err(|_| SupervisionError::Died)
+        let answer = tokio::time::timeout(ANSWER_DEADLINE, self.address.send(Describe)).await;
+        answer.map_err(|_| SupervisionError::Stuck)?.map_err(|_| SupervisionError::Died)
     }
 
     /// Has the named actor run `work` as one of its messages. Tells whether it is alive to do so.

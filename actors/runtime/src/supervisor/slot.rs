@@ -81,7 +81,8 @@ impl Slot {
         self.set(State::Starting, None);
 
         let (id, live) = (self.id, self.child.live.clone());
-        let life = Life { supervisor: supervisor.clone(), id, meters: self.meters.clone() };
+        let life =
+            Life { supervisor: supervisor.clone(), id, meters: self.meters.clone(), missed_update: Arc::default() };
         let ((signals, received), (abort, abortion)) = (unbounded(), AbortHandle::new_pair());
         self.alive = Some(Alive { signals, abort });
         let begin = move || {

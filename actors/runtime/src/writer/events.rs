@@ -49,6 +49,11 @@ impl Event {
         }
     }
 
+    /// A Normal Event about a watched object, reported every time.
+    pub fn notice<V: View>(key: &Key, component: &str, reason: &'static str, message: impl AsRef<str>) -> Self {
+        Self { warning: false, ..Self::warning::<V>(key, component, reason, message).anew() }
+    }
+
     pub(crate) fn normal(
         kind: &'static Kind,
         key: &Key,
@@ -83,6 +88,8 @@ pub(super) struct Recorder {
     reported: HashMap<u64, Instant>,
     forbidden: HashMap<String, Instant>,
     sent: u64,
+    /// A replay reports each fault once, however long it lasts.
+    reminds: bool,
     counts: IntCounterVec,
 }
 
@@ -90,7 +97,14 @@ impl Recorder {
     pub fn new(handle: &Handle) -> Self {
         let help = "Events by what became of them: raised (and logged), recorded, forbidden, failed or dropped.";
         let counts = handle.metrics.counter(Page::Main, "headroom_events_total", help, &["reason", "result"]);
-        Self { waiting: VecDeque::new(), reported: HashMap::new(), forbidden: HashMap::new(), sent: 0, counts }
+        Self {
+            waiting: VecDeque::new(),
+            reported: HashMap::new(),
+            forbidden: HashMap::new(),
+            sent: 0,
+            reminds: !handle.clock.is_virtual(),
+            counts,
+        }
     }
 
     fn count(&self, event: &Event, result: &str) {
@@ -110,6 +124,8 @@ impl Recorder {
         let Event { kind, key, reason, message, .. } = &event;
         if event.warning {
             tracing::warn!(kind = kind.name, object = %key, reason, "{message}");
+        } else {
+            tracing::info!(kind = kind.name, object = %key, reason, "{message}");
         }
         if self.waiting.len() < MOST_WAITING {
             self.waiting.push_back((event, Instant::now()));
@@ -168,7 +184,7 @@ impl Recorder {
     }
 
     pub fn sweep(&mut self) {
-        self.reported.retain(|_, reported| reported.elapsed() < REMEMBERED);
+        self.reported.retain(|_, reported| !self.reminds || reported.elapsed() < REMEMBERED);
         self.forbidden.retain(|_, refused| refused.elapsed() < FORBIDDEN);
         self.waiting.retain(|(_, raised)| raised.elapsed() <= FRESH);
     }

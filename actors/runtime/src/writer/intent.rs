@@ -2,39 +2,34 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::future::BoxFuture;
 use headroom_model::{Key, Version};
-use serde_json::Value;
 
-use super::desired::{Action, Change, Desired};
+use super::desired::{Action, Change, Desired, Premise};
 use crate::{
-    Event, Handle, Store,
-    cluster::{Cluster, ClusterError, Raw, Target, Write},
+    AnyStore, Event, Handle, Store,
+    cluster::{ClusterError, Target, Write},
 };
 
 #[derive(Clone)]
 pub(crate) struct Intent(Arc<dyn Erased>);
 
-/// A change, and the object that it was computed from.
+/// A change, and the UID and version of the object that it was computed from.
 pub(super) struct Plan {
     pub change: Change,
-    uid: Box<str>,
-    version: Version,
+    base: Option<(Box<str>, Version)>,
 }
 
 pub(super) enum Outcome {
     Written,
     Needless,
-    /// Its premise failed, or the Lease ran out; it is tried again after at least this long.
+    /// Its live check failed, or the Lease ran out. It is tried again after at least this long.
     Held(Duration),
     Failed(ClusterError),
 }
 
 trait Erased: Send + Sync {
-    fn target(&self) -> Target;
+    fn object(&self) -> (&dyn AnyStore, &Key);
     fn plan(&self) -> Option<Plan>;
-    fn absorb(&self, reply: &Raw);
-    fn refresh<'a>(&'a self, cluster: &'a dyn Cluster) -> BoxFuture<'a, Result<bool, ClusterError>>;
     fn attempted(&self, verb: &str, result: Result<(), &ClusterError>) -> Option<Event>;
 }
 
@@ -42,31 +37,22 @@ struct Typed<D: Desired> {
     desired: D,
     store: Store<D::View>,
     key: Key,
-    /// The object that the reconciler had in mind; another of the same name is not written.
+    /// The object that the reconciler saw. Another of the same name is not written.
     uid: Option<Box<str>>,
 }
 
 impl<D: Desired> Erased for Typed<D> {
-    fn target(&self) -> Target {
-        Target::of::<D::View>(self.key.clone())
+    fn object(&self) -> (&dyn AnyStore, &Key) {
+        (&self.store, &self.key)
     }
 
     fn plan(&self) -> Option<Plan> {
-        let Some(stored) = self.store.stored(self.key.as_str()) else {
-            return Some(Plan { change: self.desired.change(None)?, uid: "".into(), version: Version(0) });
-        };
-        if self.uid.as_ref().is_some_and(|uid| *uid != stored.uid) {
+        let stored = self.store.stored(self.key.as_str());
+        if self.uid.as_ref().zip(stored.as_ref()).is_some_and(|(uid, stored)| *uid != stored.uid) {
             return None;
         }
-        Some(Plan { change: self.desired.change(Some(&stored.view))?, uid: stored.uid, version: stored.version })
-    }
-
-    fn absorb(&self, reply: &Raw) {
-        self.store.absorb(reply);
-    }
-
-    fn refresh<'a>(&'a self, cluster: &'a dyn Cluster) -> BoxFuture<'a, Result<bool, ClusterError>> {
-        Box::pin(self.store.refresh(cluster, &self.key))
+        let change = self.desired.change(stored.as_ref().map(|stored| &*stored.view))?;
+        Some(Plan { change, base: stored.map(|stored| (stored.uid, stored.version)) })
     }
 
     fn attempted(&self, verb: &str, result: Result<(), &ClusterError>) -> Option<Event> {
@@ -88,71 +74,48 @@ impl Intent {
         self.try_attempt(plan, &handle).await.unwrap_or_else(Outcome::Failed)
     }
 
-    async fn try_attempt(&self, plan: Plan, handle: &Handle) -> Result<Outcome, ClusterError> {
-        let (target, cluster) = (self.0.target(), &handle.cluster);
-        let Plan { change: Change { action, exact, premise }, uid, version } = plan;
-        if let Some(premise) = premise {
-            if !(premise.check)(cluster.clone()).await? {
-                return Ok(Outcome::Held(Duration::ZERO));
-            }
-            if let Some(left) = premise.calm.checked_sub(cluster.steady_for()).filter(|left| !left.is_zero()) {
-                return Ok(Outcome::Held(left));
+    async fn try_attempt(&self, Plan { change, base }: Plan, handle: &Handle) -> Result<Outcome, ClusterError> {
+        if let Some(Premise { store, key, matches, calm }) = change.premise {
+            let holds = matches(handle.refresh(&*store, &key).await?.as_ref());
+            let grace_left = calm.saturating_sub(handle.cluster.steady_for());
+            if !holds || !grace_left.is_zero() {
+                return Ok(Outcome::Held(if holds { grace_left } else { Duration::ZERO }));
             }
         }
-        let guarded = |mut patch: Value, version: Option<Value>| {
-            patch["metadata"]["uid"] = (*uid).into();
-            if let Some(version) = version {
-                patch["metadata"]["resourceVersion"] = version;
+        let (store, key) = self.0.object();
+        let target = store.target(key.clone());
+        let write = match (change.action, base) {
+            (Action::Write(Write::Create(object)), _) => Write::create(&target, object),
+            (_, None) => return Ok(Outcome::Needless),
+            (Action::Write(write), Some((uid, version))) => {
+                write.only_on(&uid, change.is_conditional.then_some(version))
             }
-            patch
-        };
-        // To the server, version zero would mean no precondition at all.
-        let version = exact.then(|| version.max(Version(1)).to_string().into());
-        let write = match action {
-            Action::Create(object) => Write::create(&target, object),
-            Action::Patch(patch) => Write::Patch(guarded(patch, version)),
-            Action::PatchStatus(patch) => Write::PatchStatus(guarded(patch, version)),
-            Action::Delete => Write::Delete { uid },
-            Action::Edit(edit) => {
-                let whole = cluster.get(&Target::json(target.kind, target.key.clone())).await?;
-                let Some(whole) = whole.map(|whole| whole.parse::<Value>()).transpose()? else {
+            (Action::Edit(edit), Some((uid, _))) => {
+                let Some(live) = handle.cluster.get(&Target::json(target.kind, key.clone())).await? else {
                     return Ok(Outcome::Needless);
                 };
-                let version = whole["metadata"]["resourceVersion"].clone();
-                let Some(patch) = edit(whole) else { return Ok(Outcome::Needless) };
-                Write::Patch(guarded(patch, Some(version)))
+                let live: serde_json::Value = live.parse()?;
+                let version = live["metadata"]["resourceVersion"].as_str().and_then(Version::parse);
+                let Some(patch) = edit(live) else { return Ok(Outcome::Needless) };
+                Write::Patch(patch).only_on(&uid, version)
             }
         };
-        handle.leadership.during(self.send(&target, write, handle)).await.unwrap_or(Ok(Outcome::Held(Duration::ZERO)))
+        handle.leadership.during(self.send(write, handle)).await.unwrap_or(Ok(Outcome::Held(Duration::ZERO)))
     }
 
-    async fn send(&self, target: &Target, write: Write, handle: &Handle) -> Result<Outcome, ClusterError> {
-        let (verb, creates, deletes) = (write.verb(), matches!(write, Write::Create(_)), write.body().is_none());
-        let reply = handle.send(target, write).await;
+    async fn send(&self, write: Write, handle: &Handle) -> Result<Outcome, ClusterError> {
+        let ((store, key), verb, creates) = (self.0.object(), write.verb(), matches!(write, Write::Create(_)));
+        let reply = handle.write(store, key, write).await;
         if let Some(event) = self.0.attempted(verb, reply.as_ref().map(drop)) {
             handle.report(event);
         }
         match reply {
-            Ok(_) if deletes => Ok(Outcome::Written),
-            Ok(object) => {
-                self.0.absorb(&object);
-                Ok(Outcome::Written)
+            Ok(_) => Ok(Outcome::Written),
+            // If the object is gone, the watch will bring its deletion. If not, only a retry brings this write back.
+            Err(error) if error.is(404) && !creates && handle.refresh(store, key).await?.is_none() => {
+                Ok(Outcome::Needless)
             }
-            // If it is gone, the watch will bring the deletion. If not, nothing else would bring this write back.
-            Err(error) if error.is(404) && !creates => {
-                if self.0.refresh(&*handle.cluster).await? {
-                    Err(error)
-                } else {
-                    Ok(Outcome::Needless)
-                }
-            }
-            Err(error) => {
-                // We may have been behind (a changed UID is a 422), or the write may have landed after all.
-                if error.code().is_none_or(|code| matches!(code, 409 | 422)) {
-                    self.0.refresh(&*handle.cluster).await.ok();
-                }
-                Err(error)
-            }
+            Err(error) => Err(error),
         }
     }
 }

@@ -15,6 +15,7 @@ use super::{
 };
 use crate::{
     Backoff, Life,
+    cluster::ClusterError,
     queue::{Queue, Urgency},
 };
 
@@ -72,7 +73,7 @@ impl Lane {
 
     pub fn want(&mut self, claim: Claim, intent: Intent, urgency: Urgency, now: Timestamp, life: &Life) {
         let sending = self.in_flight.get(&claim.key) == Some(&claim.owner);
-        if !sending && plan(&claim, &intent, life).is_none() {
+        if !sending && is_met(&claim, &intent, life) {
             self.skipped.inc();
             return self.retract(&claim);
         }
@@ -107,7 +108,7 @@ impl Lane {
     /// Forgets what someone else has brought about, so that a standby holds nothing for objects long gone.
     pub fn sweep(&mut self, life: &Life) {
         let idle = self.wanted.iter().filter(|(claim, _)| !self.in_flight.contains_key(&claim.key));
-        let met = idle.filter(|(claim, wanted)| plan(claim, &wanted.intent, life).is_none());
+        let met = idle.filter(|(claim, wanted)| is_met(claim, &wanted.intent, life));
         met.map(|(claim, _)| claim.clone()).collect::<Vec<_>>().iter().for_each(|claim| self.retract(claim));
     }
 
@@ -127,7 +128,11 @@ impl Lane {
                 continue;
             }
             let Some(intent) = self.wanted.get(&claim).map(|wanted| wanted.intent.clone()) else { continue };
-            let Some(plan) = plan(&claim, &intent, life) else {
+            let Some(plan) = life.contain(&claim.key, || intent.plan()) else {
+                self.finish(claim, Outcome::Failed(ClusterError::Other("computing the write panicked".into())));
+                continue;
+            };
+            let Some(plan) = plan else {
                 self.skipped.inc();
                 self.retract(&claim);
                 continue;
@@ -175,7 +180,7 @@ impl Lane {
     }
 }
 
-/// A panic in one reconciler's comparison must not take the other reconcilers' writes with it.
-pub(super) fn plan(claim: &Claim, intent: &Intent, life: &Life) -> Option<Plan> {
-    life.contain(&claim.key, || intent.plan()).flatten()
+/// Whether the stored object needs no write. After a panic that is unknown, so the write is kept and retried.
+fn is_met(claim: &Claim, intent: &Intent, life: &Life) -> bool {
+    life.contain(&claim.key, || intent.plan().is_none()).unwrap_or(false)
 }

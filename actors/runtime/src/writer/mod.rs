@@ -12,7 +12,6 @@ use actix::prelude::*;
 use futures::FutureExt;
 use headroom_model::{Key, Kind, Timestamp};
 use parking_lot::Mutex;
-use serde_json::Value;
 use tokio::{task::JoinSet, time::Instant};
 
 pub(crate) use self::intent::Intent;
@@ -28,7 +27,10 @@ use self::{
     pace::Limiter,
 };
 use crate::{
-    Child, Handle, Life, Page, Stage, Supervised, Wake, alarm::Alarm, cluster::ClusterError, panic::panic_message,
+    Child, Handle, Life, Page, Stage, Supervised, Wake,
+    alarm::Alarm,
+    cluster::{ClusterError, Write},
+    panic::panic_message,
     queue::Urgency,
 };
 
@@ -49,6 +51,7 @@ pub(crate) fn child(pace: Option<Pace>) -> Child {
             lanes: BTreeMap::new(),
             attempts: JoinSet::new(),
             alarm: Alarm::default(),
+            paused_until: Instant::now(),
             draining: false,
         })
     })
@@ -68,16 +71,16 @@ pub(crate) enum Submission {
     /// Everything that this owner wants.
     RetractAll(&'static str),
     Event(Event),
+    PauseUntil(Instant),
 }
 
-/// A write that is wanted and not made.
+/// A write that is wanted and not made. One that takes a live read to compute is never listed: it may be needless.
 #[derive(Clone, Debug)]
 pub struct Unwritten {
     pub kind: &'static Kind,
     pub key: Key,
     pub owner: &'static str,
-    pub verb: &'static str,
-    pub body: Option<Value>,
+    pub write: Write,
     /// Since when the stored object has differed, without a break.
     pub since: Timestamp,
 }
@@ -91,6 +94,10 @@ impl Outbox {
         if let Some(writer) = &*self.0.lock() {
             writer.do_send(Submit(submissions));
         }
+    }
+
+    pub fn pause_until(&self, time: Instant) {
+        self.submit(vec![Submission::PauseUntil(time)]);
     }
 
     pub async fn unwritten(&self) -> Vec<Unwritten> {
@@ -111,6 +118,7 @@ struct Writer {
     /// Whether an Event is in flight.
     recording: bool,
     alarm: Alarm,
+    paused_until: Instant,
     draining: bool,
 }
 
@@ -135,6 +143,9 @@ impl Writer {
         if !self.handle.leadership.is_leader() {
             return;
         }
+        if Instant::now() < self.paused_until {
+            return self.alarm.set(Some(self.paused_until), ctx);
+        }
         let mut wake = self.record_event(ctx);
         for lane in self.lanes.values_mut() {
             let rest = loop {
@@ -143,7 +154,7 @@ impl Writer {
                         let attempt = AssertUnwindSafe(intent.attempt(plan, self.handle.clone())).catch_unwind();
                         let writer = ctx.address();
                         self.attempts.spawn_local(async move {
-                            let failed = |panic| Outcome::Failed(ClusterError::Garbled(panic_message(panic)));
+                            let failed = |panic| Outcome::Failed(ClusterError::Other(panic_message(panic)));
                             writer.do_send(Attempted(claim, attempt.await.unwrap_or_else(failed)));
                         });
                     }
@@ -230,6 +241,7 @@ impl Handler<Submit> for Writer {
                 Submission::Retract(claim) => self.lane(claim.kind).retract(&claim),
                 Submission::RetractAll(owner) => self.lanes.values_mut().for_each(|lane| lane.retract_all(owner)),
                 Submission::Event(event) => self.recorder.raise(event),
+                Submission::PauseUntil(time) => self.paused_until = self.paused_until.max(time),
             }
         }
         self.pump(ctx);
@@ -264,9 +276,9 @@ impl Handler<ListUnwritten> for Writer {
     fn handle(&mut self, _: ListUnwritten, _: &mut Context<Self>) -> Vec<Unwritten> {
         let wanted = self.lanes.values().flat_map(|lane| &lane.wanted);
         let describe = |(claim, wanted): (&Claim, &lane::Wanted)| {
-            let change = lane::plan(claim, &wanted.intent, &self.life)?.change;
+            let write = self.life.contain(&claim.key, || wanted.intent.plan())??.change.write()?.clone();
             let Claim { kind, key, owner } = claim.clone();
-            Some(Unwritten { kind, key, owner, verb: change.verb(), body: change.body().cloned(), since: wanted.since })
+            Some(Unwritten { kind, key, owner, write, since: wanted.since })
         };
         wanted.filter_map(describe).collect()
     }

@@ -66,6 +66,10 @@ impl Run<'_> {
             found = self.shortfalls(step);
             found.is_empty()
         });
+        if let Some(seconds) = step.hold.filter(|_| found.is_empty()) {
+            std::thread::sleep(Duration::from_secs_f64(seconds));
+            found = self.shortfalls(step);
+        }
         if step.expect_no_writes {
             found.extend(self.plane.writes().iter().map(|write| format!("a needless write: {write}")));
         }
@@ -129,6 +133,7 @@ fn judge(action: &Action, outcome: Result<(), ApiError>) -> Result<(), String> {
         Deed::Sleep { .. } | Deed::Manager { .. } => return Ok(()),
     };
     match outcome {
+        Err(error) if action.fails_with == Some(error.code) => Ok(()),
         Ok(()) if action.refused => Err(format!("{subject}: admitted, but should be refused")),
         Err(error) if !(action.refused && error.is_refusal()) => Err(format!("{subject}: {error}")),
         _ => Ok(()),

@@ -47,6 +47,8 @@ pub struct Step {
     /// Like `expect`, but fields that are left out are free.
     #[serde(default)]
     expect_part: BTreeMap<String, Value>,
+    /// Seconds after which the expectations must still hold.
+    hold: Option<f64>,
     expect_warning: Option<String>,
     #[serde(default)]
     expect_no_writes: bool,
@@ -59,6 +61,8 @@ pub struct Action {
     /// Whether a webhook must refuse it.
     #[serde(default)]
     refused: bool,
+    /// The HTTP status with which the API server must fail it.
+    fails_with: Option<u16>,
 }
 
 #[derive(Debug, Deserialize)]

@@ -131,3 +131,40 @@ fn replacements_apply_only_with_both_of_their_gates() {
         });
     }
 }
+
+fn stored_pod(fixture: &Fixture, name: &str) -> Value {
+    fixture.cluster.object(kind::POD, &format!("default/{name}")).unwrap()
+}
+
+#[test]
+fn an_update_is_charged_for_what_it_adds_to_a_quota() {
+    let objects = [quota("team", "", 0, 4), quota("other", "", 0, 9), pod("a", "team", 0), pod("b", "other", 3)];
+    with_webhooks(&[Gate::EnableQuotaAdmission], &objects, async |fixture| {
+        let resize = async |old: &Value, cpu: u32| {
+            let new = merged(old.clone(), json!({"spec": pod("", "", cpu)["spec"]}));
+            let review =
+                merged(review(Hook::ValidatePod, Some(&new), Some(old)), json!({"request": {"subResource": "resize"}}));
+            fixture.judge(Hook::ValidatePod, &review).await
+        };
+        let (a, b) = (stored_pod(fixture, "a"), stored_pod(fixture, "b"));
+        assert_refused(resize(&a, 5).await, 400, "exceeded quota default/team");
+        resize(&a, 2).await.unwrap();
+        let moved = labelled(b.clone(), QUOTA_NAME_LABEL, "team");
+        assert_refused(fixture.update(Hook::ValidatePod, &b, &moved).await, 400, "is charged 2 of the 4");
+        resize(&b, 1).await.unwrap();
+        fixture.update(Hook::ValidatePod, &b, &labelled(b.clone(), "any", "label")).await.unwrap();
+        assert_eq!(stored(fixture, "other")["metadata"]["annotations"], Value::Null);
+    });
+}
+
+#[test]
+fn the_charge_for_a_pod_that_was_never_stored_refuses_no_other() {
+    with_webhooks(&[Gate::EnableQuotaAdmission], &[quota("team", "", 0, 4)], async |fixture| {
+        fixture.timeout.set(std::time::Duration::from_secs(6));
+        fixture.store(&fixture.create(Hook::ValidatePod, &pod("stored", "team", 2)).await.unwrap()).await;
+        fixture.create(Hook::ValidatePod, &pod("failed", "team", 2)).await.unwrap();
+        assert_refused(fixture.create(Hook::ValidatePod, &pod("large", "team", 3)).await, 400, "exceeded quota");
+        fixture.store(&fixture.create(Hook::ValidatePod, &pod("fits", "team", 2)).await.unwrap()).await;
+        assert_refused(fixture.create(Hook::ValidatePod, &pod("late", "team", 1)).await, 400, "is charged 4 of the 4");
+    });
+}

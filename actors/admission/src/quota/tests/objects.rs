@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use headroom_model::views::quota::{
     NAMESPACES_ANNOTATION, Quota, ROOT, STRICT_KEYS_ANNOTATION, TREE_LABEL, WEIGHT_ANNOTATION,
 };
@@ -6,7 +8,7 @@ use headroom_runtime::Page;
 use super::*;
 use crate::{
     Hook::{MutateQuota, ValidatePod, ValidateQuota},
-    quota::reservations::LIFETIME,
+    quota::ASSUMED_FOR as LIFETIME,
     testing::{assert_refused, with_webhooks},
 };
 
@@ -222,5 +224,91 @@ fn the_summary_lists_each_quota_and_its_children() {
             "min": {"cpu": "1"}, "max": {"cpu": "2"},
         });
         assert_eq!(summary["quotaInfoMap"]["a"], expected);
+    });
+}
+
+#[test]
+fn a_write_that_failed_after_admission_is_in_the_way_only_until_a_live_read_shows_that() {
+    with_webhooks(&[], &[org(), quota("team", "", 0, 9)], async |fixture| {
+        fixture.timeout.set(Duration::from_secs(6));
+        fixture.create(ValidateQuota, &quota("failed", "org", 6, 9)).await.unwrap();
+        fixture.create(ValidateQuota, &quota("b", "org", 6, 9)).await.unwrap();
+        delete(fixture, &stored(fixture, "org")).await.unwrap();
+
+        fixture.create(ValidatePod, &pod("failed", "team", 1)).await.unwrap();
+        delete(fixture, &stored(fixture, "team")).await.unwrap();
+    });
+}
+
+#[test]
+fn a_write_that_is_stored_while_a_review_waits_for_it_still_counts() {
+    with_webhooks(&[], &[org()], async |fixture| {
+        fixture.timeout.set(Duration::from_secs(6));
+        let slow = fixture.create(ValidateQuota, &quota("slow", "org", 6, 9)).await.unwrap();
+        let storing = async {
+            tokio::time::sleep(Duration::from_secs(2)).await;
+            fixture.store(&slow).await;
+        };
+        let b = quota("b", "org", 6, 9);
+        assert_refused(tokio::join!(fixture.create(ValidateQuota, &b), storing).0, 400, FULL);
+    });
+}
+
+#[test]
+fn what_one_replica_has_admitted_counts_on_the_other() {
+    let parents = ["a", "b"].map(|name| labelled(quota(name, "", 0, 9), IS_PARENT_LABEL, "true"));
+    with_webhooks(&[], &[&parents[..], &[org()]].concat(), async |first| {
+        let second = first.replica().await;
+        let listing = |quota| annotated(quota, NAMESPACES_ANNOTATION, r#"["shop"]"#);
+        first.create(ValidateQuota, &listing(quota("x", "org", 6, 9))).await.unwrap();
+        assert_refused(second.create(ValidateQuota, &quota("y", "org", 6, 9)).await, 400, FULL);
+        assert_refused(second.create(ValidateQuota, &listing(quota("y", "", 0, 9))).await, 400, "shop belongs to");
+        let namesake = merged(quota("x", "", 0, 9), json!({"metadata": {"namespace": "other"}}));
+        assert_refused(second.create(ValidateQuota, &namesake).await, 400, "default/x has this one");
+
+        let (a, b) = (stored(first, "a"), stored(first, "b"));
+        second.update(ValidateQuota, &a, &labelled(a.clone(), PARENT_LABEL, "b")).await.unwrap();
+        let closing = first.update(ValidateQuota, &b, &labelled(b.clone(), PARENT_LABEL, "a")).await;
+        assert_refused(closing, 400, "one of its descendants");
+    });
+}
+
+#[test]
+fn an_update_that_adds_a_resource_to_max_completes_the_weight() {
+    with_webhooks(&[], &[], async |fixture| {
+        let old = annotated(quota("a", "", 0, 9), WEIGHT_ANNOTATION, r#"{"cpu":"3"}"#);
+        let new = merged(old.clone(), json!({"spec": {"max": {"nvidia.com/gpu": "4"}}}));
+        let completed = fixture.update(MutateQuota, &old, &new).await.unwrap();
+        assert_eq!(completed["metadata"]["annotations"][WEIGHT_ANNOTATION], r#"{"cpu":"3","nvidia.com/gpu":"4"}"#);
+        let status = merged(new.clone(), json!({"status": {"used": {"cpu": "1"}}}));
+        assert_eq!(fixture.update(MutateQuota, &new, &status).await, Ok(status));
+    });
+}
+
+#[test]
+fn the_refusal_of_a_resource_that_a_relative_lacks_names_the_way_out() {
+    with_webhooks(&[], &[org(), quota("a", "org", 0, 9)], async |fixture| {
+        for old in ["org", "a"].map(|name| stored(fixture, name)) {
+            let new = merged(old.clone(), json!({"spec": {"max": {"memory": "1Gi"}}}));
+            assert_refused(fixture.update(ValidateQuota, &old, &new).await, 400, "ElasticQuotaEnableUpdateResourceKey");
+        }
+    });
+}
+
+#[test]
+fn a_quotas_weight_series_ends_with_the_quota() {
+    with_webhooks(&[], &[], async |fixture| {
+        let is_shown = || {
+            fixture
+                .handle
+                .metrics
+                .render(headroom_runtime::Page::Internal)
+                .unwrap()
+                .contains(r#"name="a",resource_name="cpu"} 9"#)
+        };
+        fixture.store(&fixture.create(MutateQuota, &quota("a", "", 0, 9)).await.unwrap()).await;
+        assert!(is_shown());
+        fixture.delete::<Quota>("default/a").await;
+        assert!(!is_shown());
     });
 }

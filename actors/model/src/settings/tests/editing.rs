@@ -44,14 +44,6 @@ fn a_removed_or_blank_colocation_key_means_the_defaults() {
 }
 
 #[test]
-fn deleting_the_config_map_changes_nothing_until_it_is_created_again() {
-    let remains = good().remains().unwrap();
-    assert_eq!((remains.is_deleted(), in_force(&remains)), (true, (Standing::Current, 70)));
-    let again = colocation(json!("{")).succeeding(&remains);
-    assert_eq!((again.is_deleted(), in_force(&again)), (false, (Standing::LastGood, 70)));
-}
-
-#[test]
 fn reformatting_a_key_wakes_nobody() {
     let given = json!({"nodeConfigs": [rule("a", json!({"enable": true}))]});
     let used = colocation(given.clone());

@@ -1,82 +1,47 @@
 //! JSON lists and watches.
 
-use bytes::{Buf, Bytes, BytesMut};
-use headroom_model::Encoding;
-use serde::{Deserialize, de::IgnoredAny};
+use bytes::{Buf, BytesMut};
+use headroom_model::{
+    Encoding,
+    json_stream::{Part, Splitter},
+};
+use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{ClusterError, ListMeta, ListPart, Raw, Watched, event};
 
-#[derive(Clone, Copy, Default, PartialEq)]
-enum Place {
-    #[default]
-    Start,
-    /// In the list's own object, before a field's name.
-    Name,
-    Value(Field),
-    Items,
-    Done,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Field {
-    Items,
-    Metadata,
-    Other,
-}
-
-/// Walks the outer object by hand, and leaves every value in it to serde.
 #[derive(Default)]
 pub struct List {
-    place: Place,
+    splitter: Splitter,
     meta: ListMeta,
 }
 
 impl List {
     pub fn next(&mut self, buffer: &mut BytesMut) -> Result<Option<ListPart>, ClusterError> {
         loop {
-            buffer.advance(buffer.iter().take_while(|byte| b" \t\r\n,:".contains(byte)).count());
-            let Some(&first) = buffer.first() else { return Ok(None) };
-            let entered = match (self.place, first) {
-                (Place::Start, b'{') | (Place::Items, b']') => Place::Name,
-                (Place::Value(Field::Items), b'[') => Place::Items,
-                (Place::Name, b'}') => Place::Done,
-                (Place::Start | Place::Done, _) => return Err(ClusterError::garbled("the list is no JSON object")),
-                (place, _) => {
-                    let Some(value) = take_value(buffer)? else { return Ok(None) };
-                    let value = Raw { encoding: Encoding::Json, bytes: value };
-                    self.place = match (place, &*value.bytes) {
-                        (Place::Items, _) => return Ok(Some(ListPart::Item(value))),
-                        (Place::Name, br#""items""#) => Place::Value(Field::Items),
-                        (Place::Name, br#""metadata""#) => Place::Value(Field::Metadata),
-                        (Place::Name, _) => Place::Value(Field::Other),
-                        (Place::Value(Field::Metadata), _) => {
-                            self.meta = value.parse()?;
-                            Place::Name
-                        }
-                        _ => Place::Name,
-                    };
-                    continue;
+            buffer.advance(buffer.len() - buffer.trim_ascii_start().len());
+            match self.splitter.step(buffer).map_err(ClusterError::garbled)? {
+                (0, _) => return Ok(None),
+                (length, Some(Part::Item(_))) => {
+                    return Ok(Some(ListPart::Item(Raw {
+                        encoding: Encoding::Json,
+                        bytes: buffer.split_to(length).freeze(),
+                    })));
                 }
-            };
-            buffer.advance(1);
-            self.place = entered;
-            if entered == Place::Done {
-                return Ok(Some(self.meta.end()));
+                (length, Some(Part::End)) => {
+                    buffer.advance(length);
+                    return Ok(Some(self.meta.end()));
+                }
+                (length, part) => {
+                    if let Some(Part::Field(name, value)) = part
+                        && name == "metadata"
+                    {
+                        self.meta = serde_json::from_str(value.get()).map_err(ClusterError::garbled)?;
+                    }
+                    buffer.advance(length);
+                }
             }
         }
-    }
-}
-
-fn take_value(buffer: &mut BytesMut) -> Result<Option<Bytes>, ClusterError> {
-    let mut values = serde_json::Deserializer::from_slice(buffer).into_iter::<IgnoredAny>();
-    let (value, end) = (values.next(), values.byte_offset());
-    // A number that the buffer cuts short reads as complete or as malformed, so wait for what follows it.
-    let may_go_on = buffer.last().is_some_and(|byte| b"0123456789+-.eE".contains(byte));
-    match value {
-        Some(Ok(_)) if end < buffer.len() || !may_go_on => Ok(Some(buffer.split_to(end).freeze())),
-        Some(Err(error)) if !error.is_eof() && !may_go_on => Err(ClusterError::garbled(error)),
-        _ => Ok(None),
     }
 }
 

@@ -16,7 +16,7 @@ pub enum ListPart {
     Item(Raw),
     /// `more` is the token for the next page, or empty.
     End {
-        version: Version,
+        version: Option<Version>,
         more: String,
     },
 }

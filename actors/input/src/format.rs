@@ -1,0 +1,37 @@
+//! The lines of a recording: a header, watch events with times, and an end.
+
+use std::io::{self, Write};
+
+use headroom_model::Timestamp;
+
+/// The header's field, whose value is the version.
+pub(super) const HEADER: &str = "headroomRecording";
+/// Version 2 adds the field names of each object's last applied manifest.
+pub(super) const VERSION: u64 = 2;
+/// The type of the last line. A recording without one was cut off.
+pub(super) const END: &str = "END";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EventType {
+    Added,
+    Modified,
+    Deleted,
+}
+
+pub fn write_header(out: &mut dyn Write) -> io::Result<()> {
+    writeln!(out, r#"{{"{HEADER}":{VERSION}}}"#)
+}
+
+/// `object` is JSON on one line.
+pub fn write_event(out: &mut dyn Write, r#type: EventType, time: Timestamp, object: &str) -> io::Result<()> {
+    let r#type = match r#type {
+        EventType::Added => "ADDED",
+        EventType::Modified => "MODIFIED",
+        EventType::Deleted => "DELETED",
+    };
+    writeln!(out, r#"{{"type":"{type}","time":"{time:.3}","object":{object}}}"#)
+}
+
+pub fn write_end(out: &mut dyn Write, time: Timestamp) -> io::Result<()> {
+    writeln!(out, r#"{{"type":"{END}","time":"{time:.3}"}}"#)
+}

@@ -1,0 +1,53 @@
+//! Tells what existed before the controllers started from what happened afterwards, and sets the clock.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use headroom_model::{Timestamp, kind, views::NodeMetric};
+
+use super::{Observer, Rebaser, Source};
+use headroom_input::{Entry, InputError, time_of_dump};
+
+pub struct Opening {
+    pub start: Timestamp,
+    pub timed: bool,
+    /// Read already, and still to be played. Without times that is all the rest, as the newest report may come last.
+    pub changes: Vec<Entry>,
+}
+
+impl Opening {
+    /// The opening state is the objects that are new, up to the first change or the second time.
+    pub fn load(
+        source: &mut impl Source,
+        rebaser: &mut Rebaser,
+        observer: &mut dyn Observer,
+    ) -> Result<Self, InputError> {
+        let (mut first_time, mut reports, mut changes) = (None, BTreeMap::new(), Vec::new());
+        let (mut kinds, mut listing) = (BTreeSet::new(), None);
+        for entry in source {
+            let mut entry = entry?;
+            entry.place(&rebaser.slo_config);
+            first_time = first_time.or(entry.time);
+            if first_time.is_none() && entry.kind == kind::NODE_METRIC {
+                let time = entry.view::<NodeMetric>().ok().and_then(|metric| Some(metric.report?.time));
+                reports.extend(time.map(|time| (entry.key.clone(), time)));
+            }
+            // kubectl watches one kind at a time, so in joined files each kind's list follows the last one's changes.
+            let lists_kind = first_time.is_none() && (kinds.insert(entry.kind) || listing == Some(entry.kind));
+            let on_time = entry.time.is_none_or(|time| Some(time) <= first_time);
+            let is_new = !entry.deleted && !rebaser.cluster.contains(entry.kind, &entry.key);
+            if is_new && (lists_kind || changes.is_empty() && on_time) {
+                listing = Some(entry.kind);
+                rebaser.apply(entry, None, observer);
+                continue;
+            }
+            listing = None;
+            changes.push(entry);
+            if first_time.is_some() {
+                break;
+            }
+        }
+        rebaser.create_candidate(observer);
+        let start = first_time.or_else(|| time_of_dump(reports)).unwrap_or(Timestamp::UNIX_EPOCH);
+        Ok(Self { start, timed: first_time.is_some(), changes })
+    }
+}

@@ -1,0 +1,123 @@
+//! A cluster at one moment, read live or from a file into the same stores that the operator decides from.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use anyhow::{Context, Result};
+use futures::{TryStreamExt, future::try_join_all};
+use headroom_input::{Entry, Input, InputError, time_of_dump};
+use headroom_model::{Key, Kind, Timestamp, identify, kind, views::NodeMetric};
+use headroom_runtime::{
+    Clock, Handle, Leadership, Watch,
+    cluster::{Cluster, Freshness, Listed, MemoryCluster, Only, Scope},
+};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+pub struct Snapshot {
+    /// It has the stores, and a clock that stands at the snapshot's time. It reaches no cluster.
+    pub handle: Handle,
+    /// The whole of each object of the kinds in `keeps_whole`, so that a manifest can be applied to it.
+    pub whole: BTreeMap<(&'static Kind, Key), Entry>,
+    keeps_whole: Vec<&'static Kind>,
+    watches: Vec<Watch>,
+}
+
+impl Snapshot {
+    /// An empty one, for the objects that `watches` name.
+    pub fn new(watches: Vec<Watch>, keeps_whole: &[&'static Kind]) -> Self {
+        // Until the time is known, the clock must not make any report look older than it is.
+        let clock = Clock::standing_at(Timestamp::MAX);
+        let handle = Handle::new(Arc::new(MemoryCluster::default()), clock, Leadership::standing_by());
+        Self { handle, whole: BTreeMap::new(), keeps_whole: keeps_whole.into(), watches }
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.handle.clock.now()
+    }
+
+    /// Reads a file to its end, and takes it for the whole cluster. `slo_config` places a manifest with no namespace.
+    pub fn read(&mut self, input: &mut Input, slo_config: &Key) -> Result<()> {
+        let mut last_time = None;
+        for entry in &mut *input {
+            let mut entry = entry?;
+            last_time = last_time.max(entry.time);
+            last_time.into_iter().for_each(|time| self.handle.clock.stand_at(time));
+            entry.place(slo_config);
+            self.load(&entry).unwrap_or_else(|error| tracing::warn!("{error}; it is left out"));
+        }
+        input.conclude()?;
+        self.watches.iter().for_each(|watch| watch.mark_synced(&self.handle));
+        let metrics = self.handle.store::<NodeMetric>().all().into_iter();
+        let reports = metrics.filter_map(|(node, metric)| Some((node, metric.report.as_ref()?.time)));
+        let time = input.notes().end.or(last_time).or_else(|| time_of_dump(reports));
+        self.handle.clock.stand_at(time.unwrap_or(Timestamp::UNIX_EPOCH));
+        Ok(())
+    }
+
+    /// Takes the entry as the new state of its object.
+    pub fn load(&mut self, entry: &Entry) -> Result<(), InputError> {
+        for watch in self.watches.iter().filter(|watch| watch.covers(entry.kind, &entry.key)) {
+            let json = (!entry.deleted).then_some(entry.json.as_str());
+            watch.load(&self.handle, &entry.key, json).map_err(|error| entry.undecodable(error))?;
+            if entry.deleted {
+                self.whole.remove(&(entry.kind, entry.key.clone()));
+            } else if self.keeps_whole.contains(&entry.kind) {
+                self.whole.insert((entry.kind, entry.key.clone()), entry.clone());
+            }
+        }
+        Ok(())
+    }
+
+    /// Lists a live cluster. With a `node`, it lists only that node, its pods and the objects named after it.
+    pub async fn list(&mut self, cluster: &dyn Cluster, node: Option<&str>) -> Result<()> {
+        let progress = if node.is_some() { ProgressBar::hidden() } else { ProgressBar::no_length() };
+        let progress = progress.with_style(ProgressStyle::with_template("{spinner} read {human_pos} objects")?);
+        let progress = progress.with_finish(ProgressFinish::AndClear);
+        let lists = self.watches.iter().filter_map(|watch| {
+            let scope = watch.scope().clone();
+            let scope = match node.filter(|_| scope.only.is_none()) {
+                // No node has such a name, and a field selector could not hold it.
+                Some(node) if node.contains([',', '=', '/', '\\']) => return None,
+                Some(node) if scope.kind == kind::POD => Scope { only: Some(Only::OnNode(node.into())), ..scope },
+                Some(node) => scope.only(&node.into()),
+                None => scope,
+            };
+            Some(self.fill(cluster, watch, scope, &progress))
+        });
+        let whole = try_join_all(lists).await?.into_iter().flatten();
+        self.whole = whole.map(|entry| ((entry.kind, entry.key.clone()), entry)).collect();
+        self.handle.clock.stand_at(Timestamp::now());
+        Ok(())
+    }
+
+    /// Returns the objects that are kept whole.
+    async fn fill(
+        &self,
+        cluster: &dyn Cluster,
+        watch: &Watch,
+        scope: Scope,
+        progress: &ProgressBar,
+    ) -> Result<Vec<Entry>> {
+        let (kind, store, mut whole) = (scope.kind, watch.store(&self.handle), Vec::new());
+        // The API server's cache has an index of pods by node, and etcd has none.
+        let mut items = cluster.list(&scope, Freshness::Any);
+        loop {
+            let object = match items.try_next().await {
+                // A kind whose CRD is not installed has no objects, and stays unsynced as it does in the operator.
+                Err(error) if error.is(404) => return Ok(whole),
+                item => match item.with_context(|| format!("cannot list {}", kind.plural))? {
+                    Some(Listed::Item(object)) => object,
+                    Some(Listed::End(_)) | None => break,
+                },
+            };
+            progress.inc(1);
+            if let Err(unreadable) = store.listed(&object) {
+                let name = unreadable.identity.map_or("?".into(), |identity| identity.key);
+                tracing::warn!("{kind} {name}: {}; it is left out", unreadable.error);
+            } else if self.keeps_whole.contains(&kind) {
+                whole.push(Entry::new(kind, identify(object.encoding, &object.bytes)?.key, &object.parse()?));
+            }
+        }
+        watch.mark_synced(&self.handle);
+        Ok(whole)
+    }
+}

@@ -1,0 +1,137 @@
+//! The snapshot that `explain` and `plan` work on, and what the operator would decide from it.
+
+use std::{
+    ops::{Deref, DerefMut},
+    path::PathBuf,
+    sync::Arc,
+};
+
+use anyhow::Result;
+use headroom_input::Input;
+use headroom_model::{
+    Key, Kind, Options, kind,
+    options::QuotaStatus,
+    settings::Settings,
+    views::{Node, NodeMetric, Pod, quota::Quota},
+};
+use headroom_node_resource::{Decider, Decision};
+use headroom_quota::Ledger;
+use headroom_runtime::{Child, Handle, Watch};
+use headroom_settings::InForce;
+
+use crate::{connect, flags::Flags};
+
+/// The controllers whose decisions a command needs. Only what they read is loaded.
+pub type Controllers = fn(&Options) -> Vec<Child>;
+
+pub const LENDING: Controllers = headroom_node_resource::controller;
+/// Who writes the figures is of no concern here, so koord-scheduler's Lease is not read.
+pub const QUOTA: Controllers =
+    |options| headroom_quota::controller(&Options { quota_status: QuotaStatus::Observe, ..options.clone() });
+
+#[derive(Debug, clap::Args)]
+pub struct Source {
+    /// Read a recording or kubectl's output, as it stands at its end, and not a live cluster; - is standard input
+    #[arg(long, value_name = "FILE", global = true)]
+    from: Option<PathBuf>,
+}
+
+impl Source {
+    pub fn is_live(&self) -> bool {
+        self.from.is_none()
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Needs<'a> {
+    pub controllers: &'a [Controllers],
+    /// Only this node, and what belongs to it.
+    pub node: Option<&'a str>,
+    /// The kinds to keep whole, for applying manifests to.
+    pub whole: &'a [&'static Kind],
+}
+
+pub struct Snapshot {
+    stores: headroom_replay::Snapshot,
+    pub options: Options,
+}
+
+impl Deref for Snapshot {
+    type Target = headroom_replay::Snapshot;
+
+    fn deref(&self) -> &Self::Target {
+        &self.stores
+    }
+}
+
+impl DerefMut for Snapshot {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.stores
+    }
+}
+
+/// One node, and what the operator makes of it.
+pub struct Decided {
+    pub name: Key,
+    pub node: Arc<Node>,
+    pub decision: Decision,
+}
+
+pub fn warn_without_settings(handle: &Handle, Options { slo_config, .. }: &Options) {
+    let settings = handle.store::<Settings>();
+    if settings.is_synced() && settings.count() == 0 {
+        tracing::warn!("there is no ConfigMap {slo_config}, so the defaults apply and colocation is off");
+    }
+}
+
+impl Snapshot {
+    pub fn take(source: &Source, flags: &Flags, needs: Needs) -> Result<Self> {
+        let options = flags.options();
+        let controllers: Vec<_> = needs.controllers.iter().flat_map(|controller| controller(&options)).collect();
+        Self::of(source, flags, headroom_replay::watches(&controllers), needs)
+    }
+
+    pub fn of(source: &Source, flags: &Flags, watches: Vec<Watch>, Needs { node, whole, .. }: Needs) -> Result<Self> {
+        let (options, kinds) = (flags.options(), watches.iter().map(Watch::kind).collect::<Vec<_>>());
+        let mut stores = headroom_replay::Snapshot::new(watches, whole);
+        match &source.from {
+            Some(path) => stores.read(&mut Input::open(path, &kinds)?, &options.slo_config)?,
+            None => {
+                actix::System::new().block_on(async { stores.list(&connect::for_command(flags).await?, node).await })?
+            }
+        }
+        let handle = &stores.handle;
+        if handle.store::<Node>().count() > 0 {
+            warn_without_settings(handle, &options);
+        }
+        // A kind that is wholly absent was more likely left out, or looked for in the wrong place.
+        for (kind, count) in
+            [(kind::POD, handle.store::<Pod>().count()), (kind::NODE_METRIC, handle.store::<NodeMetric>().count())]
+        {
+            if node.is_none() && kinds.contains(&kind) && count == 0 {
+                tracing::warn!("there are no {}; if that is wrong, so are these figures", kind.plural);
+            }
+        }
+        Ok(Self { stores, options })
+    }
+
+    /// Every node in turn, by name.
+    pub fn decided(&self) -> impl Iterator<Item = Decided> + use<> {
+        let (decider, now) = (self.decider(), self.now());
+        let nodes = self.handle.store::<Node>().all().into_iter();
+        nodes.map(move |(name, node)| Decided { decision: decider.decide(&name, &node, now), name, node })
+    }
+
+    pub fn decider(&self) -> Decider {
+        InForce::publish_stored(&self.handle, &self.options);
+        Decider::new(&self.handle, &self.options)
+    }
+
+    /// The quota figures of a cluster with these nodes.
+    pub fn ledger<'a>(&self, nodes: impl IntoIterator<Item = &'a Node>) -> Ledger {
+        let (pods, quotas) = (self.handle.store::<Pod>().all(), self.handle.store::<Quota>().all());
+        let nodes: Vec<&Node> = nodes.into_iter().collect();
+        let (pods, quotas) = (pods.iter().map(|(_, pod)| &**pod), quotas.into_iter().map(|(_, quota)| quota));
+        Ledger::of(nodes, pods, quotas, self.options.gates)
+    }
+}
