@@ -9,18 +9,18 @@ use actix_web::{
     http::{ConnectionType, Version},
     web::{self, Data, ServiceConfig},
 };
-use headroom_runtime::{BoxError, Child, Handle, Life, Page, Stage, Supervised, Tree};
+use headroom_runtime::{BoxError, Child, ChildHandle, Handle, Page, Stage, Supervised, Tree};
 
 use crate::flags::Listen;
 
 const MOST_CONNECTIONS: usize = 256;
 
 pub fn child(probes: Listen, metrics: Listen) -> Child {
-    Child::new("endpoints", Stage::Endpoints, move |handle, life, ctx| {
-        let mut endpoints = Endpoints { servers: Vec::new(), life };
+    Child::new("endpoints", Stage::Endpoints, move |handle, child_handle, ctx| {
+        let mut endpoints = Endpoints { servers: Vec::new(), child_handle };
         endpoints.serve("--health-probe-addr", &probes, probe_routes, handle, ctx)?;
         endpoints.serve("--metrics-addr", &metrics, metric_routes, handle, ctx)?;
-        endpoints.life.ready();
+        endpoints.child_handle.ready();
         Ok(endpoints)
     })
 }
@@ -76,7 +76,7 @@ async fn metrics(request: HttpRequest, handle: Data<Handle>, pages: &[Page]) -> 
 
 struct Endpoints {
     servers: Vec<ServerHandle>,
-    life: Life,
+    child_handle: ChildHandle,
 }
 
 impl Endpoints {

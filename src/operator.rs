@@ -58,7 +58,7 @@ pub async fn start(cli: &Flags) -> Result<(Handle, Supervisor)> {
     handle.metrics.register(Page::Main, prometheus::process_collector::ProcessCollector::for_self())?;
     handle.metrics.register(Page::Main, logging::DROPPED_LINES.clone())?;
     compat::register(&handle.metrics)?;
-    let supervisor = Supervisor::start(&handle, children, flags.namespace(), Some(flags.pace()))?;
+    let supervisor = Supervisor::start(&handle, children, flags.namespace(), Some(flags.rate_limit()))?;
     Ok((handle, supervisor))
 }
 

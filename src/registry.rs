@@ -35,7 +35,7 @@ pub fn webhooks(options: &Options) -> Vec<Child> {
     if !options.gates.is_on(Gate::WebhookFramework) {
         return Vec::new();
     }
-    let mut children = headroom_certificates::keeper(options, headroom_admission::served_paths(&options.gates));
+    let mut children = headroom_certificates::rotator(options, headroom_admission::served_paths(&options.gates));
     children.extend(headroom_admission::server(options));
     children
 }

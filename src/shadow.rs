@@ -6,7 +6,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use actix::prelude::*;
 use headroom_model::{Key, Kind};
-use headroom_runtime::{Child, Handle, Life, Page, Stage, State, Supervised, Tree, Unwritten, cluster::Target};
+use headroom_runtime::{Child, ChildHandle, Handle, Page, Stage, State, Supervised, Tree, Unwritten, cluster::Target};
 use prometheus::GaugeVec;
 use serde_json::Value;
 
@@ -21,12 +21,12 @@ pub fn reporter(controllers: &[Child], patience: Duration) -> Child {
     let owners =
         controllers.iter().flat_map(|child| child.owned().iter().map(|owned| (owned.kind, child.name().to_owned())));
     let owners: Vec<_> = owners.collect();
-    Child::new("shadow", Stage::Reconcilers, move |handle, life, _| {
+    Child::new("shadow", Stage::Reconcilers, move |handle, child_handle, _| {
         let help = "Objects whose stored state has differed from Headroom's for longer than --shadow-patience.";
         let lasting = handle.metrics.gauge(Page::Main, "headroom_shadow_disagreements", help, &["kind"]);
         Ok(Reporter {
             handle: handle.clone(),
-            life,
+            child_handle,
             patience,
             lasting,
             owners: owners.clone(),
@@ -37,7 +37,7 @@ pub fn reporter(controllers: &[Child], patience: Duration) -> Child {
 
 struct Reporter {
     handle: Handle,
-    life: Life,
+    child_handle: ChildHandle,
     patience: Duration,
     lasting: GaugeVec,
     /// Each kind that is written, and a controller that writes it.
@@ -77,7 +77,7 @@ impl Reporter {
 
     /// Updates the metric, and returns what is yet to be logged.
     fn take_stock(&mut self, stock: Option<(Tree, Vec<Unwritten>)>) -> Vec<Unwritten> {
-        let _handling = self.life.handling();
+        let _handling = self.child_handle.handling();
         let (compared, mut lasting) =
             stock.map(|(tree, unwritten)| (self.compared(&tree), unwritten)).unwrap_or_default();
         let now = self.handle.clock.now();
@@ -117,7 +117,7 @@ impl Actor for Reporter {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        self.life.ready();
+        self.child_handle.ready();
         self.round(ctx);
     }
 }

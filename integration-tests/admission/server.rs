@@ -9,7 +9,7 @@ use std::{
 };
 
 use futures::channel::oneshot;
-use headroom_admission::{Admitted, Judge, Refusal, Request, Route, Verdict, listen, listen_addresses};
+use headroom_admission::{Admitted, Handler, Refusal, Request, Route, Verdict, listen, listen_addresses};
 use headroom_harness::{Client, PATIENCE, eventually_eq};
 use headroom_model::gates::Gates;
 use headroom_runtime::{Metrics, Page};
@@ -25,8 +25,8 @@ const MIB: usize = 1 << 20;
 
 struct ByName;
 
-impl Judge for ByName {
-    async fn judge(&self, _: &Route, request: &Request<'_>) -> Verdict {
+impl Handler for ByName {
+    async fn review(&self, _: &Route, request: &Request<'_>) -> Verdict {
         match &*request.name {
             "panic" => panic!("as the test asked"),
             "patch" => Ok(Admitted { patch: Some("[]".into()), warnings: vec!["mind".into()] }),

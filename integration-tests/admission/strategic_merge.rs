@@ -3,7 +3,7 @@
 use std::{fs, net::TcpListener, process::Command};
 
 use fastrand::Rng;
-use headroom_colocation_profile::{Draft, strategic};
+use headroom_colocation_profile::{PatchBuilder, strategic};
 use headroom_harness::tools::tool;
 use serde_json::{Map, Value, json};
 
@@ -185,7 +185,7 @@ fn kubectl_patch(pods: &[Value], patch: &Value) -> Result<Vec<Value>, String> {
 
 fn ours(pod: &Value, patch: &Value) -> Result<Value, strategic::PatchError> {
     let text = pod.to_string();
-    let mut draft = Draft::parse(&text).unwrap();
+    let mut draft = PatchBuilder::parse(&text).unwrap();
     strategic::apply(&mut draft, patch)?;
     Ok(draft.read(&[]).unwrap().unwrap())
 }

@@ -6,7 +6,8 @@ use headroom_harness::{Metrics, objects};
 use headroom_model::{Key, Timestamp, views::Node};
 use headroom_replay::in_virtual_time;
 use headroom_runtime::{
-    Child, Clock, Feed, Handle, Leadership, Page, Reconciler, Supervisor, Turn, Watch, cluster::MemoryCluster,
+    Child, Clock, Handle, Leadership, Page, ReconcileContext, Reconciler, Subscription, Supervisor, Watch,
+    cluster::MemoryCluster,
 };
 use parking_lot::Mutex;
 use tokio::time::sleep;
@@ -19,22 +20,22 @@ const HELD: Duration = Duration::from_secs(60);
 
 /// Takes nothing from its feed until `release`.
 struct Held {
-    feed: Feed<Node>,
+    subscription: Subscription<Node>,
     clock: Clock,
     release: Timestamp,
     taken: Arc<Mutex<Vec<Key>>>,
 }
 
 impl Reconciler for Held {
-    fn observe(&mut self, turn: &mut Turn) {
+    fn observe(&mut self, cx: &mut ReconcileContext) {
         if self.clock.now() < self.release {
-            turn.enqueue_at("release".into(), self.release);
+            cx.enqueue_at("release".into(), self.release);
         } else {
-            self.feed.drain(|update| self.taken.lock().push(update.key.clone()));
+            self.subscription.drain(|update| self.taken.lock().push(update.key.clone()));
         }
     }
 
-    fn reconcile(&mut self, _: &Key, _: &mut Turn) {}
+    fn reconcile(&mut self, _: &Key, _: &mut ReconcileContext) {}
 }
 
 #[test]
@@ -45,9 +46,9 @@ fn a_reconciler_that_is_held_back_through_a_flood_finds_one_update_for_each_obje
         clock.run();
         let (release, shared) = (clock.now() + HELD, taken.clone());
         let handle = Handle::new(cluster.clone(), clock, Leadership::unopposed());
-        let held = Child::reconciler("held", move |wiring| Held {
-            feed: wiring.feed(),
-            clock: wiring.handle.clock.clone(),
+        let held = Child::reconciler("held", move |dependencies| Held {
+            subscription: dependencies.subscribe(),
+            clock: dependencies.handle.clock.clone(),
             release,
             taken: shared.clone(),
         });

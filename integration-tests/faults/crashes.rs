@@ -9,7 +9,8 @@ use headroom_model::{
     wire,
 };
 use headroom_runtime::{
-    Change, Child, Clock, Desired, Feed, Handle, Leadership, Page, Reconciler, Supervisor, Turn, Watch,
+    Change, Child, Clock, Desired, Handle, Leadership, Page, ReconcileContext, Reconciler, Subscription, Supervisor,
+    Watch,
     cluster::{Deadlines, KubeCluster},
 };
 use serde_json::json;
@@ -73,18 +74,18 @@ impl View for Touchy {
 }
 
 /// Labels each node that reports. Each place where its code runs has a node that makes it panic.
-struct Poisoned(Feed<NodeMetric>);
+struct Poisoned(Subscription<NodeMetric>);
 
 impl Reconciler for Poisoned {
-    fn observe(&mut self, turn: &mut Turn) {
+    fn observe(&mut self, cx: &mut ReconcileContext) {
         self.0.drain(|update| {
             assert_ne!(update.key.name(), "passing-0", "poison in an index");
-            turn.enqueue(update.key.clone());
+            cx.enqueue(update.key.clone());
         });
     }
 
-    fn reconcile(&mut self, key: &Key, turn: &mut Turn) {
-        turn.ensure(key.clone(), Labelled(key.clone()));
+    fn reconcile(&mut self, key: &Key, cx: &mut ReconcileContext) {
+        cx.ensure(key.clone(), Labelled(key.clone()));
         assert_ne!(key.name(), "busy", "poison in a decision");
     }
 }
@@ -109,7 +110,7 @@ impl InProcess {
         let (started, handle) = std::sync::mpsc::channel();
         let run = move || async move {
             let handle = Handle::new(Arc::new(connection.unwrap()), Clock::default(), Leadership::unopposed());
-            let poisoned = Child::reconciler("poisoned", |wiring| Poisoned(wiring.feed()));
+            let poisoned = Child::reconciler("poisoned", |dependencies| Poisoned(dependencies.subscribe()));
             let watches = [Watch::all::<Node>(), Watch::all::<NodeMetric>(), Watch::all::<Touchy>()];
             let mut children = headroom::registry::controllers(&default_options());
             children.push(watches.into_iter().fold(poisoned, Child::needs));

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use fastrand::Rng;
 use futures::{StreamExt, TryStreamExt, future::BoxFuture, stream::try_unfold};
 use headroom_harness::objects::{self, With};
-use headroom_model::{Kind, Timestamp, Version, kind, names};
+use headroom_model::{Kind, ResourceVersion, Timestamp, kind, names};
 use headroom_replay::{Session, in_virtual_time};
 use headroom_runtime::{
     Clock,
@@ -89,7 +89,7 @@ impl Cluster for Stormy {
         self.stream(scope.kind, self.memory.list(scope, freshness))
     }
 
-    fn watch(&self, scope: &Scope, after: Version) -> Replies<Watched> {
+    fn watch(&self, scope: &Scope, after: ResourceVersion) -> Replies<Watched> {
         self.stream(scope.kind, self.memory.watch(scope, after))
     }
 

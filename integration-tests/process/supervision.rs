@@ -125,7 +125,7 @@ fn a_leader_whose_reconcilers_are_stuck_fails_its_liveness_probe_and_stops_renew
             actix::System::new().block_on(async {
                 let (_, supervisor) = start(&plane, port).await;
                 running(&supervisor, |_| true).await;
-                supervisor.run_in("noderesource", move || drop(stuck.send(()).map(|()| is_released.recv()))).await;
+                supervisor.run_in("noderesource", move || _ = stuck.send(()).map(|()| is_released.recv())).await;
                 supervisor.stop();
                 supervisor.ended().await.unwrap();
             });

@@ -3,7 +3,7 @@ use headroom_harness::{
     objects::{self, With},
 };
 use headroom_model::{Key, Timestamp, kind, views::quota};
-use headroom_quota::charge::Tab;
+use headroom_quota::charge::PendingCharges;
 use serde_json::{Value, json};
 
 use super::{Q, annotation, expect_warning};
@@ -103,7 +103,7 @@ fn a_charge_outlasts_status_writes_until_its_pod_is_seen_or_it_expires() {
     let charge = |pod: &str, admitted: Timestamp| {
         let stored = plane.get(TEAM).to_string();
         let (_, view) = headroom_model::decode(headroom_model::Encoding::Json, stored.as_bytes()).unwrap();
-        let mut tab = Tab::of(&view, admitted);
+        let mut tab = PendingCharges::of(&view, admitted);
         tab.add(&Key::new("default", pod), &[("cpu", 10_000)].into_iter().collect());
         plane.patch(TEAM, &json!({"metadata": {"annotations": tab.annotations()}}));
     };

@@ -29,7 +29,7 @@ fn every_flag_of_koord_manager_parses() {
     assert_eq!((options.slo_config.as_str(), options.enhanced_validator_config.as_str()), ("settings/slo", "a/b"));
     assert_eq!(options.colocation_profile.force_update_pod, Duration::from_secs(5400));
     assert!(options.check_rule_names && options.colocation_profile.reconcile_by_default);
-    assert_eq!((cli.operator.pace().per_second.get(), cli.operator.pace().burst.get()), (30, 7));
+    assert_eq!((cli.operator.rate_limit().per_second.get(), cli.operator.rate_limit().burst.get()), (30, 7));
     assert_eq!((cli.operator.metrics_addr.0[0].port(), cli.operator.health_probe_addr.0.len()), (8080, 0));
 }
 

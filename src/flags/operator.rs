@@ -7,7 +7,7 @@ use headroom_model::{
     Key,
     options::{ProfileOptions, WebhookOptions},
 };
-use headroom_runtime::{Pace, cluster::Deadlines};
+use headroom_runtime::{RateLimit, cluster::Deadlines};
 
 use super::{
     go::{self, GoFlag, Listen},
@@ -63,9 +63,9 @@ pub struct OperatorFlags {
 
 impl OperatorFlags {
     /// A value that is not positive leaves the default.
-    pub fn pace(&self) -> Pace {
+    pub fn rate_limit(&self) -> RateLimit {
         let positive = |count: i64| NonZeroU32::new(count.clamp(0, 1_000_000) as u32);
-        Pace {
+        RateLimit {
             per_second: positive(self.rest_config_qps).unwrap_or(QPS),
             burst: positive(self.rest_config_burst).unwrap_or(BURST),
         }

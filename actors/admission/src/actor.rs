@@ -9,7 +9,7 @@ use headroom_model::{
     gates::Gate,
     views::{colocation_profile::ColocationProfile, namespace::Namespace, priority_class::PriorityClass},
 };
-use headroom_runtime::{Child, Life, Stage, Supervised, Wake, Watch, Wiring};
+use headroom_runtime::{Child, ChildHandle, Dependencies, Stage, Supervised, Wake, Watch};
 
 use crate::{Listening, listen, listen_addresses, pod::RequiredLabels, quota, reporters, settings, webhooks::Webhooks};
 
@@ -22,14 +22,14 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// The server of the paths whose gates are on, which listens once their stores have synced, and what runs beside it.
 pub fn server(options: &Options) -> Vec<Child> {
     let own = options.clone();
-    let server = Child::new(NAME, Stage::Webhooks, move |handle, life, ctx: &mut Context<Server>| {
-        let webhooks = Webhooks::new(&Wiring::new(handle, &life, ctx.address().recipient()), &own);
+    let server = Child::new(NAME, Stage::Webhooks, move |handle, child_handle, ctx: &mut Context<Server>| {
+        let webhooks = Webhooks::new(&Dependencies::new(handle, &child_handle, ctx.address().recipient()), &own);
         let addresses = listen_addresses(own.webhook.host.as_deref(), own.webhook.port);
         let certificate = Arc::new(handle.shared::<Resolver>());
         let listening = listen(webhooks.clone(), own.gates, &handle.metrics, &addresses, certificate, PATIENCE)
             .map_err(|error| format!("cannot listen on port {}: {error}", own.webhook.port))?;
         tracing::info!(address = %listening.address, "serving the webhooks");
-        Ok(Server { webhooks, listening, life })
+        Ok(Server { webhooks, listening, child_handle })
     });
     with_surroundings(server, options)
 }
@@ -57,7 +57,7 @@ pub(crate) fn with_surroundings(mut server: Child, options: &Options) -> Vec<Chi
 struct Server {
     webhooks: Arc<Webhooks>,
     listening: Listening,
-    life: Life,
+    child_handle: ChildHandle,
 }
 
 impl Actor for Server {
@@ -65,7 +65,7 @@ impl Actor for Server {
 
     fn started(&mut self, ctx: &mut Context<Self>) {
         ctx.spawn(self.listening.ended().into_actor(self).map(|(), _, ctx| ctx.stop()));
-        self.life.ready();
+        self.child_handle.ready();
     }
 }
 
@@ -80,7 +80,7 @@ impl Handler<Wake> for Server {
     type Result = ();
 
     fn handle(&mut self, _: Wake, _: &mut Context<Self>) {
-        let _handling = self.life.handling();
+        let _handling = self.child_handle.handling();
         self.webhooks.quotas.observe();
     }
 }

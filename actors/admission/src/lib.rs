@@ -22,8 +22,8 @@ mod verdict;
 mod webhooks;
 
 pub use actor::{NAME, server};
-pub use headroom_colocation_profile::{Draft, Json};
+pub use headroom_colocation_profile::{Json, PatchBuilder};
 pub use review::{Operation, Request, Review};
 pub use route::{Hook, ROUTES, Route, served_paths};
-pub use server::{Judge, Listening, listen, listen_addresses};
+pub use server::{Handler, Listening, listen, listen_addresses};
 pub use verdict::{Admitted, Quoted, Refusal, Verdict};

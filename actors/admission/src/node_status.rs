@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use headroom_colocation_profile::Draft;
+use headroom_colocation_profile::PatchBuilder;
 use headroom_model::{
     Quantity,
     json::or_default,
@@ -48,7 +48,7 @@ pub fn mutate(request: &Request) -> Verdict {
 }
 
 /// The kubelet's own CPU and memory. An amount equal to the stored one is ours, sent back by some other writer.
-fn raw_amounts(node: &Draft, old: Node) -> Result<Amounts, Refusal> {
+fn raw_amounts(node: &PatchBuilder, old: Node) -> Result<Amounts, Refusal> {
     let incoming =
         node.read(&["status", "allocatable"]).map_err(|error| Refusal::unreadable("status.allocatable", error));
     let mut raw = cpu_and_memory(incoming?.unwrap_or_default());
@@ -62,7 +62,7 @@ fn raw_amounts(node: &Draft, old: Node) -> Result<Amounts, Refusal> {
     Ok(raw)
 }
 
-fn amplify(node: &mut Draft, old: Node) -> Result<(), Refusal> {
+fn amplify(node: &mut PatchBuilder, old: Node) -> Result<(), Refusal> {
     let raw = raw_amounts(node, old)?;
     let text = node.annotation(AMPLIFICATION_ANNOTATION);
     let ratios: BTreeMap<String, Option<f64>> =

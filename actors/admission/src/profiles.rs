@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use headroom_colocation_profile::{
-    Draft, Fault, Json, admit, check_types, is_drawn, selects_labels, selects_namespace,
+    Json, PatchBuilder, ProfileFault, admit, check_types, is_drawn, selects_labels, selects_namespace,
 };
 use headroom_model::{
     Labels,
@@ -31,10 +31,10 @@ pub struct Profiles {
 /// What `check_types` said of one version of a profile.
 struct Checked {
     profile: Arc<ColocationProfile>,
-    outcome: Result<(), Fault>,
+    outcome: Result<(), ProfileFault>,
 }
 
-fn blame(profile: &ColocationProfile, fault: Fault) -> Refusal {
+fn blame(profile: &ColocationProfile, fault: ProfileFault) -> Refusal {
     Refusal::because(format_args!("ClusterColocationProfile {}: {fault}", profile.name))
 }
 
@@ -49,7 +49,7 @@ impl Profiles {
     }
 
     /// The incoming pod, once its namespace is known if a profile needs that, or the wait for it is over.
-    pub async fn receive_pod<'a>(&self, request: &Request<'a>) -> Result<Draft<'a>, Refusal> {
+    pub async fn receive_pod<'a>(&self, request: &Request<'a>) -> Result<PatchBuilder<'a>, Refusal> {
         let (pod, is_known) = (request.draft()?, || self.namespaces.get(&request.namespace).is_some());
         if is_known() || self.selecting(&pod).iter().all(|profile| profile.namespace_selector.is_none()) {
             return Ok(pod);
@@ -66,7 +66,7 @@ impl Profiles {
     /// Returns the profiles that select the pod, those that its lot skipped included.
     pub fn apply_to_pod(
         &self,
-        pod: &mut Draft<'_>,
+        pod: &mut PatchBuilder<'_>,
         namespace: &str,
         warnings: &mut Vec<String>,
     ) -> Result<Vec<Arc<ColocationProfile>>, Refusal> {
@@ -92,7 +92,7 @@ impl Profiles {
         Ok(reservation.into())
     }
 
-    fn selecting(&self, object: &Draft) -> Vec<Arc<ColocationProfile>> {
+    fn selecting(&self, object: &PatchBuilder) -> Vec<Arc<ColocationProfile>> {
         let labels = object.get(&["metadata", "labels"]);
         self.matching(|profile| selects_labels(profile, |key| labels?.text(&[key])))
     }
@@ -115,7 +115,12 @@ impl Profiles {
         matching
     }
 
-    fn apply(&self, profiles: &[Arc<ColocationProfile>], object: &mut Draft, pod_spec: &[&str]) -> Result<(), Refusal> {
+    fn apply(
+        &self,
+        profiles: &[Arc<ColocationProfile>],
+        object: &mut PatchBuilder,
+        pod_spec: &[&str],
+    ) -> Result<(), Refusal> {
         profiles.iter().try_for_each(|profile| {
             // An object has no UID yet, and often no name, from which a stable draw could be made.
             let is_drawn = is_drawn(profile, fastrand::u8(..100)).map_err(|fault| blame(profile, fault))?;
@@ -126,7 +131,7 @@ impl Profiles {
     pub fn apply_one(
         &self,
         profile: &Arc<ColocationProfile>,
-        object: &mut Draft,
+        object: &mut PatchBuilder,
         pod_spec: &[&str],
     ) -> Result<(), Refusal> {
         let class = self.classes.get(&profile.changes.priority_class_name);
@@ -137,7 +142,7 @@ impl Profiles {
     }
 
     /// The API server's own Priority plugin runs again after a mutation, and refuses what a patch has left inconsistent.
-    pub fn check_priority(&self, pod: &Draft) -> Result<(), Refusal> {
+    pub fn check_priority(&self, pod: &PatchBuilder) -> Result<(), Refusal> {
         let Some(name) = pod.text(&["spec", "priorityClassName"]) else { return Ok(()) };
         let priority = pod.get(&["spec", "priority"]).and_then(Json::as_i64);
         match self.classes.get(name) {
@@ -153,7 +158,7 @@ impl Profiles {
         }
     }
 
-    fn check_types(&self, profile: &Arc<ColocationProfile>) -> Result<(), Fault> {
+    fn check_types(&self, profile: &Arc<ColocationProfile>) -> Result<(), ProfileFault> {
         let mut checked = self.checked.lock();
         if let Some(known) = checked.get(&profile.name).filter(|known| Arc::ptr_eq(&known.profile, profile)) {
             return known.outcome.clone();

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, time::Duration};
 
-use headroom_colocation_profile::Draft;
+use headroom_colocation_profile::PatchBuilder;
 use headroom_model::{Encoding, Key, View};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -25,7 +25,7 @@ pub fn deadline(timeout: Option<Duration>) -> Instant {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Version {
+pub enum ReviewVersion {
     #[default]
     #[serde(rename = "admission.k8s.io/v1")]
     V1,
@@ -37,7 +37,7 @@ pub enum Version {
 #[serde(rename_all = "camelCase")]
 pub struct Review<'a> {
     #[serde(default)]
-    pub api_version: Version,
+    pub api_version: ReviewVersion,
     #[serde(borrow)]
     pub request: Request<'a>,
 }
@@ -162,8 +162,8 @@ impl<'a> Request<'a> {
     }
 
     /// The incoming object, to be edited.
-    pub fn draft(&self) -> Result<Draft<'a>, Refusal> {
-        read("object", self.object, Draft::parse)
+    pub fn draft(&self) -> Result<PatchBuilder<'a>, Refusal> {
+        read("object", self.object, PatchBuilder::parse)
     }
 
     /// What a message calls the object: `namespace/name`, or `namespace/prefix*` before the name is generated.

@@ -9,12 +9,12 @@ use headroom_model::{
     options::{NameList, ProfileOptions, QuotaStatus, WebhookOptions},
 };
 use headroom_runtime::{
-    Child, Clock, Handle, Leadership, Stage, Supervised, Supervisor, Wake, Wiring, cluster::MemoryCluster,
+    Child, Clock, Dependencies, Handle, Leadership, Stage, Supervised, Supervisor, Wake, cluster::MemoryCluster,
 };
 use serde_json::{Value, json};
 
 use crate::{
-    Hook, Judge, NAME, Operation, ROUTES, Refusal, Review, Verdict, actor::with_surroundings, webhooks::Webhooks,
+    Handler, Hook, NAME, Operation, ROUTES, Refusal, Review, Verdict, actor::with_surroundings, webhooks::Webhooks,
 };
 
 pub struct Fixture {
@@ -35,7 +35,7 @@ impl Actor for Observer {
 
 impl Supervised for Observer {}
 
-impl Handler<Wake> for Observer {
+impl actix::Handler<Wake> for Observer {
     type Result = ();
 
     fn handle(&mut self, _: Wake, _: &mut Context<Self>) {
@@ -125,10 +125,10 @@ impl Fixture {
         let handle = Handle::new(cluster.clone(), clock, Leadership::unopposed());
         let (built, mut webhooks) = tokio::sync::mpsc::unbounded_channel();
         let own = options.clone();
-        let server = Child::new(NAME, Stage::Webhooks, move |handle, life, ctx: &mut Context<Observer>| {
-            let webhooks = Webhooks::new(&Wiring::new(handle, &life, ctx.address().recipient()), &own);
+        let server = Child::new(NAME, Stage::Webhooks, move |handle, child_handle, ctx: &mut Context<Observer>| {
+            let webhooks = Webhooks::new(&Dependencies::new(handle, &child_handle, ctx.address().recipient()), &own);
             built.send(webhooks.clone()).ok();
-            life.ready();
+            child_handle.ready();
             Ok(Observer(webhooks))
         });
         Supervisor::start(&handle, with_surroundings(server, &options), None, None).unwrap();
@@ -165,20 +165,20 @@ impl Fixture {
         events.map(|event| event["message"].as_str().unwrap().to_owned()).collect()
     }
 
-    pub async fn judge(&self, hook: Hook, review: &Value) -> Verdict {
+    pub async fn review(&self, hook: Hook, review: &Value) -> Verdict {
         let body = review.to_string();
         let mut request = Review::parse(body.as_bytes()).unwrap().request;
         request.deadline = tokio::time::Instant::now() + self.timeout.get();
-        self.webhooks.judge(route(hook), &request).await
+        self.webhooks.review(route(hook), &request).await
     }
 
     /// The object as the API server would store it.
     pub async fn create(&self, hook: Hook, object: &Value) -> Result<Value, Refusal> {
-        Ok(patched(object, self.judge(hook, &review(hook, Some(object), None)).await?.patch))
+        Ok(patched(object, self.review(hook, &review(hook, Some(object), None)).await?.patch))
     }
 
     pub async fn update(&self, hook: Hook, old: &Value, object: &Value) -> Result<Value, Refusal> {
-        Ok(patched(object, self.judge(hook, &review(hook, Some(object), Some(old))).await?.patch))
+        Ok(patched(object, self.review(hook, &review(hook, Some(object), Some(old))).await?.patch))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use headroom_colocation_profile::Draft;
+use headroom_colocation_profile::PatchBuilder;
 
 /// Longer values are cut in messages: an annotation can be a quarter of a megabyte.
 const SHOWN_CHARS: usize = 200;
@@ -18,8 +18,8 @@ pub struct Admitted {
     pub warnings: Vec<String>,
 }
 
-impl From<Draft<'_>> for Admitted {
-    fn from(draft: Draft) -> Self {
+impl From<PatchBuilder<'_>> for Admitted {
+    fn from(draft: PatchBuilder) -> Self {
         Self { patch: draft.json_patch(), warnings: Vec::new() }
     }
 }

@@ -6,12 +6,12 @@ use headroom_model::{
 };
 use std::sync::Arc;
 
-use headroom_runtime::{Store, Wiring};
+use headroom_runtime::{Dependencies, Store};
 use prometheus::HistogramVec;
 use serde_json::Value;
 
 use crate::{
-    Hook, Judge, Request, Route, Verdict, node_status,
+    Handler, Hook, Request, Route, Verdict, node_status,
     pod::{self, RequiredLabels},
     profiles::Profiles,
     quota::Quotas,
@@ -32,14 +32,14 @@ pub struct Webhooks {
 }
 
 impl Webhooks {
-    pub fn new(wiring: &Wiring, options: &Options) -> Arc<Self> {
+    pub fn new(dependencies: &Dependencies, options: &Options) -> Arc<Self> {
         Arc::new(Self {
             gates: options.gates,
-            profiles: Profiles::new(wiring.handle),
-            quotas: Quotas::new(wiring, options),
-            required_labels: wiring.handle.store(),
-            settings: Checks::new(wiring.handle, options),
-            durations: steps::durations(&wiring.handle.metrics),
+            profiles: Profiles::new(dependencies.handle),
+            quotas: Quotas::new(dependencies, options),
+            required_labels: dependencies.handle.store(),
+            settings: Checks::new(dependencies.handle, options),
+            durations: steps::durations(&dependencies.handle.metrics),
         })
     }
 
@@ -48,8 +48,8 @@ impl Webhooks {
     }
 }
 
-impl Judge for Webhooks {
-    async fn judge(&self, route: &Route, request: &Request<'_>) -> Verdict {
+impl Handler for Webhooks {
+    async fn review(&self, route: &Route, request: &Request<'_>) -> Verdict {
         let mut steps = Steps::begin(&self.durations, route, request.operation);
         let (step, verdict) = match route.hook {
             Hook::MutatePod => return pod::mutate(self, request, &mut steps).await,

@@ -10,25 +10,25 @@ use std::{
 use anyhow::{Context, Result};
 use tempfile::NamedTempFile;
 
-use crate::material::Material;
+use crate::material::CertBundle;
 
-pub fn read(folder: &Path) -> Result<Material> {
+pub fn read(folder: &Path) -> Result<CertBundle> {
     let _lock = lock(folder)?;
-    Material::read(|name| read_if_present(&folder.join(name)))
+    CertBundle::read(|name| read_if_present(&folder.join(name)))
 }
 
 /// The files of a `kubernetes.io/tls` Secret, as cert-manager fills it.
-pub fn read_mounted(folder: &Path) -> Result<Material> {
+pub fn read_mounted(folder: &Path) -> Result<CertBundle> {
     let required = |name| fs::read(folder.join(name)).with_context(|| format!("cannot read {name} in {folder:?}"));
     let bundle = read_if_present(&folder.join("ca.crt"))?;
-    Ok(Material { ca_key: Vec::new(), bundle, key: required("tls.key")?, chain: required("tls.crt")? })
+    Ok(CertBundle { ca_key: Vec::new(), bundle, key: required("tls.key")?, chain: required("tls.crt")? })
 }
 
 /// With `expected`, writes only over that. Tells whether it wrote.
-pub fn write(folder: &Path, material: &Material, expected: Option<&Material>) -> Result<bool> {
+pub fn write(folder: &Path, material: &CertBundle, expected: Option<&CertBundle>) -> Result<bool> {
     let _lock = lock(folder)?;
     if let Some(expected) = expected
-        && Material::read(|name| read_if_present(&folder.join(name)))? != *expected
+        && CertBundle::read(|name| read_if_present(&folder.join(name)))? != *expected
     {
         return Ok(false);
     }
@@ -69,13 +69,13 @@ fn read_if_present(path: &Path) -> Result<Vec<u8>> {
 mod tests {
     use super::*;
 
-    fn material(key: &str) -> Material {
-        Material { key: key.into(), ..Material::default() }
+    fn material(key: &str) -> CertBundle {
+        CertBundle { key: key.into(), ..CertBundle::default() }
     }
 
     #[test]
     fn of_two_writers_that_found_the_directory_empty_the_second_gives_way() {
-        let (folder, empty) = (tempfile::tempdir().unwrap(), Material::default());
+        let (folder, empty) = (tempfile::tempdir().unwrap(), CertBundle::default());
         assert!(write(folder.path(), &material("first"), Some(&empty)).unwrap());
         assert!(!write(folder.path(), &material("second"), Some(&empty)).unwrap());
         assert_eq!(read(folder.path()).unwrap().key, b"first");

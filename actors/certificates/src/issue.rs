@@ -10,7 +10,7 @@ use rcgen::{
 use time::OffsetDateTime;
 use x509_parser::der_parser::parse_der;
 
-use crate::material::{Certificate, Material, bundle_of, certificates, lasts_until, to_pem};
+use crate::material::{CertBundle, Certificate, bundle_of, certificates, lasts_until, to_pem};
 
 pub const fn days(count: i64) -> SignedDuration {
     SignedDuration::from_hours(24 * count)
@@ -28,7 +28,7 @@ pub struct Authority {
 
 impl Authority {
     /// The authority in the bundle that the stored CA key belongs to.
-    pub fn of(material: &Material) -> Option<Self> {
+    pub fn of(material: &CertBundle) -> Option<Self> {
         let key = KeyPair::from_pem(str::from_utf8(&material.ca_key).ok()?).ok()?;
         let certificate = certificates(&material.bundle).into_iter().find(|certificate| {
             x509_parser::parse_x509_certificate(certificate).is_ok_and(|(_, parsed)| {
@@ -40,7 +40,7 @@ impl Authority {
 }
 
 /// With a new authority to sign from now on. The earlier ones stay trusted, and the certificate stays.
-pub fn with_new_authority(material: &Material, now: Timestamp) -> Result<Material> {
+pub fn with_new_authority(material: &CertBundle, now: Timestamp) -> Result<CertBundle> {
     let mut params = params("webhook-cert-ca", &[], now)?;
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     params.key_usages.push(KeyUsagePurpose::KeyCertSign);
@@ -48,10 +48,10 @@ pub fn with_new_authority(material: &Material, now: Timestamp) -> Result<Materia
     let authority = params.self_signed(&key)?;
     let earlier = certificates(&material.bundle);
     let earlier = earlier.iter().filter(|certificate| lasts_until(certificate, now));
-    Ok(Material { ca_key, bundle: bundle_of([authority.der()].into_iter().chain(earlier)), ..material.clone() })
+    Ok(CertBundle { ca_key, bundle: bundle_of([authority.der()].into_iter().chain(earlier)), ..material.clone() })
 }
 
-pub fn with_new_certificate(material: &Material, name: &str, now: Timestamp) -> Result<Material> {
+pub fn with_new_certificate(material: &CertBundle, name: &str, now: Timestamp) -> Result<CertBundle> {
     let authority = Authority::of(material).context("the CA key belongs to no CA in the bundle")?;
     // A koord-manager replica calls itself as localhost to become ready.
     let mut params = params(name, &["localhost", name], now)?;
@@ -59,7 +59,7 @@ pub fn with_new_certificate(material: &Material, name: &str, now: Timestamp) -> 
     params.use_authority_key_identifier_extension = true;
     let (pair, key) = new_key()?;
     let certificate = params.signed_by(&pair, &Issuer::from_ca_cert_der(&authority.certificate, authority.key)?)?;
-    Ok(Material { key, chain: bundle_of([certificate.der()]), ..material.clone() })
+    Ok(CertBundle { key, chain: bundle_of([certificate.der()]), ..material.clone() })
 }
 
 fn params(common_name: &str, names: &[&str], now: Timestamp) -> Result<CertificateParams> {

@@ -3,13 +3,13 @@
 mod configuration;
 mod files;
 mod issue;
-mod keeper;
 mod material;
 mod renewal;
 mod resolver;
+mod rotator;
 mod round;
 mod vault;
 mod views;
 
-pub use keeper::keeper;
 pub use resolver::Resolver;
+pub use rotator::rotator;

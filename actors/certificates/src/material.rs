@@ -17,7 +17,7 @@ pub type Certificate = CertificateDer<'static>;
 
 /// PEM, byte for byte as stored, because koord-manager compares bundles that way. What is absent is empty.
 #[derive(Clone, Default, PartialEq, Eq)]
-pub struct Material {
+pub struct CertBundle {
     pub ca_key: Vec<u8>,
     /// One authority, or two while one replaces the other.
     pub bundle: Vec<u8>,
@@ -25,7 +25,7 @@ pub struct Material {
     pub chain: Vec<u8>,
 }
 
-impl Material {
+impl CertBundle {
     /// From the keys of a Secret, or the files of a folder.
     pub fn read<E>(mut entry: impl FnMut(&str) -> Result<Vec<u8>, E>) -> Result<Self, E> {
         Ok(Self {
@@ -80,7 +80,7 @@ impl Material {
 }
 
 /// Keys stay out of logs.
-impl fmt::Debug for Material {
+impl fmt::Debug for CertBundle {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.debug_struct("Material").field("expiry", &self.expiry()).finish_non_exhaustive()
     }

@@ -11,7 +11,7 @@ use jiff::SignedDuration;
 
 use crate::{
     issue::{Authority, days, with_new_authority, with_new_certificate},
-    material::{Material, bundle_of, certificates, lasts_until},
+    material::{CertBundle, bundle_of, certificates, lasts_until},
 };
 
 /// A little over koord-manager's six months, so that during an overlap we renew first, and gently.
@@ -25,21 +25,21 @@ pub const SPREAD: Duration = Duration::from_secs(5);
 const RETIRE_AFTER: Duration = Duration::from_secs(600);
 
 /// What is stored, and how long both configurations have been seen to trust it.
-pub struct Standing<'a> {
-    pub stored: &'a Material,
-    pub presented: Option<&'a Material>,
+pub struct RenewalInputs<'a> {
+    pub stored: &'a CertBundle,
+    pub presented: Option<&'a CertBundle>,
     pub trusted_for: Duration,
     pub name: &'a str,
     pub now: Timestamp,
 }
 
-impl Standing<'_> {
-    fn is_usable(&self, material: &Material) -> bool {
+impl RenewalInputs<'_> {
+    fn is_usable(&self, material: &CertBundle) -> bool {
         material.check(self.name, self.now + CLOCK_SKEW).is_ok()
     }
 
     /// What to store instead, and what that does. It may generate RSA keys, which takes a while.
-    pub fn renewal(&self) -> Result<Option<(Material, &'static str)>> {
+    pub fn renewal(&self) -> Result<Option<(CertBundle, &'static str)>> {
         let Self { stored, name, now, .. } = *self;
         let authority = Authority::of(stored).map(|authority| [authority.certificate]);
         let authority = authority.filter(|[certificate]| lasts_until(certificate, now + AUTHORITY_MUST_LAST));
@@ -50,7 +50,7 @@ impl Standing<'_> {
             return match (authority, self.presented.filter(|presented| self.is_usable(presented))) {
                 (Some(_), _) => issue(stored),
                 (None, Some(presented)) => add_authority(presented),
-                (None, None) => issue(&with_new_authority(&Material::default(), now)?),
+                (None, None) => issue(&with_new_authority(&CertBundle::default(), now)?),
             };
         }
         let expiring = stored.check(name, now + RENEW_AHEAD).is_err();
@@ -62,7 +62,7 @@ impl Standing<'_> {
             return issue(stored);
         }
         let retire = certificates(&stored.bundle).len() > 1 && self.trusted_for >= RETIRE_AFTER;
-        Ok(retire.then(|| (Material { bundle: bundle_of(&authority), ..stored.clone() }, "retired the old CA")))
+        Ok(retire.then(|| (CertBundle { bundle: bundle_of(&authority), ..stored.clone() }, "retired the old CA")))
     }
 }
 
@@ -74,17 +74,17 @@ mod tests {
 
     const NAME: &str = "hooks.system.svc";
     const LONG: Duration = Duration::from_secs(3600);
-    static FIRST: LazyLock<Material> = LazyLock::new(|| next(&Material::default(), 0, Duration::ZERO).unwrap());
+    static FIRST: LazyLock<CertBundle> = LazyLock::new(|| next(&CertBundle::default(), 0, Duration::ZERO).unwrap());
 
     fn day(count: i64) -> Timestamp {
         "2030-01-01T00:00:00Z".parse::<Timestamp>().unwrap() + days(count)
     }
 
-    fn standing(stored: &Material, on: i64, trusted_for: Duration) -> Standing<'_> {
-        Standing { stored, presented: None, trusted_for, name: NAME, now: day(on) }
+    fn standing(stored: &CertBundle, on: i64, trusted_for: Duration) -> RenewalInputs<'_> {
+        RenewalInputs { stored, presented: None, trusted_for, name: NAME, now: day(on) }
     }
 
-    fn next(stored: &Material, on: i64, trusted_for: Duration) -> Option<Material> {
+    fn next(stored: &CertBundle, on: i64, trusted_for: Duration) -> Option<CertBundle> {
         standing(stored, on, trusted_for).renewal().unwrap().map(|(material, _)| material)
     }
 
@@ -100,14 +100,14 @@ mod tests {
     #[test]
     fn good_material_is_left_alone_even_without_its_ca_key() {
         assert_eq!(next(&FIRST, 3400, LONG), None);
-        assert_eq!(next(&Material { ca_key: Vec::new(), ..FIRST.clone() }, 0, LONG), None);
+        assert_eq!(next(&CertBundle { ca_key: Vec::new(), ..FIRST.clone() }, 0, LONG), None);
     }
 
     #[test]
     fn a_wrong_name_or_key_gets_a_new_certificate_from_the_same_ca() {
         let misnamed = with_new_certificate(&FIRST, "10.0.0.1", day(0)).unwrap();
         misnamed.check("10.0.0.1", day(0)).unwrap();
-        for broken in [Material { key: misnamed.key.clone(), ..FIRST.clone() }, misnamed] {
+        for broken in [CertBundle { key: misnamed.key.clone(), ..FIRST.clone() }, misnamed] {
             let mended = next(&broken, 1, Duration::ZERO).unwrap();
             mended.check(NAME, day(1)).unwrap();
             assert_eq!(mended.bundle, FIRST.bundle);
@@ -133,8 +133,9 @@ mod tests {
 
     #[test]
     fn an_emptied_store_keeps_the_presented_certificate_trusted_under_a_new_ca() {
-        let empty = Material::default();
-        let (both, _) = Standing { presented: Some(&FIRST), ..standing(&empty, 1, LONG) }.renewal().unwrap().unwrap();
+        let empty = CertBundle::default();
+        let (both, _) =
+            RenewalInputs { presented: Some(&FIRST), ..standing(&empty, 1, LONG) }.renewal().unwrap().unwrap();
         assert_eq!(both.chain, FIRST.chain);
         assert_ne!(both.ca_key, FIRST.ca_key);
         assert_ne!(next(&both, 1, SPREAD).unwrap().chain, FIRST.chain);

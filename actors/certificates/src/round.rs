@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, Result, bail};
-use headroom_model::{Key, Version, View};
+use headroom_model::{Key, ResourceVersion, View};
 use headroom_runtime::{Handle, Page};
 use serde_json::Value;
 use tokio::{task::spawn_blocking, time::Instant};
@@ -12,9 +12,9 @@ use crate::{
     Resolver,
     configuration::Serving,
     files,
-    material::{Material, certificates},
-    renewal::{CLOCK_SKEW, SPREAD, Standing},
-    vault::Vault,
+    material::{CertBundle, certificates},
+    renewal::{CLOCK_SKEW, RenewalInputs, SPREAD},
+    vault::CertStore,
     views::Configuration,
 };
 
@@ -25,17 +25,17 @@ const LOOK_AT_THE_DATE: Duration = Duration::from_secs(60);
 pub struct Rounds {
     handle: Handle,
     serving: Serving,
-    vault: Vault,
-    presented: Option<Material>,
+    vault: CertStore,
+    presented: Option<CertBundle>,
     /// What both configurations were last seen to trust, and since when.
-    trusted: Option<(Material, Instant)>,
+    trusted: Option<(CertBundle, Instant)>,
     /// By kind, the last patch and the version that it led to. A server that drops part of it gets it only once.
-    patched: BTreeMap<&'static str, (Value, Option<Version>)>,
+    patched: BTreeMap<&'static str, (Value, Option<ResourceVersion>)>,
     pub writes: u64,
 }
 
 impl Rounds {
-    pub fn new(handle: Handle, serving: Serving, vault: Vault) -> Self {
+    pub fn new(handle: Handle, serving: Serving, vault: CertStore) -> Self {
         Self { handle, serving, vault, presented: None, trusted: None, patched: BTreeMap::new(), writes: 0 }
     }
 
@@ -45,7 +45,7 @@ impl Rounds {
 
     /// How long to wait for the next round, if nothing changes.
     pub fn rest(&self) -> Duration {
-        let usual = if matches!(self.vault, Vault::Secret(_)) { LOOK_AT_THE_DATE } else { POLL };
+        let usual = if matches!(self.vault, CertStore::Secret(_)) { LOOK_AT_THE_DATE } else { POLL };
         let spreading = self.trusted.as_ref().is_some_and(|(_, since)| since.elapsed() < 2 * SPREAD);
         if spreading { Duration::from_secs(1) } else { usual }
     }
@@ -71,30 +71,30 @@ impl Rounds {
         renewed.map(|()| trusted)
     }
 
-    fn trusted_for(&self, material: &Material) -> Duration {
+    fn trusted_for(&self, material: &CertBundle) -> Duration {
         let trusted = self.trusted.as_ref().filter(|(trusted, _)| trusted == material);
         trusted.map_or(Duration::ZERO, |(_, since)| since.elapsed())
     }
 
-    fn check(&self, material: &Material) -> Result<()> {
+    fn check(&self, material: &CertBundle) -> Result<()> {
         let (name, now) = (self.serving.name(), self.handle.clock.now());
         let checked = match self.vault {
             // With no ca.crt, only the API server knows whom it trusts.
-            Vault::Mounted(_) if material.bundle.is_empty() => material.certified_key().map(drop),
+            CertStore::Mounted(_) if material.bundle.is_empty() => material.certified_key().map(drop),
             _ => material.check(&name, now + CLOCK_SKEW),
         };
         checked.with_context(|| format!("the certificate is no good for {name}"))
     }
 
     async fn renew(&mut self) -> Result<()> {
-        if matches!(self.vault, Vault::Mounted(_)) {
+        if matches!(self.vault, CertStore::Mounted(_)) {
             return Ok(());
         }
         let kept = self.vault.read(&self.handle).await?;
         let (stored, presented, name) = (kept.material.clone(), self.presented.clone(), self.serving.name());
         let (trusted_for, now) = (self.trusted_for(&stored), self.handle.clock.now());
         let decide = move || {
-            Standing { stored: &stored, presented: presented.as_ref(), trusted_for, name: &name, now }.renewal()
+            RenewalInputs { stored: &stored, presented: presented.as_ref(), trusted_for, name: &name, now }.renewal()
         };
         let Some((material, step)) = spawn_blocking(decide).await?? else { return Ok(()) };
         self.writes += 1;
@@ -105,7 +105,7 @@ impl Rounds {
     }
 
     /// Tells whether the configuration now trusts `material`.
-    async fn configure<const MUTATING: bool>(&mut self, key: &Key, material: &Material) -> Result<bool> {
+    async fn configure<const MUTATING: bool>(&mut self, key: &Key, material: &CertBundle) -> Result<bool> {
         let (kind, store) = (Configuration::<MUTATING>::KIND, self.handle.store::<Configuration<MUTATING>>());
         let stored = store.stored(key.as_str()).with_context(|| format!("the {kind} {key} does not exist"))?;
         let Some(patch) = stored.view.patch(&self.serving, self.vault.trust(material)) else { return Ok(true) };
@@ -127,7 +127,7 @@ impl Rounds {
         Ok(true)
     }
 
-    async fn present(&mut self, material: Material) -> Result<()> {
+    async fn present(&mut self, material: CertBundle) -> Result<()> {
         if self.trusted.as_ref().is_none_or(|(trusted, _)| *trusted != material) {
             self.trusted = Some((material.clone(), Instant::now()));
         }
@@ -143,10 +143,10 @@ impl Rounds {
             tracing::info!(%expiry, "presenting the certificate");
         }
         self.presented = Some(material.clone());
-        if !matches!(self.vault, Vault::Mounted(_)) {
+        if !matches!(self.vault, CertStore::Mounted(_)) {
             // We serve from memory, so a read-only filesystem costs only these copies.
             let folder = self.serving.options.cert_dir.clone();
-            let expected = matches!(self.vault, Vault::Files(_)).then(|| material.clone());
+            let expected = matches!(self.vault, CertStore::Files(_)).then(|| material.clone());
             if let Err(error) = spawn_blocking(move || files::write(&folder, &material, expected.as_ref())).await? {
                 tracing::warn!(error = format!("{error:#}"), "cannot copy the certificate to files");
             }
@@ -155,12 +155,12 @@ impl Rounds {
     }
 
     /// A mounted certificate arrives together with its new CA, of which the API servers have yet to learn.
-    fn is_too_early_for(&self, material: &Material) -> bool {
+    fn is_too_early_for(&self, material: &CertBundle) -> bool {
         let (name, now) = (self.serving.name(), self.handle.clock.now());
-        let has_new_authority = |old: &Material| {
+        let has_new_authority = |old: &CertBundle| {
             self.check(old).is_ok() && material.check_against(&certificates(&old.bundle), &name, now).is_err()
         };
-        matches!(self.vault, Vault::Mounted(_))
+        matches!(self.vault, CertStore::Mounted(_))
             && self.trusted_for(material) < SPREAD
             && self.presented.as_ref().is_some_and(has_new_authority)
     }

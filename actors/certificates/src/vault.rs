@@ -9,10 +9,10 @@ use headroom_runtime::{Handle, Stored};
 use serde_json::{Map, Value, json};
 use tokio::task::spawn_blocking;
 
-use crate::{configuration::Trust, files, material::Material, views::Secret};
+use crate::{configuration::Trust, files, material::CertBundle, views::Secret};
 
 #[derive(Clone)]
-pub enum Vault {
+pub enum CertStore {
     Secret(Key),
     Files(PathBuf),
     /// Something else issues and renews it.
@@ -20,11 +20,11 @@ pub enum Vault {
 }
 
 pub struct Kept {
-    pub material: Material,
+    pub material: CertBundle,
     secret: Option<Stored<Secret>>,
 }
 
-impl Vault {
+impl CertStore {
     pub fn chosen_by(options: &WebhookOptions) -> Self {
         let default = if options.host.is_some() { "fs" } else { "secret" };
         match options.cert_writer.as_deref().unwrap_or(default).trim().to_lowercase().as_str() {
@@ -38,7 +38,7 @@ impl Vault {
         }
     }
 
-    pub fn trust<'a>(&self, material: &'a Material) -> Trust<'a> {
+    pub fn trust<'a>(&self, material: &'a CertBundle) -> Trust<'a> {
         if matches!(self, Self::Secret(_)) { Trust::Exactly(&material.bundle) } else { Trust::Also(&material.bundle) }
     }
 
@@ -58,7 +58,7 @@ impl Vault {
     }
 
     /// Whether it has moved on from `material`, by a live read: the Secret's watch can lag behind the others.
-    pub async fn has_replaced(&self, material: &Material, handle: &Handle) -> Result<bool> {
+    pub async fn has_replaced(&self, material: &CertBundle, handle: &Handle) -> Result<bool> {
         if let Self::Secret(key) = self {
             let secrets = handle.store::<Secret>();
             handle.refresh(&secrets, key).await.with_context(|| format!("cannot read the Secret {key}"))?;
@@ -67,7 +67,7 @@ impl Vault {
     }
 
     /// Writes only over `kept`. Tells whether it did; if not, another replica came first, and its material counts.
-    pub async fn replace(&self, kept: &Kept, material: Material, handle: &Handle) -> Result<bool> {
+    pub async fn replace(&self, kept: &Kept, material: CertBundle, handle: &Handle) -> Result<bool> {
         let key = match self.clone() {
             Self::Secret(key) => key,
             Self::Files(folder) => {

@@ -7,10 +7,10 @@ use headroom_model::{DecodeError, Key, Kind, View, json::or_default, kind, wire:
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::material::Material;
+use crate::material::CertBundle;
 
 #[derive(Debug, PartialEq)]
-pub struct Secret(pub Material);
+pub struct Secret(pub CertBundle);
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -27,7 +27,7 @@ impl View for Secret {
     type Wire = SecretWire;
 
     fn project(_: &Key, wire: SecretWire) -> Result<Self, DecodeError> {
-        let material = Material::read(|name| BASE64_STANDARD.decode(wire.data.get(name).map_or("", String::as_str)));
+        let material = CertBundle::read(|name| BASE64_STANDARD.decode(wire.data.get(name).map_or("", String::as_str)));
         material.map(Self).map_err(|error| DecodeError::Other(error.to_string()))
     }
 }

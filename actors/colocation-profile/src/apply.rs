@@ -11,7 +11,7 @@ use headroom_model::{
 };
 use serde_json::Value;
 
-use crate::{Draft, Fault, strategic};
+use crate::{PatchBuilder, ProfileFault, strategic};
 
 /// An absent selector matches everything, and an invalid one nothing.
 fn matches<'a>(selector: &Option<Result<Selector, SelectorError>>, label: impl Fn(&str) -> Option<&'a str>) -> bool {
@@ -27,25 +27,25 @@ pub fn selects_namespace(profile: &ColocationProfile, labels: &Labels) -> bool {
 }
 
 /// Whether the profile applies to an object that drew `lot`, one of 0 to 99.
-pub fn is_drawn(profile: &ColocationProfile, lot: u8) -> Result<bool, Fault> {
-    profile.probability.clone().map(|percent| i32::from(lot) < percent).map_err(Fault::Probability)
+pub fn is_drawn(profile: &ColocationProfile, lot: u8) -> Result<bool, ProfileFault> {
+    profile.probability.clone().map(|percent| i32::from(lot) < percent).map_err(ProfileFault::Probability)
 }
 
 /// The webhooks' steps. `pod_spec` is the path to the pod's spec; an object that has none there gets no scheduler or
 /// priority. `class` is the PriorityClass that the profile names, if that exists.
 pub fn admit(
-    object: &mut Draft,
+    object: &mut PatchBuilder,
     changes: &Changes,
     pod_spec: &[&str],
     class: Option<&PriorityClass>,
-) -> Result<(), Fault> {
+) -> Result<(), ProfileFault> {
     set_metadata(object, changes, &changes.label_suffixes);
     if let Some(spec) = object.get_mut(pod_spec).filter(|spec| spec.fields().is_some()) {
         if !changes.scheduler_name.is_empty() {
             spec.set(&["schedulerName"], changes.scheduler_name.as_str());
         }
         if !changes.priority_class_name.is_empty() {
-            let class = class.ok_or_else(|| Fault::NoPriorityClass(changes.priority_class_name.clone()))?;
+            let class = class.ok_or_else(|| ProfileFault::NoPriorityClass(changes.priority_class_name.clone()))?;
             spec.set(&["priorityClassName"], changes.priority_class_name.as_str());
             spec.set(&["priority"], Value::from(class.value));
             match &class.preemption_policy {
@@ -59,7 +59,11 @@ pub fn admit(
 
 /// The controller's steps, for a pod that may have been through this profile before. `all` is every profile with
 /// suffixes, since another one's suffix may stand behind this one's.
-pub(crate) fn reapply(pod: &mut Draft, changes: &Changes, all: &[Arc<ColocationProfile>]) -> Result<(), Fault> {
+pub(crate) fn reapply(
+    pod: &mut PatchBuilder,
+    changes: &Changes,
+    all: &[Arc<ColocationProfile>],
+) -> Result<(), ProfileFault> {
     // A suffix that is already there comes off for the other steps, which then see what they saw the first time.
     let mut suffixes = changes.label_suffixes.clone();
     for (key, suffix) in &mut suffixes {
@@ -85,7 +89,7 @@ fn stem_before<'a>(mut label: &'a str, suffix: &str, others: &[&String]) -> Opti
     }
 }
 
-fn set_metadata(object: &mut Draft, changes: &Changes, suffixes: &BTreeMap<String, String>) {
+fn set_metadata(object: &mut PatchBuilder, changes: &Changes, suffixes: &BTreeMap<String, String>) {
     for (map, values, mapping) in [
         ("labels", &changes.labels, &changes.label_keys_mapping),
         ("annotations", &changes.annotations, &changes.annotation_keys_mapping),
@@ -112,6 +116,6 @@ fn set_metadata(object: &mut Draft, changes: &Changes, suffixes: &BTreeMap<Strin
     }
 }
 
-fn patch(object: &mut Draft, changes: &Changes) -> Result<(), Fault> {
+fn patch(object: &mut PatchBuilder, changes: &Changes) -> Result<(), ProfileFault> {
     changes.patch.as_ref().map_or(Ok(()), |patch| Ok(strategic::apply(object, patch)?))
 }

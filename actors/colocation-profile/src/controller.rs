@@ -8,10 +8,12 @@ use headroom_model::{
     options::ProfileOptions,
     views::{Pod, colocation_profile::ColocationProfile, namespace::Namespace},
 };
-use headroom_runtime::{Change, Child, Desired, Event, Feed, Handle, Reconciler, Turn, Watch, cluster::ClusterError};
+use headroom_runtime::{
+    Change, Child, Desired, Event, Handle, ReconcileContext, Reconciler, Subscription, Watch, cluster::ClusterError,
+};
 use serde_json::Value;
 
-use crate::{Draft, faults, settle::Treatment};
+use crate::{PatchBuilder, faults, settle::MatchedProfiles};
 
 const NAME: &str = "colocationprofile";
 const COMPONENT: &str = "colocationprofile-controller";
@@ -24,12 +26,12 @@ pub fn controller(options: &Options) -> Vec<Child> {
 }
 
 pub(crate) fn entry(options: ProfileOptions) -> Child {
-    let child = Child::reconciler(NAME, move |wiring| Controller {
+    let child = Child::reconciler(NAME, move |dependencies| Controller {
         options: options.clone(),
-        handle: wiring.handle.clone(),
-        profile_feed: wiring.feed(),
-        namespaces: wiring.feed(),
-        pods: wiring.feed(),
+        handle: dependencies.handle.clone(),
+        profile_feed: dependencies.subscribe(),
+        namespaces: dependencies.subscribe(),
+        pods: dependencies.subscribe(),
         profiles: Vec::new(),
         waiting: BTreeMap::new(),
         booked_until: Timestamp::MIN,
@@ -46,7 +48,7 @@ enum Visit {
     /// It has its place under the rate limit.
     Booked(Timestamp),
     Made {
-        treatment: Arc<Treatment>,
+        treatment: Arc<MatchedProfiles>,
         next: Timestamp,
     },
 }
@@ -54,9 +56,9 @@ enum Visit {
 struct Controller {
     options: ProfileOptions,
     handle: Handle,
-    profile_feed: Feed<ColocationProfile>,
-    namespaces: Feed<Namespace>,
-    pods: Feed<Pod>,
+    profile_feed: Subscription<ColocationProfile>,
+    namespaces: Subscription<Namespace>,
+    pods: Subscription<Pod>,
     profiles: Vec<Arc<ColocationProfile>>,
     waiting: BTreeMap<Key, Visit>,
     booked_until: Timestamp,
@@ -64,9 +66,10 @@ struct Controller {
 
 impl Controller {
     /// `None` if no profile has anything for this pod.
-    fn treatment(&self, key: &Key) -> Option<Treatment> {
+    fn treatment(&self, key: &Key) -> Option<MatchedProfiles> {
         let (pod, namespace) = (self.pods.stored(key.as_str())?, self.namespaces.get(key.namespace()?)?);
-        let treatment = Treatment::new(&self.profiles, self.options.reconcile_by_default, &namespace.labels, &pod.uid);
+        let treatment =
+            MatchedProfiles::new(&self.profiles, self.options.reconcile_by_default, &namespace.labels, &pod.uid);
         treatment.selects(pod.view.waiting_labels.as_ref()?).then_some(treatment)
     }
 
@@ -86,7 +89,7 @@ fn later(time: Timestamp, by: Duration) -> Timestamp {
 }
 
 impl Reconciler for Controller {
-    fn observe(&mut self, turn: &mut Turn) {
+    fn observe(&mut self, cx: &mut ReconcileContext) {
         let mut profiles_changed = false;
         self.profile_feed.drain(|update| {
             profiles_changed = true;
@@ -94,57 +97,54 @@ impl Reconciler for Controller {
                 .new
                 .iter()
                 .flat_map(|profile| faults(profile))
-                .for_each(|fault| turn.report(warning(&update.key, &fault)));
+                .for_each(|fault| cx.report(warning(&update.key, &fault)));
         });
         if profiles_changed {
             self.profiles = self.profile_feed.all().into_iter().map(|(_, profile)| profile).collect();
-            self.waiting.keys().for_each(|pod| turn.enqueue_backlog(pod.clone()));
+            self.waiting.keys().for_each(|pod| cx.enqueue_backlog(pod.clone()));
         }
         self.namespaces.drain(|update| {
             let pods = self.waiting.range(Key::new(update.key.as_str(), "")..).map(|(pod, _)| pod);
             let inside = pods.take_while(|pod| pod.namespace() == Some(update.key.as_str()));
-            inside.for_each(|pod| turn.enqueue(pod.clone()));
+            inside.for_each(|pod| cx.enqueue(pod.clone()));
         });
         self.pods.drain(|update| {
             if update.new.as_ref().is_some_and(|pod| pod.waiting_labels.is_some()) {
                 self.waiting.entry(update.key.clone()).or_insert(Visit::None);
-                turn.enqueue(update.key.clone());
+                cx.enqueue(update.key.clone());
             } else if self.waiting.remove(&update.key).is_some() {
-                turn.retract::<Pod>(update.key.clone());
+                cx.retract::<Pod>(update.key.clone());
             }
         });
     }
 
-    fn reconcile(&mut self, key: &Key, turn: &mut Turn) {
-        let Some(treatment) = self.treatment(key) else { return turn.retract::<Pod>(key.clone()) };
-        let now = turn.now();
+    fn reconcile(&mut self, key: &Key, cx: &mut ReconcileContext) {
+        let Some(treatment) = self.treatment(key) else { return cx.retract::<Pod>(key.clone()) };
+        let now = cx.now();
         let due = match self.waiting.get(key) {
             None => return,
             Some(Visit::Made { treatment: last, next }) if **last == treatment && now < *next => {
-                return turn.enqueue_at(key.clone(), *next);
+                return cx.enqueue_at(key.clone(), *next);
             }
             Some(Visit::Booked(due)) => *due,
             Some(_) => self.book(now),
         };
         if now < due {
             // Whatever still waits in the writer came from profiles that have changed since.
-            turn.retract::<Pod>(key.clone());
+            cx.retract::<Pod>(key.clone());
             self.waiting.insert(key.clone(), Visit::Booked(due));
-            return turn.enqueue_at(key.clone(), due);
+            return cx.enqueue_at(key.clone(), due);
         }
         let (treatment, next) = (Arc::new(treatment), later(now, self.options.force_update_pod.max(SHORTEST_REVISIT)));
-        turn.ensure(
-            key.clone(),
-            Treated { pod: key.clone(), treatment: treatment.clone(), handle: self.handle.clone() },
-        );
-        turn.enqueue_at(key.clone(), next);
+        cx.ensure(key.clone(), Treated { pod: key.clone(), treatment: treatment.clone(), handle: self.handle.clone() });
+        cx.enqueue_at(key.clone(), next);
         self.waiting.insert(key.clone(), Visit::Made { treatment, next });
     }
 }
 
 struct Treated {
     pod: Key,
-    treatment: Arc<Treatment>,
+    treatment: Arc<MatchedProfiles>,
     handle: Handle,
 }
 
@@ -157,8 +157,9 @@ impl Desired for Treated {
         let (treatment, handle) = (self.treatment.clone(), self.handle.clone());
         Some(Change::edit(move |pod: Value| {
             let text = pod.to_string();
-            let mut pod =
-                Draft::parse(&text).ok().filter(|pod| pod.text(&["spec", "nodeName"]).is_none_or(str::is_empty))?;
+            let mut pod = PatchBuilder::parse(&text)
+                .ok()
+                .filter(|pod| pod.text(&["spec", "nodeName"]).is_none_or(str::is_empty))?;
             treatment
                 .settle(&mut pod)
                 .iter()

@@ -24,7 +24,7 @@ const RESERVATION_FIELDS: [&str; 10] = [
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Fault {
+pub enum ProfileFault {
     #[error("spec.{field} is invalid, so the profile selects nothing: {error}")]
     Selector { field: &'static str, error: SelectorError },
     #[error("spec.probability is {0:?}: it must be a whole number such as 25, or a percentage such as \"25%\"")]
@@ -48,15 +48,15 @@ pub enum Fault {
 }
 
 /// Every fault that shows without a pod or a cluster to try the profile on.
-pub fn faults(profile: &ColocationProfile) -> Vec<Fault> {
+pub fn faults(profile: &ColocationProfile) -> Vec<ProfileFault> {
     let mut faults = Vec::new();
     for (field, selector) in [("selector", &profile.selector), ("namespaceSelector", &profile.namespace_selector)] {
-        faults.extend(selector.clone().and_then(Result::err).map(|error| Fault::Selector { field, error }));
+        faults.extend(selector.clone().and_then(Result::err).map(|error| ProfileFault::Selector { field, error }));
     }
     match &profile.probability {
         Ok(0..=100) => {}
-        Ok(percent) => faults.push(Fault::ProbabilityRange(*percent)),
-        Err(text) => faults.push(Fault::Probability(text.clone())),
+        Ok(percent) => faults.push(ProfileFault::ProbabilityRange(*percent)),
+        Err(text) => faults.push(ProfileFault::Probability(text.clone())),
     }
     let (changes, priority_label) = (&profile.changes, names::PRIORITY_LABEL.to_owned());
     let set = changes.labels.iter().map(|(key, value)| ("labels", key, value.clone()));
@@ -64,39 +64,41 @@ pub fn faults(profile: &ColocationProfile) -> Vec<Fault> {
     let suffixed = changes.label_suffixes.iter().map(|(key, suffix)| ("labelSuffixes", key, format!("x{suffix}")));
     let priority = changes.koordinator_priority.map(|it| ("koordinatorPriority", &priority_label, it.to_string()));
     for (field, key, value) in set.chain(mapped).chain(suffixed).chain(priority) {
-        faults.extend(label_key(key).and(label_value(&value)).err().map(|error| Fault::Label { field, error }));
+        faults.extend(label_key(key).and(label_value(&value)).err().map(|error| ProfileFault::Label { field, error }));
     }
     let annotations = changes.annotations.keys().chain(changes.annotation_keys_mapping.values());
-    faults.extend(annotations.filter(|key| label_key(&key.to_lowercase()).is_err()).cloned().map(Fault::AnnotationKey));
+    faults.extend(
+        annotations.filter(|key| label_key(&key.to_lowercase()).is_err()).cloned().map(ProfileFault::AnnotationKey),
+    );
     faults.extend(changes.patch.iter().flat_map(|patch| check_patch(patch).unwrap_or_else(|fault| vec![fault])));
     faults
 }
 
 /// Whether the patch holds a value of the wrong type, for which the API server would fail a pod and not say why.
-pub fn check_types(profile: &ColocationProfile) -> Result<(), Fault> {
+pub fn check_types(profile: &ColocationProfile) -> Result<(), ProfileFault> {
     profile.changes.patch.as_ref().map_or(Ok(()), |patch| as_pod(&content(patch)).map(drop))
 }
 
 /// Merges the patch with its own content: on a pod that has every field it names, each of its directives is read.
 /// A patch that can be applied may still have unknown fields, which are returned.
-fn check_patch(patch: &Value) -> Result<Vec<Fault>, Fault> {
+fn check_patch(patch: &Value) -> Result<Vec<ProfileFault>, ProfileFault> {
     let mut pod = content(patch);
     strategic::apply(&mut pod, patch)?;
     let known = json!(as_pod(&pod)?);
     for field in RESERVATION_FIELDS {
         pod.remove(&["spec", field]);
     }
-    Ok(unknown_fields(&pod, &known, "").into_iter().map(Fault::PatchField).collect())
+    Ok(unknown_fields(&pod, &known, "").into_iter().map(ProfileFault::PatchField).collect())
 }
 
 fn content(patch: &Value) -> Json<'static> {
     strategic::content(patch, Marked::Kept).unwrap_or(Json::NULL)
 }
 
-fn as_pod(pod: &Json) -> Result<Pod, Fault> {
+fn as_pod(pod: &Json) -> Result<Pod, ProfileFault> {
     let text = pod.to_string();
     let typed = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&text));
-    typed.map_err(|error| Fault::PatchType(error.to_string()))
+    typed.map_err(|error| ProfileFault::PatchType(error.to_string()))
 }
 
 /// The paths that `given` has and `known` lacks.

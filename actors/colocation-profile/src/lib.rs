@@ -12,5 +12,5 @@ mod tests;
 
 pub use apply::{admit, is_drawn, selects_labels, selects_namespace};
 pub use controller::{controller, warning};
-pub use draft::{Draft, Fields, Json};
-pub use faults::{Fault, check_types, faults};
+pub use draft::{Fields, Json, PatchBuilder};
+pub use faults::{ProfileFault, check_types, faults};

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use headroom_model::{Labels, views::colocation_profile::ColocationProfile};
 
-use crate::{Draft, Fault, Json, apply::reapply, is_drawn, selects_labels, selects_namespace};
+use crate::{Json, PatchBuilder, ProfileFault, apply::reapply, is_drawn, selects_labels, selects_namespace};
 
 /// One profile can write what another selects or copies, so one round may not be the last.
 const MOST_ROUNDS: usize = 8;
 
 /// The profiles as they bear on one pod.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Treatment {
+pub struct MatchedProfiles {
     /// A new pod under an old name is treated anew.
     uid: Box<str>,
     /// Those that the controller applies, in name order, as far as the pod's namespace and lot allow.
@@ -20,7 +20,7 @@ pub struct Treatment {
     suffixing: Vec<Arc<ColocationProfile>>,
 }
 
-impl Treatment {
+impl MatchedProfiles {
     pub fn new(all: &[Arc<ColocationProfile>], manage_all: bool, namespace: &Labels, uid: &str) -> Self {
         let eligible = all.iter().filter(|profile| {
             (profile.managed || manage_all)
@@ -39,7 +39,7 @@ impl Treatment {
     }
 
     /// Applies the profiles until they change nothing more. Returns those that could not be applied, by name.
-    pub fn settle(&self, pod: &mut Draft) -> Vec<(&str, Fault)> {
+    pub fn settle(&self, pod: &mut PatchBuilder) -> Vec<(&str, ProfileFault)> {
         let (original, mut changing) = (Json::clone(pod), Vec::new());
         for _ in 0..MOST_ROUNDS {
             let (start, mut faults) = (Json::clone(pod), Vec::new());
@@ -58,7 +58,7 @@ impl Treatment {
             }
         }
         **pod = original;
-        changing.into_iter().map(|name| (name, Fault::NeverSettles)).collect()
+        changing.into_iter().map(|name| (name, ProfileFault::NeverSettles)).collect()
     }
 }
 

@@ -37,4 +37,4 @@ pub use resources::Resources;
 pub use selector::{Selector, SelectorError, label_key, label_value};
 pub use shared::{Shared, Text};
 pub use units::{Bytes, Compute, MilliCpu, Percent, Unit};
-pub use view::{DecodeError, Encoding, Identity, Version, View, decode, identify};
+pub use view::{DecodeError, Encoding, Identity, ResourceVersion, View, decode, identify};

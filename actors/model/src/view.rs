@@ -52,9 +52,9 @@ pub enum Encoding {
 /// A resource version. Within one kind, Kubernetes guarantees that they are integers in the order of the changes.
 /// It is never zero, which the API server takes to mean "any version".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Version(NonZeroU64);
+pub struct ResourceVersion(NonZeroU64);
 
-impl Version {
+impl ResourceVersion {
     pub const FIRST: Self = Self(NonZeroU64::MIN);
 
     pub fn parse(text: &str) -> Option<Self> {
@@ -66,7 +66,7 @@ impl Version {
     }
 }
 
-impl fmt::Display for Version {
+impl fmt::Display for ResourceVersion {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}", self.0)
     }
@@ -78,7 +78,7 @@ pub struct Identity {
     pub key: Key,
     pub uid: Box<str>,
     /// `None` for an object that has not been stored.
-    pub version: Option<Version>,
+    pub version: Option<ResourceVersion>,
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{
-    DecodeError, Encoding, Identity, Key, Labels, Quantity, QuantityError, Resources, Version,
+    DecodeError, Encoding, Identity, Key, Labels, Quantity, QuantityError, ResourceVersion, Resources,
     json::{is_default, or_default},
 };
 
@@ -83,7 +83,7 @@ impl Meta {
         Identity {
             key: Key::new(&self.namespace, &self.name),
             uid: self.uid.as_str().into(),
-            version: Version::parse(&self.resource_version),
+            version: ResourceVersion::parse(&self.resource_version),
         }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use headroom_model::{
     Compute, Key, Options, Timestamp, names,
     reservation::Reservation,
-    settings::{Colocation, Finding, Settings, Standing},
+    settings::{Colocation, Finding, Settings, Validity},
     views::{Node, NodeMetric, Pod, node_metric::Report},
 };
 use headroom_runtime::{Handle, Index, Store};
@@ -124,7 +124,7 @@ impl Decider {
     pub fn decide(&self, name: &Key, node: &Node, now: Timestamp) -> Decision {
         let settings = self.settings();
         let given = settings.colocation(node);
-        let (colocation, known) = (given.value, given.standing != Standing::Unknown);
+        let (colocation, known) = (given.value, given.validity != Validity::Unknown);
         let metric = self.metrics.get(name.as_str());
         let report = metric.as_ref().and_then(|metric| metric.report.as_ref());
         let empty_since = metric.as_ref().and_then(|metric| metric.empty_since).filter(|_| lends(node));

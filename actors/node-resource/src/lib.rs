@@ -28,10 +28,11 @@ pub use self::{
 /// The controller `noderesource`.
 pub fn controller(options: &Options) -> Vec<Child> {
     let built_from = options.clone();
-    let child = Child::reconciler("noderesource", move |wiring| reconciler::Lender::new(wiring, &built_from))
-        .reads_from(headroom_settings::publisher(options))
-        .owns(kind::NODE, desired::NodeTarget::keep_owned)
-        .owns(kind::TOPOLOGY, desired::ZonesTarget::keep_owned);
+    let child =
+        Child::reconciler("noderesource", move |dependencies| reconciler::Lender::new(dependencies, &built_from))
+            .reads_from(headroom_settings::publisher(options))
+            .owns(kind::NODE, desired::NodeTarget::keep_owned)
+            .owns(kind::TOPOLOGY, desired::ZonesTarget::keep_owned);
     let needs = [Watch::all::<Node>(), Watch::all::<NodeMetric>(), Watch::all::<Pod>()];
     let wants = plugins::kinds(options).into_iter().map(|kind| (kind.watch)());
     vec![wants.fold(needs.into_iter().fold(child, Child::needs), Child::wants)]

@@ -11,7 +11,9 @@ use headroom_model::{
     Key, Options, Timestamp,
     views::{Node, NodeMetric, topology::Topology},
 };
-use headroom_runtime::{Change, Desired, Event, Feed, Premise, Reconciler, Store, Turn, Wiring};
+use headroom_runtime::{
+    Change, Dependencies, Desired, Event, LiveCheck, ReconcileContext, Reconciler, Store, Subscription,
+};
 use headroom_settings::InForce;
 use prometheus::IntCounter;
 
@@ -31,9 +33,9 @@ pub struct NodeLending {
 
 pub struct Lender {
     decider: Decider,
-    settings: Feed<InForce>,
-    nodes: Feed<Node>,
-    metrics: Feed<NodeMetric>,
+    settings: Subscription<InForce>,
+    nodes: Subscription<Node>,
+    metrics: Subscription<NodeMetric>,
     topologies: Store<Topology>,
     observers: Vec<Observer>,
     decisions: Store<NodeLending>,
@@ -90,21 +92,21 @@ fn hash(value: impl Hash) -> u64 {
 }
 
 impl Lender {
-    pub fn new(wiring: &Wiring, options: &Options) -> Self {
-        let (decider, now) = (Decider::new(wiring.handle, options), wiring.handle.clock.now());
-        let (nodes, decisions) = (wiring.feed::<Node>(), wiring.handle.store::<NodeLending>());
+    pub fn new(dependencies: &Dependencies, options: &Options) -> Self {
+        let (decider, now) = (Decider::new(dependencies.handle, options), dependencies.handle.clock.now());
+        let (nodes, decisions) = (dependencies.subscribe::<Node>(), dependencies.handle.store::<NodeLending>());
         decisions.retain(|name| nodes.get(name.as_str()).is_some());
         Self {
             after_outage: decider.finds_general_silence(&nodes.all(), now).then_some(now),
             decider,
-            settings: wiring.feed(),
+            settings: dependencies.subscribe(),
             nodes,
-            metrics: wiring.feed(),
-            topologies: wiring.handle.store(),
-            observers: plugins::kinds(options).iter().map(|kind| (kind.observer)(wiring)).collect(),
+            metrics: dependencies.subscribe(),
+            topologies: dependencies.handle.store(),
+            observers: plugins::kinds(options).iter().map(|kind| (kind.observer)(dependencies)).collect(),
             decisions,
             records: HashMap::new(),
-            withdrawals: metrics::register(wiring.handle),
+            withdrawals: metrics::register(dependencies.handle),
             shadow: options.shadow,
         }
     }
@@ -116,9 +118,9 @@ impl Lender {
         node: &Node,
         topology: Option<&Topology>,
         decision: &Decision,
-        turn: &mut Turn,
+        cx: &mut ReconcileContext,
     ) -> [Drift; 2] {
-        let (origin, now) = (node.annotations.get(ORIGIN_ANNOTATION), turn.now());
+        let (origin, now) = (node.annotations.get(ORIGIN_ANNOTATION), cx.now());
         let zones =
             topology.iter().flat_map(|topology| &topology.zones).map(|zone| (zone.batch_cpu, zone.batch_memory));
         let zones = Drift::new(zones.collect::<Vec<_>>(), now);
@@ -130,9 +132,9 @@ impl Lender {
         match (std::mem::replace(&mut record.lends, lends), lends) {
             (Some(true), Some(false) | None) => {
                 self.withdrawals.inc();
-                turn.report(announce::stopped(name, decision, now));
+                cx.report(announce::stopped(name, decision, now));
             }
-            (Some(false), Some(true)) => turn.report(announce::resumed(name, record.idle_state.take())),
+            (Some(false), Some(true)) => cx.report(announce::resumed(name, record.idle_state.take())),
             _ => {}
         }
         if decision.state != State::Lending {
@@ -150,74 +152,75 @@ impl Lender {
         stored: &T::View,
         drift: Drift,
         why: &Decision,
-        turn: &mut Turn,
+        cx: &mut ReconcileContext,
     ) {
         let (gap, due) = (target.gap(stored), drift.due(name, why.colocation.update_time_threshold));
-        let overdue = gap == Gap::Minor && !self.shadow && due <= turn.now();
+        let overdue = gap == Gap::Minor && !self.shadow && due <= cx.now();
         if gap == Gap::Minor && !self.shadow && !overdue {
-            turn.enqueue_at(name.clone(), due);
+            cx.enqueue_at(name.clone(), due);
         }
-        let calm = 2 * why.colocation.report_interval;
-        let grace = self.after_outage.and_then(|start| start.checked_add(calm).ok()).filter(|end| *end > turn.now());
+        let outage_grace = 2 * why.colocation.report_interval;
+        let grace =
+            self.after_outage.and_then(|start| start.checked_add(outage_grace).ok()).filter(|end| *end > cx.now());
         if let Some(end) = grace.filter(|_| why.state == State::StaleReport && target.withdraws_from(stored)) {
-            turn.enqueue_at(name.clone(), end);
-            return turn.retract::<T::View>(name.clone());
+            cx.enqueue_at(name.clone(), end);
+            return cx.retract::<T::View>(name.clone());
         }
         let silence = why.state.is_withdrawn().then(|| Silence {
             metrics: self.metrics.clone(),
             name: name.clone(),
             seen: why.metric.clone(),
-            calm,
+            outage_grace,
         });
         if overdue {
-            turn.ensure_in_backlog(name.clone(), Wanted { target, least: Gap::Minor, silence });
+            cx.ensure_in_backlog(name.clone(), Wanted { target, least: Gap::Minor, silence });
         } else {
-            turn.ensure(name.clone(), Wanted { target, least: Gap::Major, silence });
+            cx.ensure(name.clone(), Wanted { target, least: Gap::Major, silence });
         }
     }
 }
 
 impl Reconciler for Lender {
-    fn observe(&mut self, turn: &mut Turn) {
+    fn observe(&mut self, cx: &mut ReconcileContext) {
         // A pod change alone decides nothing: the next report does, so that lent amounts swing less.
         if self.settings.changed() {
-            self.nodes.all().into_iter().for_each(|(name, _)| turn.enqueue_backlog(name));
+            self.nodes.all().into_iter().for_each(|(name, _)| cx.enqueue_backlog(name));
         }
-        self.nodes.drain(|update| turn.enqueue(update.key.clone()));
+        self.nodes.drain(|update| cx.enqueue(update.key.clone()));
         self.metrics.drain(|update| {
             // A withdrawal's premise is the whole NodeMetric, so there a change of spec counts too.
             let is_withdrawn = || self.decisions.get(update.key.as_str()).is_some_and(|last| last.state.is_withdrawn());
             if update.changes(|metric| (&metric.report, metric.empty_since)) || is_withdrawn() {
-                turn.enqueue(update.key.clone());
+                cx.enqueue(update.key.clone());
             }
         });
-        self.observers.iter_mut().for_each(|observe| observe(turn));
+        self.observers.iter_mut().for_each(|observe| observe(cx));
     }
 
-    fn reconcile(&mut self, name: &Key, turn: &mut Turn) {
+    fn reconcile(&mut self, name: &Key, cx: &mut ReconcileContext) {
         let Some(node) = self.nodes.get(name.as_str()) else {
             self.records.remove(name);
             self.decisions.publish(name.clone(), None);
-            turn.retract::<Node>(name.clone());
-            return turn.retract::<Topology>(name.clone());
+            cx.retract::<Node>(name.clone());
+            return cx.retract::<Topology>(name.clone());
         };
-        let now = turn.now();
+        let now = cx.now();
         let mut decision = self.decider.decide(name, &node, now);
         self.decisions.publish(name.clone(), Some(NodeLending { state: decision.state }));
         for Problem(problem) in &decision.problems {
-            turn.report(Event::warning::<Node>(name, announce::COMPONENT, "InvalidNodeSetting", problem));
+            cx.report(Event::warning::<Node>(name, announce::COMPONENT, "InvalidNodeSetting", problem));
         }
-        announce::clock_skew(name, &decision, now).into_iter().for_each(|event| turn.report(event));
+        announce::clock_skew(name, &decision, now).into_iter().for_each(|event| cx.report(event));
         if let Some(expires) = decision.expires {
-            turn.enqueue_at(name.clone(), expires);
+            cx.enqueue_at(name.clone(), expires);
         }
 
         let topology = self.topologies.get(name.as_str());
-        let [node_drift, zone_drift] = self.remember(name, &node, topology.as_deref(), &decision, turn);
-        self.submit(name, decision.node.clone(), &node, node_drift, &decision, turn);
+        let [node_drift, zone_drift] = self.remember(name, &node, topology.as_deref(), &decision, cx);
+        self.submit(name, decision.node.clone(), &node, node_drift, &decision, cx);
         match decision.zones.take().zip(topology) {
-            Some((zones, stored)) => self.submit(name, zones, &stored, zone_drift, &decision, turn),
-            None => turn.retract::<Topology>(name.clone()),
+            Some((zones, stored)) => self.submit(name, zones, &stored, zone_drift, &decision, cx),
+            None => cx.retract::<Topology>(name.clone()),
         }
     }
 }
@@ -228,7 +231,7 @@ struct Silence {
     name: Key,
     seen: Option<Arc<NodeMetric>>,
     /// How long agents get to report again after an outage of the API server.
-    calm: Duration,
+    outage_grace: Duration,
 }
 
 struct Wanted<T> {
@@ -245,8 +248,8 @@ impl<T: Target> Desired for Wanted<T> {
         let stored = stored.filter(|stored| self.target.gap(stored) >= self.least)?;
         let change = self.target.change(stored);
         Some(match self.silence.as_ref().filter(|_| self.target.withdraws_from(stored)) {
-            Some(Silence { metrics, name, seen, calm }) => {
-                change.provided(Premise::new(metrics.clone(), name.clone(), seen.clone()).after_calm(*calm))
+            Some(Silence { metrics, name, seen, outage_grace }) => {
+                change.provided(LiveCheck::new(metrics.clone(), name.clone(), seen.clone()).after_calm(*outage_grace))
             }
             None => change,
         })

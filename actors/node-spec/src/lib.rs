@@ -12,7 +12,8 @@ use headroom_model::{
     views::Node,
 };
 use headroom_runtime::{
-    Change, Child, Desired, Event, Feed, Page, Premise, Rebase, Reconciler, Store, Turn, Watch, cluster::ClusterError,
+    Change, Child, Desired, Event, LiveCheck, Page, Rebase, ReconcileContext, Reconciler, Store, Subscription, Watch,
+    cluster::ClusterError,
 };
 use headroom_settings::InForce;
 use prometheus::IntCounterVec;
@@ -42,21 +43,21 @@ pub struct Decision {
 
 impl<V: View> Controller<V> {
     fn child(&'static self, options: &Options) -> Child {
-        let child = Child::reconciler(self.name, |wiring| {
+        let child = Child::reconciler(self.name, |dependencies| {
             let counter = |name, help| {
                 let name = format!("slo_controller_{}_{name}_count", self.name);
-                wiring.handle.metrics.counter(Page::Internal, &name, help, &["status", "reason"])
+                dependencies.handle.metrics.counter(Page::Internal, &name, help, &["status", "reason"])
             };
             let writes = counter("reconcile", "Attempts to create or update a node's object.");
             SpecReconciler {
-                settings: wiring.feed(),
-                nodes: wiring.feed(),
-                objects: wiring.feed(),
+                settings: dependencies.subscribe(),
+                nodes: dependencies.subscribe(),
+                objects: dependencies.subscribe(),
                 parses: counter("spec_parse", "Parts of a node's spec, by whether the settings could be followed."),
                 inputs: Arc::new(Inputs {
                     controller: self,
                     settings: Arc::default(),
-                    nodes: wiring.handle.store(),
+                    nodes: dependencies.handle.store(),
                     writes,
                 }),
             }
@@ -67,9 +68,9 @@ impl<V: View> Controller<V> {
 }
 
 struct SpecReconciler<V: View> {
-    settings: Feed<InForce>,
-    nodes: Feed<Node>,
-    objects: Feed<V>,
+    settings: Subscription<InForce>,
+    nodes: Subscription<Node>,
+    objects: Subscription<V>,
     parses: IntCounterVec,
     inputs: Arc<Inputs<V>>,
 }
@@ -87,27 +88,27 @@ fn count(counter: &IntCounterVec, reason: &str, succeeded: bool) {
 }
 
 impl<V: View> Reconciler for SpecReconciler<V> {
-    fn observe(&mut self, turn: &mut Turn) {
+    fn observe(&mut self, cx: &mut ReconcileContext) {
         if self.settings.changed() {
             let Inputs { controller, nodes, writes, .. } = &*self.inputs;
             let settings = InForce::settings(&self.settings);
             self.inputs = Arc::new(Inputs { controller, settings, nodes: nodes.clone(), writes: writes.clone() });
-            self.nodes.all().into_iter().for_each(|(name, _)| turn.enqueue_backlog(name));
+            self.nodes.all().into_iter().for_each(|(name, _)| cx.enqueue_backlog(name));
         }
         self.nodes.drain(|update| {
             if update.changes(|node| (&node.labels, &node.annotations)) {
-                turn.enqueue(update.key.clone());
+                cx.enqueue(update.key.clone());
             }
         });
         self.objects.drain(|update| {
             // Equal views mean a recreated object, and the writer drops what was wanted for the old one.
             if update.changes(self.inputs.controller.spec) || update.old == update.new {
-                turn.enqueue(update.key.clone());
+                cx.enqueue(update.key.clone());
             }
         });
     }
 
-    fn reconcile(&mut self, name: &Key, turn: &mut Turn) {
+    fn reconcile(&mut self, name: &Key, cx: &mut ReconcileContext) {
         let Inputs { controller, settings, .. } = &*self.inputs;
         if let Some(node) = self.nodes.get(name.as_str()) {
             let Decision { problems, parts, .. } = (controller.decide)(settings, &node, &Value::Null);
@@ -115,10 +116,10 @@ impl<V: View> Reconciler for SpecReconciler<V> {
             for problem in problems {
                 let (component, message) =
                     (format!("{}-controller", controller.name), format!("{problem} ({})", problem.effect));
-                turn.report(Event::warning::<Node>(name, &component, "InvalidNodeSetting", message));
+                cx.report(Event::warning::<Node>(name, &component, "InvalidNodeSetting", message));
             }
         }
-        turn.ensure(name.clone(), Wanted { node: name.clone(), inputs: self.inputs.clone() });
+        cx.ensure(name.clone(), Wanted { node: name.clone(), inputs: self.inputs.clone() });
     }
 }
 
@@ -135,7 +136,7 @@ impl<V: View> Desired for Wanted<V> {
         let Inputs { controller, settings, nodes, .. } = &*self.inputs;
         let Some(node) = nodes.get(self.node.as_str()) else {
             // The node watch may only be behind, so the API server is asked first.
-            return stored.map(|_| Change::delete().provided(Premise::new(nodes.clone(), self.node.clone(), None)));
+            return stored.map(|_| Change::delete().provided(LiveCheck::new(nodes.clone(), self.node.clone(), None)));
         };
         let spec = |stored| (controller.decide)(settings, &node, stored).spec;
         let Some(stored) = stored.map(controller.spec) else {

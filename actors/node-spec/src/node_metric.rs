@@ -3,7 +3,7 @@
 use headroom_model::{
     Options,
     settings::{
-        ForNode, Section, Settings, Standing,
+        ForNode, Section, Settings, Validity,
         field::{self, Field},
         schema::{COLLECT_POLICY, COLOCATION},
     },
@@ -32,9 +32,9 @@ const POLICY: &str = "metricCollectPolicy";
 ///
 /// Only the node's merged `enable` counts here, while lending needs the cluster's too.
 pub fn decide(settings: &Settings, node: &Node, stored: &Value) -> Decision {
-    let ForNode { value, standing, .. } = settings.strategy(Section::Colocation, node);
+    let ForNode { value, validity, .. } = settings.strategy(Section::Colocation, node);
     let in_force = value["enable"] == true && field::all(COLOCATION, &value, Field::is_usable);
-    let held = standing == Standing::Unknown || in_force && !field::all(COLOCATION, &value, Field::is_storable);
+    let held = validity == Validity::Unknown || in_force && !field::all(COLOCATION, &value, Field::is_storable);
     let configured = in_force && !held;
     // The node-resource controller reports the faults of the node's own colocation settings.
     let decided =

@@ -3,7 +3,7 @@
 use headroom_model::{
     Options,
     settings::{
-        ForNode, Section, Settings, Standing,
+        ForNode, Section, Settings, Validity,
         field::{self, Field},
     },
     views::{Node, node_slo::NodeSlo},
@@ -46,10 +46,10 @@ pub fn decide(settings: &Settings, node: &Node, stored: &Value) -> Decision {
     let mut spec: Map<_, _> = stored.as_object().cloned().unwrap_or_default();
     let mut decision = Decision::default();
     for Part { field: name, section, reason } in PARTS {
-        let ForNode { value, standing, problems } = settings.strategy(section, node);
+        let ForNode { value, validity, problems } = settings.strategy(section, node);
         // The server would refuse the whole NodeSLO for one such value, and so stop the other keys too.
         let storable = field::all(section.fields(), &value, Field::is_storable);
-        let held = standing == Standing::Unknown || !storable;
+        let held = validity == Validity::Unknown || !storable;
         decision.parts.push((reason, !held && problems.is_empty()));
         decision.problems.extend(problems);
         if held && spec.contains_key(name) {

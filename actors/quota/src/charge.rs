@@ -1,7 +1,7 @@
 //! What admission has charged a quota for: the pods seen, plus those admitted but not yet seen.
 //!
 //! The quota object is the only shared state, so replicas need no agreement on which pods exist:
-//! - A webhook checks a pod against [`Tab::charged`], [`Tab::add`]s it, and writes [`Tab::annotations`] with the
+//! - A webhook checks a pod against [`PendingCharges::charged`], [`PendingCharges::add`]s it, and writes [`PendingCharges::annotations`] with the
 //!   resource version that it read. On a conflict it reads the quota again and starts over.
 //! - The quota reconciler takes pods off the list once it has counted them or they expire ([`outstanding`]), and
 //!   adds the rest to the `child-request` that it writes, also with a resource version.
@@ -11,7 +11,7 @@
 use std::time::Duration;
 
 use headroom_model::{
-    Key, Resources, Timestamp, Version,
+    Key, ResourceVersion, Resources, Timestamp,
     views::quota::{CHARGES_ANNOTATION, Charge, Charges, Figure, Quota},
 };
 use headroom_runtime::Assumption;
@@ -27,13 +27,13 @@ const OVERFLOW: &str = "*";
 
 /// The name under which a write is charged: `namespace/name` for a create, and `namespace/name@version` for an update
 /// of that version.
-pub fn name(pod: &Key, base: Option<Version>) -> Key {
+pub fn name(pod: &Key, base: Option<ResourceVersion>) -> Key {
     base.map_or_else(|| pod.clone(), |base| format!("{pod}@{base}").as_str().into())
 }
 
 /// The write that a charge stands for, unless the charge has been folded into others.
 pub fn assumption(name: &str, expires: Timestamp) -> Option<Assumption<()>> {
-    let (pod, base) = name.split_once('@').map_or((name, None), |(pod, base)| (pod, Version::parse(base)));
+    let (pod, base) = name.split_once('@').map_or((name, None), |(pod, base)| (pod, ResourceVersion::parse(base)));
     // An expiry is rounded down to the second.
     let time = expires.checked_sub(LIFETIME - Duration::from_secs(1)).unwrap_or(expires);
     (!name.starts_with(OVERFLOW)).then(|| Assumption { key: pod.into(), uid: "".into(), base, time, value: () })
@@ -41,12 +41,12 @@ pub fn assumption(name: &str, expires: Timestamp) -> Option<Assumption<()>> {
 
 /// A quota's charge, as a webhook reads it and adds to it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Tab {
+pub struct PendingCharges {
     charges: Charges,
     now: Timestamp,
 }
 
-impl Tab {
+impl PendingCharges {
     pub fn of(quota: &Quota, now: Timestamp) -> Self {
         Self::without(quota, now, |_| false)
     }
@@ -148,7 +148,7 @@ mod tests {
         Timestamp::from_second(second).unwrap()
     }
 
-    fn written(tab: &Tab) -> Quota {
+    fn written(tab: &PendingCharges) -> Quota {
         view(&json!({"metadata": {"name": "team", "annotations": tab.annotations()}}))
     }
 
@@ -156,13 +156,13 @@ mod tests {
     fn charged() -> Quota {
         let mut quota = crate::fixtures::quota("team", "", 0, 10);
         quota.stored[Figure::ChildRequest] = cores(2);
-        let mut tab = Tab::of(&quota, at(0));
+        let mut tab = PendingCharges::of(&quota, at(0));
         tab.add(&"n/first".into(), &cores(3));
         written(&tab)
     }
 
     fn charge(quota: &Quota, second: i64) -> Resources {
-        Tab::of(quota, at(second)).charged(&"n/next".into())
+        PendingCharges::of(quota, at(second)).charged(&"n/next".into())
     }
 
     #[test]
@@ -190,7 +190,7 @@ mod tests {
 
     #[test]
     fn a_create_that_is_tried_again_is_charged_once() {
-        let mut tab = Tab::of(&charged(), at(1));
+        let mut tab = PendingCharges::of(&charged(), at(1));
         assert_eq!(tab.charged(&"n/first".into()), cores(2));
         tab.add(&"n/first".into(), &cores(3));
         assert_eq!(charge(&written(&tab), 2), cores(5));
@@ -198,7 +198,7 @@ mod tests {
 
     #[test]
     fn a_burst_keeps_the_list_short_and_loses_no_charge() {
-        let mut tab = Tab::of(&charged(), at(1));
+        let mut tab = PendingCharges::of(&charged(), at(1));
         (0..600).for_each(|index| tab.add(&Key::new("n", &format!("pod-{index}")), &cores(1)));
         let charges = written(&tab).charges;
         assert!(charges.pods.len() <= MOST_PODS + 2, "one more for each second in which pods were admitted");

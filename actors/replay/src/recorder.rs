@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::channel::mpsc::UnboundedSender;
 use headroom_input::format::EventType;
 use headroom_model::{Key, Timestamp};
-use headroom_runtime::{Child, Reconciler, RecordedChanges, Turn, Watch};
+use headroom_runtime::{Child, ReconcileContext, Reconciler, RecordedChanges, Watch};
 
 /// What changed at one moment. The first has every object.
 pub struct Moment {
@@ -16,8 +16,8 @@ pub struct Moment {
 pub fn recorder(controllers: &[Child], moments: UnboundedSender<Moment>) -> Child {
     let watches: Vec<_> = crate::watches(controllers).into_iter().map(Watch::recorded).collect();
     let subscribed = watches.clone();
-    let child = Child::reconciler("recorder", move |wiring| Recorder {
-        changes: subscribed.iter().map(|watch| watch.recorded_changes(wiring)).collect(),
+    let child = Child::reconciler("recorder", move |dependencies| Recorder {
+        changes: subscribed.iter().map(|watch| watch.recorded_changes(dependencies)).collect(),
         moments: moments.clone(),
         has_opened: false,
     });
@@ -31,7 +31,7 @@ struct Recorder {
 }
 
 impl Reconciler for Recorder {
-    fn observe(&mut self, turn: &mut Turn) {
+    fn observe(&mut self, cx: &mut ReconcileContext) {
         let mut events = Vec::new();
         for drain in &mut self.changes {
             drain(&mut |old, new| {
@@ -46,8 +46,8 @@ impl Reconciler for Recorder {
             // A replay takes the opening snapshot to end at the first change.
             events.sort_by_key(|(r#type, _)| *r#type != EventType::Added);
         }
-        self.moments.unbounded_send(Moment { time: turn.now(), events }).ok();
+        self.moments.unbounded_send(Moment { time: cx.now(), events }).ok();
     }
 
-    fn reconcile(&mut self, _: &Key, _: &mut Turn) {}
+    fn reconcile(&mut self, _: &Key, _: &mut ReconcileContext) {}
 }

@@ -4,8 +4,8 @@
 //! API server ─► watchers ─► stores ─► reconcilers ─► writer ─► API server
 //! ```
 //!
-//! A controller implements [`Reconciler`] , reads [`Feed`]s, and hands [`Desired`] values to its
-//! [`Turn`]. It is registered as a [`Child`] that names the [`Watch`]es it needs; [`Supervisor`] runs the rest.
+//! A controller implements [`Reconciler`] , reads [`Subscription`]s, and hands [`Desired`] values to its
+//! [`ReconcileContext`]. It is registered as a [`Child`] that names the [`Watch`]es it needs; [`Supervisor`] runs the rest.
 
 pub mod cluster;
 
@@ -32,11 +32,11 @@ pub use election::{Leadership, LeaseTiming, election};
 pub use handle::Handle;
 pub use metrics::{Metrics, Page, Table};
 pub use panic::contain;
-pub use reconciler::{Reconciler, Turn, Wiring};
-pub use store::{AnyStore, Assumed, Assumption, Cached, Feed, Index, Store, Stored, Update, Wake};
+pub use reconciler::{Dependencies, ReconcileContext, Reconciler};
+pub use store::{AnyStore, Assumed, Assumption, Cached, Index, Store, Stored, Subscription, Update, Wake};
 pub use supervisor::{
-    ActorStatus, BoxError, Child, Life, Owned, Rebase, RestartLimit, Stage, State, Supervised, SupervisionError,
+    ActorStatus, BoxError, Child, ChildHandle, Owned, Rebase, RestartLimit, Stage, State, Supervised, SupervisionError,
     Supervisor, Tree,
 };
 pub use watch::{RecordedChanges, Watch};
-pub use writer::{Change, Desired, Event, Pace, Premise, Unwritten};
+pub use writer::{Change, Desired, Event, LiveCheck, RateLimit, Unwritten};

@@ -10,7 +10,7 @@ use std::{
 };
 
 use futures::future::BoxFuture;
-use headroom_model::{DecodeError, Key, Kind, Version, View, kind, views::Node, wire};
+use headroom_model::{DecodeError, Key, Kind, ResourceVersion, View, kind, views::Node, wire};
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::sleep;
@@ -41,7 +41,7 @@ impl Cluster for Troubled {
         self.0.list(scope, freshness)
     }
 
-    fn watch(&self, scope: &Scope, after: Version) -> Replies<Watched> {
+    fn watch(&self, scope: &Scope, after: ResourceVersion) -> Replies<Watched> {
         self.0.watch(scope, after)
     }
 
@@ -60,18 +60,18 @@ impl Cluster for Troubled {
 }
 
 /// Wants every node cordoned, and says nothing of a node that it has not heard of.
-struct Cordon(Feed<Node>);
+struct Cordon(Subscription<Node>);
 
 impl Reconciler for Cordon {
-    fn observe(&mut self, turn: &mut Turn) {
-        self.0.drain(|update| turn.enqueue(update.key.clone()));
+    fn observe(&mut self, cx: &mut ReconcileContext) {
+        self.0.drain(|update| cx.enqueue(update.key.clone()));
     }
 
-    fn reconcile(&mut self, key: &Key, turn: &mut Turn) {
+    fn reconcile(&mut self, key: &Key, cx: &mut ReconcileContext) {
         if self.0.get(key.as_str()).is_some() {
-            turn.ensure(key.clone(), Cordoned)
+            cx.ensure(key.clone(), Cordoned)
         } else {
-            turn.retract::<Node>(key.clone())
+            cx.retract::<Node>(key.clone())
         }
     }
 }
@@ -101,7 +101,7 @@ impl Replica {
         let cluster = Arc::new(Troubled(memory.clone(), Mutex::new(trouble)));
         let handle = Handle::new(cluster.clone(), Clock::default(), Leadership::standing_by());
         let children = vec![
-            Child::reconciler("cordon", |wiring| Cordon(wiring.feed())).needs(Watch::all::<Node>()),
+            Child::reconciler("cordon", |dependencies| Cordon(dependencies.subscribe())).needs(Watch::all::<Node>()),
             election("n/lease".into(), identity.into(), LeaseTiming::default()),
         ];
         let supervisor = Supervisor::start(&handle, children, None, None).unwrap();
@@ -207,15 +207,15 @@ fn an_update_or_a_comparison_that_panics_once_is_not_lost() {
     struct FlakyCordoned(Arc<AtomicU32>);
 
     impl Reconciler for Flaky {
-        fn observe(&mut self, turn: &mut Turn) {
+        fn observe(&mut self, cx: &mut ReconcileContext) {
             self.0.0.drain(|update| {
                 assert!(self.1.fetch_add(1, Ordering::Relaxed) > 0, "on purpose");
-                turn.enqueue(update.key.clone());
+                cx.enqueue(update.key.clone());
             });
         }
 
-        fn reconcile(&mut self, key: &Key, turn: &mut Turn) {
-            turn.ensure(key.clone(), FlakyCordoned(self.1.clone()));
+        fn reconcile(&mut self, key: &Key, cx: &mut ReconcileContext) {
+            cx.ensure(key.clone(), FlakyCordoned(self.1.clone()));
         }
     }
 
@@ -232,7 +232,8 @@ fn an_update_or_a_comparison_that_panics_once_is_not_lost() {
         let (memory, calls): (Arc<MemoryCluster>, Arc<AtomicU32>) = Default::default();
         add(&memory, "a");
         let handle = Handle::new(memory.clone(), Clock::default(), Leadership::unopposed());
-        let flaky = Child::reconciler("flaky", move |wiring| Flaky(Cordon(wiring.feed()), calls.clone()));
+        let flaky =
+            Child::reconciler("flaky", move |dependencies| Flaky(Cordon(dependencies.subscribe()), calls.clone()));
         let supervisor = Supervisor::start(&handle, vec![flaky.needs(Watch::all::<Node>())], None, None).unwrap();
         sleep(seconds(2)).await;
         assert!(is_cordoned(&memory, "a"));
@@ -259,8 +260,9 @@ fn two_views_of_one_name_or_two_scopes_of_one_view_stop_the_start() {
         for (other, cause) in
             [(Watch::all::<Namesake>(), "two views are named nodes"), (Watch::one::<Node>(&"a".into()), "two scopes")]
         {
-            let child =
-                Child::reconciler("cordon", |wiring| Cordon(wiring.feed())).needs(Watch::all::<Node>()).needs(other);
+            let child = Child::reconciler("cordon", |dependencies| Cordon(dependencies.subscribe()))
+                .needs(Watch::all::<Node>())
+                .needs(other);
             let error = Supervisor::start(&handle, vec![child], None, None).err().unwrap();
             assert!(error.to_string().contains(cause), "{error}");
         }

@@ -4,7 +4,7 @@ use std::{any::TypeId, marker::PhantomData, sync::Arc};
 
 use headroom_model::{DecodeError, Key, Kind, View, wire};
 
-use crate::{AnyStore, Handle, Update, Wiring, cluster::Scope};
+use crate::{AnyStore, Dependencies, Handle, Update, cluster::Scope};
 
 /// An object as the text that a recording keeps of it. In a store, a relist then yields the missed deletions, and a
 /// change to any other field yields nothing.
@@ -37,7 +37,7 @@ trait AnyView: Send + Sync {
     fn name(&self) -> &'static str;
     fn id(&self) -> TypeId;
     fn store(&self, handle: &Handle, is_recorded: bool) -> Arc<dyn AnyStore>;
-    fn recorded_changes(&self, wiring: &Wiring) -> RecordedChanges;
+    fn recorded_changes(&self, dependencies: &Dependencies) -> RecordedChanges;
     fn recordable(&self, key: &Key, json: &str) -> Result<serde_json::Value, DecodeError>;
     fn load(&self, handle: &Handle, key: &Key, json: Option<&str>) -> Result<(), DecodeError>;
     fn mark_synced(&self, handle: &Handle);
@@ -56,10 +56,10 @@ impl<V: View> AnyView for PhantomData<V> {
         if is_recorded { Arc::new(handle.store::<Recorded<V>>()) } else { Arc::new(handle.store::<V>()) }
     }
 
-    fn recorded_changes(&self, wiring: &Wiring) -> RecordedChanges {
-        let mut feed = wiring.feed::<Recorded<V>>();
+    fn recorded_changes(&self, dependencies: &Dependencies) -> RecordedChanges {
+        let mut subscription = dependencies.subscribe::<Recorded<V>>();
         let text = |side: &Option<Arc<Recorded<V>>>| side.as_ref().map(|recorded| recorded.0.clone());
-        Box::new(move |each| feed.drain(|Update { old, new, .. }| each(text(old), text(new))))
+        Box::new(move |each| subscription.drain(|Update { old, new, .. }| each(text(old), text(new))))
     }
 
     fn recordable(&self, key: &Key, json: &str) -> Result<serde_json::Value, DecodeError> {
@@ -113,8 +113,8 @@ impl Watch {
     }
 
     /// For a child that reads [`recorded`](Self::recorded).
-    pub fn recorded_changes(&self, wiring: &Wiring) -> RecordedChanges {
-        self.view.recorded_changes(wiring)
+    pub fn recorded_changes(&self, dependencies: &Dependencies) -> RecordedChanges {
+        self.view.recorded_changes(dependencies)
     }
 
     /// What a recording keeps of this object.

@@ -7,13 +7,13 @@ use std::{sync::Arc, time::Duration};
 
 use actix::prelude::*;
 use futures::{StreamExt, TryStreamExt};
-use headroom_model::Version;
+use headroom_model::ResourceVersion;
 use parking_lot::Mutex;
 use prometheus::IntCounter;
 use tokio::time::Instant;
 
 use crate::{
-    AnyStore, Backoff, Child, Handle, Life, Page, Stage, State, Supervised, Watch,
+    AnyStore, Backoff, Child, ChildHandle, Handle, Page, Stage, State, Supervised, Watch,
     cluster::{ClusterError, Freshness, Listed, Scope, Watched},
     store::Unreadable,
 };
@@ -33,12 +33,12 @@ const CATCH_UP: Duration = Duration::from_secs(1);
 pub(crate) fn child(watch: Watch, namespace: Option<&str>) -> Child {
     let mut scope = watch.scope().clone();
     scope.namespace = scope.namespace.or(namespace.map(String::from));
-    Child::new(watch.watcher_name(), Stage::Watchers, move |handle, life, _| {
+    Child::new(watch.watcher_name(), Stage::Watchers, move |handle, child_handle, _| {
         Ok(Watcher {
             handle: handle.clone(),
             scope: scope.clone(),
             store: watch.store(handle),
-            life,
+            child_handle,
             phase: Phase::Listing,
             failure: None,
             empty_watches: 0,
@@ -65,12 +65,12 @@ struct Watcher {
     handle: Handle,
     scope: Scope,
     store: Arc<dyn AnyStore>,
-    life: Life,
+    child_handle: ChildHandle,
     phase: Phase,
     /// What ended the current list or watch.
     failure: Option<ClusterError>,
     empty_watches: u32,
-    listed_at: Option<Version>,
+    listed_at: Option<ResourceVersion>,
     list_backoff: Backoff,
     /// Longer than `list_backoff`, since each failed watch costs the server a whole list.
     watch_backoff: Backoff,
@@ -108,7 +108,7 @@ impl Watcher {
                 self.listed_at = Some(version);
                 self.list_backoff.reset();
                 self.meters.missing.set(0.0);
-                self.life.ready();
+                self.child_handle.ready();
                 Ok(())
             }
             Step::Watched(event) => {
@@ -126,10 +126,11 @@ impl Watcher {
         let kind = self.scope.kind;
         if error.is(404) {
             self.meters.missing.set(1.0);
-            self.life.waits(State::Missing, format!("the CRD {}.{} is not installed", kind.plural, kind.group()));
+            self.child_handle
+                .waits(State::Missing, format!("the CRD {}.{} is not installed", kind.plural, kind.group()));
         } else {
             let state = if error.is(403) { State::Forbidden } else { State::Waiting };
-            self.life.waits(state, format!("cannot list {}: {error}", kind.plural));
+            self.child_handle.waits(state, format!("cannot list {}: {error}", kind.plural));
         }
         let delay = self.list_backoff.next_delay().max(error.retry_after());
         if self.store.has_synced() && error.is_outage() && self.handle.cluster.steady_for() < RECOVERY {
@@ -175,7 +176,7 @@ impl Supervised for Watcher {}
 
 impl StreamHandler<Result<Step, ClusterError>> for Watcher {
     fn handle(&mut self, step: Result<Step, ClusterError>, _: &mut Context<Self>) {
-        let _handling = self.life.handling();
+        let _handling = self.child_handle.handling();
         match step.map(|step| self.take(step)) {
             Ok(Ok(())) => {}
             Ok(Err(Unreadable { identity, error })) => {

@@ -5,7 +5,7 @@ mod warnings;
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use headroom_model::{Key, Options, Timestamp, View, settings::Settings};
-use headroom_runtime::{Child, Event, Feed, Handle, Reconciler, Store, Turn, Watch};
+use headroom_runtime::{Child, Event, Handle, ReconcileContext, Reconciler, Store, Subscription, Watch};
 
 use self::warnings::Warning;
 
@@ -47,10 +47,10 @@ impl InForce {
 /// The publisher of [`InForce`], for [`Child::reads_from`].
 pub fn publisher(options: &Options) -> Child {
     let key = options.slo_config.clone();
-    let child = Child::reconciler("settings", move |wiring| Publisher {
+    let child = Child::reconciler("settings", move |dependencies| Publisher {
         key: key.clone(),
-        config_map: wiring.feed(),
-        in_force: wiring.handle.store(),
+        config_map: dependencies.subscribe(),
+        in_force: dependencies.handle.store(),
         reported: BTreeSet::new(),
     });
     child.needs(Watch::one::<Settings>(&options.slo_config))
@@ -58,22 +58,22 @@ pub fn publisher(options: &Options) -> Child {
 
 struct Publisher {
     key: Key,
-    config_map: Feed<Settings>,
+    config_map: Subscription<Settings>,
     in_force: Store<InForce>,
     /// As of the last edit.
     reported: BTreeSet<Warning>,
 }
 
 impl Reconciler for Publisher {
-    fn observe(&mut self, turn: &mut Turn) {
+    fn observe(&mut self, cx: &mut ReconcileContext) {
         // A missing ConfigMap brings no update, and must be reconciled too.
         if self.config_map.changed() || self.config_map.count() == 0 {
-            turn.enqueue(self.key.clone());
+            cx.enqueue(self.key.clone());
         }
     }
 
-    fn reconcile(&mut self, key: &Key, turn: &mut Turn) {
-        let (stored, now) = (self.config_map.get(key.as_str()), turn.now());
+    fn reconcile(&mut self, key: &Key, cx: &mut ReconcileContext) {
+        let (stored, now) = (self.config_map.get(key.as_str()), cx.now());
         let in_force = InForce::next(self.in_force.get(key.as_str()).as_deref(), stored.as_deref(), now);
         let grace_ends = in_force.absent_since.map(|since| since + ABSENCE_GRACE).filter(|end| now < *end);
         let warnings = match stored {
@@ -85,10 +85,10 @@ impl Reconciler for Publisher {
         for warning in &warnings {
             let event = Event::warning::<Settings>(key, warning.component, warning.reason, &warning.message);
             // A fault that was fixed and made again is reported again, even within the hour.
-            turn.report(if self.reported.contains(warning) { event } else { event.anew() });
+            cx.report(if self.reported.contains(warning) { event } else { event.anew() });
         }
         if !warnings.is_empty() {
-            turn.enqueue_at(key.clone(), grace_ends.unwrap_or(now + REMINDER));
+            cx.enqueue_at(key.clone(), grace_ends.unwrap_or(now + REMINDER));
         }
         self.reported = warnings.into_iter().collect();
     }
@@ -96,7 +96,7 @@ impl Reconciler for Publisher {
 
 #[cfg(test)]
 mod tests {
-    use headroom_model::settings::{Section, Standing};
+    use headroom_model::settings::{Section, Validity};
 
     use super::*;
 
@@ -104,22 +104,22 @@ mod tests {
         Settings::parse(&[("colocation-config".into(), text.into())].into())
     }
 
-    fn is_enabled(in_force: &InForce) -> (Standing, bool) {
+    fn is_enabled(in_force: &InForce) -> (Validity, bool) {
         let given = in_force.settings.colocation(&Default::default());
-        (given.standing, given.value.enabled)
+        (given.validity, given.value.enabled)
     }
 
     #[test]
     fn the_defaults_apply_after_fifteen_minutes_of_absence_with_or_without_a_restart() {
         let start = Timestamp::UNIX_EPOCH;
         let enabled = InForce::next(None, Some(&colocation(r#"{"enable": true}"#)), start);
-        for (previous, meanwhile) in [(Some(&enabled), (Standing::Current, true)), (None, (Standing::Unknown, false))] {
+        for (previous, meanwhile) in [(Some(&enabled), (Validity::Current, true)), (None, (Validity::Unknown, false))] {
             let absent = InForce::next(previous, None, start);
             let nearly = InForce::next(Some(&absent), None, start + (ABSENCE_GRACE - Duration::from_secs(1)));
             assert_eq!(is_enabled(&nearly), meanwhile);
             assert_eq!(
                 is_enabled(&InForce::next(Some(&nearly), None, start + ABSENCE_GRACE)),
-                (Standing::Current, false)
+                (Validity::Current, false)
             );
         }
     }
@@ -129,7 +129,7 @@ mod tests {
         let now = Timestamp::UNIX_EPOCH;
         let enabled = InForce::next(None, Some(&colocation(r#"{"enable": true}"#)), now);
         let back = InForce::next(Some(&InForce::next(Some(&enabled), None, now)), Some(&colocation("{")), now);
-        assert_eq!((is_enabled(&back), back.absent_since), ((Standing::LastGood, true), None));
-        assert_eq!(back.settings.standing(Section::Qos), Standing::Current);
+        assert_eq!((is_enabled(&back), back.absent_since), ((Validity::LastGood, true), None));
+        assert_eq!(back.settings.validity(Section::Qos), Validity::Current);
     }
 }

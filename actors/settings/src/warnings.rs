@@ -2,7 +2,7 @@
 
 use headroom_model::{
     Key,
-    settings::{Effect, Finding, Section, Settings, Standing},
+    settings::{Effect, Finding, Section, Settings, Validity},
 };
 
 use crate::ABSENCE_GRACE;
@@ -43,7 +43,7 @@ pub fn of(settings: &Settings) -> Vec<Warning> {
         let mut findings: Vec<_> = settings.findings().iter().filter(|finding| finding.section == section).collect();
         findings.sort_by_key(|finding| finding.effect != Effect::KeyUnusable);
         for finding in findings.iter().take(MOST_PER_KEY) {
-            let message = describe(finding, settings.standing(section));
+            let message = describe(finding, settings.validity(section));
             let stopped = if finding.effect == Effect::KeyUnusable { components } else { &components[..1] };
             warnings.extend(stopped.iter().map(|component| Warning { component, reason, message: message.clone() }));
         }
@@ -55,11 +55,11 @@ pub fn of(settings: &Settings) -> Vec<Warning> {
     warnings
 }
 
-fn describe(finding: &Finding, standing: Standing) -> String {
-    match standing {
-        Standing::Current => format!("{finding} ({})", finding.effect),
-        Standing::LastGood => format!("{finding} (the key keeps its last good value)"),
-        Standing::Unknown => format!("{finding} (what the key decides stays as stored until it is mended)"),
+fn describe(finding: &Finding, validity: Validity) -> String {
+    match validity {
+        Validity::Current => format!("{finding} ({})", finding.effect),
+        Validity::LastGood => format!("{finding} (the key keeps its last good value)"),
+        Validity::Unknown => format!("{finding} (what the key decides stays as stored until it is mended)"),
     }
 }
 

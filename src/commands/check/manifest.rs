@@ -8,7 +8,7 @@ use headroom_model::{
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::fault::Fault;
+use super::diagnostic::Diagnostic;
 use headroom_input::Entry;
 
 #[derive(Clone, Copy)]
@@ -80,7 +80,7 @@ const COLOCATION_PROFILE: Form = Object(&[
 ]);
 
 /// Mends `object` as it goes, so that the rules can still be applied to the rest.
-pub fn check(entry: &Entry, object: &mut Value, faults: &mut Vec<Fault>) {
+pub fn check(entry: &Entry, object: &mut Value, faults: &mut Vec<Diagnostic>) {
     let mut lint = Lint { entry, faults };
     for (name, form) in [("labels", LABELS), ("annotations", ANNOTATIONS)] {
         if let Some(marks) = object.pointer_mut(&format!("/metadata/{name}")) {
@@ -108,12 +108,12 @@ fn body(kind: &Kind) -> Vec<(&'static str, Form)> {
 
 struct Lint<'a> {
     entry: &'a Entry,
-    faults: &'a mut Vec<Fault>,
+    faults: &'a mut Vec<Diagnostic>,
 }
 
 impl Lint<'_> {
     fn report(&mut self, path: &str, cause: impl ToString, suggestion: Option<&str>) {
-        self.faults.push(Fault::of(self.entry, path, cause).suggesting(suggestion));
+        self.faults.push(Diagnostic::of(self.entry, path, cause).suggesting(suggestion));
     }
 
     /// False if the value is past mending, and is best left out.

@@ -1,6 +1,6 @@
 //! `headroom check`: every fault in settings, quotas and profiles, by the rules that the operator itself applies.
 
-mod fault;
+mod diagnostic;
 mod manifest;
 mod objects;
 #[cfg(test)]

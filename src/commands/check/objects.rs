@@ -12,7 +12,7 @@ use headroom_quota::rules::{Rule, check_all};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{fault::Fault, manifest};
+use super::{diagnostic::Diagnostic, manifest};
 use headroom_input::{Entry, Input, Origin};
 
 /// Each suggestion compares a name with every parent, so only this many distinct missing names get one.
@@ -24,7 +24,7 @@ pub const KINDS: [&Kind; 5] =
 #[derive(Debug, Default, Serialize)]
 pub struct Report {
     /// By file, and then by line.
-    pub faults: Vec<Fault>,
+    pub faults: Vec<Diagnostic>,
     /// How many objects of each kind.
     pub checked: BTreeMap<&'static str, usize>,
     pub skipped: usize,
@@ -44,7 +44,7 @@ pub fn check(inputs: impl Iterator<Item = Result<(String, Input)>>, options: &Op
         for entry in input.by_ref() {
             match entry {
                 Ok(entry) => checker.object(entry),
-                Err(error) => checker.report.faults.push(Fault::at(&error.origin, error.cause)),
+                Err(error) => checker.report.faults.push(Diagnostic::at(&error.origin, error.cause)),
             }
         }
         checker.leftovers(&Origin::file(&file), &input);
@@ -66,7 +66,7 @@ struct Checker<'a> {
 
 impl Checker<'_> {
     fn fault(&mut self, entry: &Entry, path: impl ToString, cause: impl ToString) {
-        self.report.faults.push(Fault::of(entry, path, cause));
+        self.report.faults.push(Diagnostic::of(entry, path, cause));
     }
 
     fn leftovers(&mut self, file: &Origin, input: &Input) {
@@ -75,13 +75,15 @@ impl Checker<'_> {
                 |kind: &&Kind| strsim::damerau_levenshtein(&given.to_lowercase(), &kind.name.to_lowercase()) <= 1;
             match KINDS.into_iter().find(slip) {
                 Some(meant) => {
-                    let fault = Fault::at(file, format_args!("there is no kind {given}"));
+                    let fault = Diagnostic::at(file, format_args!("there is no kind {given}"));
                     self.report.faults.push(fault.suggesting(Some(meant.name)));
                 }
                 None => self.report.skipped += *count as usize,
             }
         }
-        self.report.faults.extend(input.notes().cut_off.iter().map(|end| Fault::at(end, "the file breaks off here")));
+        self.report
+            .faults
+            .extend(input.notes().cut_off.iter().map(|end| Diagnostic::at(end, "the file breaks off here")));
     }
 
     fn object(&mut self, mut entry: Entry) {
@@ -90,7 +92,7 @@ impl Checker<'_> {
         }
         let mut object = match entry.value() {
             Ok(object) => object,
-            Err(error) => return self.report.faults.push(Fault::at(&error.origin, error.cause)),
+            Err(error) => return self.report.faults.push(Diagnostic::at(&error.origin, error.cause)),
         };
         // What is kept of an entry is its place, not its text.
         entry.json = String::new();
@@ -130,7 +132,9 @@ impl Checker<'_> {
         }
         let named = Section::ALL.into_iter().filter(|section| self.options.check_rule_names && section.is_validated());
         let names: Vec<_> = named.flat_map(|section| settings.name_findings(section)).collect();
-        self.report.faults.extend(settings.findings().iter().chain(&names).map(|found| Fault::found(&entry, found)));
+        self.report
+            .faults
+            .extend(settings.findings().iter().chain(&names).map(|found| Diagnostic::found(&entry, found)));
         self.settings.push((entry, settings));
     }
 
@@ -158,7 +162,7 @@ impl Checker<'_> {
         for section in Section::ALL {
             settings::overrides::layers(section, &node, &mut problems);
         }
-        self.report.faults.extend(problems.iter().map(|problem| Fault::found(&entry, problem)));
+        self.report.faults.extend(problems.iter().map(|problem| Diagnostic::found(&entry, problem)));
         self.nodes.push((entry.key, node));
     }
 
@@ -169,7 +173,7 @@ impl Checker<'_> {
             let parents = self.quotas.values().filter(|(_, other)| other.place.is_parent).map(|(_, q)| q.name.as_str());
             let missing = quota.place.parent.as_ref().filter(|_| fault.rule == Rule::MissingParent);
             let value = fault.value.as_ref().map_or_else(String::new, |value| format!("is \"{value}\": "));
-            let found = Fault::of(entry, &fault.field, format_args!("{value}{}", fault.rule));
+            let found = Diagnostic::of(entry, &fault.field, format_args!("{value}{}", fault.rule));
             if let Some(name) = missing.filter(|_| suggestions.len() < MOST_SUGGESTIONS) {
                 suggestions.entry(name).or_insert_with(|| nearest(name, parents));
             }
@@ -184,7 +188,7 @@ impl Checker<'_> {
                 let conflict = |(name, node): &(Key, Node)| settings.conflict(section, name.name(), &node.labels);
                 self.report
                     .faults
-                    .extend(self.nodes.iter().find_map(conflict).map(|found| Fault::found(entry, &found)));
+                    .extend(self.nodes.iter().find_map(conflict).map(|found| Diagnostic::found(entry, &found)));
             }
         }
     }

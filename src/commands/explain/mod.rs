@@ -67,12 +67,11 @@ pub fn run(args: &Args, flags: &Flags, out: &mut dyn Write) -> Result<ExitCode> 
                 args.output.show(&quota::Tree::new(&ledger), out)?;
                 return Ok(ExitCode::SUCCESS);
             };
-            let standing =
-                if name.contains('/') { ledger.standing_of(&name.as_str().into()) } else { ledger.standing(name) };
-            let Some(standing) = standing else {
+            let report = if name.contains('/') { ledger.report_of(&name.as_str().into()) } else { ledger.report(name) };
+            let Some(report) = report else {
                 return Ok(unknown("quota", name, ledger.quotas().iter().map(|quota| quota.name.as_str())));
             };
-            args.output.show(&quota::Explanation::new(standing), out)?;
+            args.output.show(&quota::Explanation::new(report), out)?;
         }
     }
     Ok(ExitCode::SUCCESS)

@@ -2,7 +2,7 @@
 
 use headroom_model::{
     Bytes, Compute, Key, MilliCpu, Timestamp,
-    settings::{Colocation, Section, Setting, Standing},
+    settings::{Colocation, Section, Setting, Validity},
     views::Node,
 };
 use headroom_node_resource::{
@@ -78,10 +78,10 @@ impl Explanation {
             settings.sources(section, &node).into_iter().map(move |setting| Source { key: section.key(), setting })
         };
         let broken = settings.findings().iter().filter(|it| sections.contains(&it.section));
-        let broken = broken.map(|finding| match settings.standing(finding.section) {
-            Standing::Current => format!("{finding}; {}", finding.effect),
-            Standing::LastGood => format!("{finding}; the key's last good value applies"),
-            Standing::Unknown => format!("{finding}; a manager that saw a good value of this key still uses that"),
+        let broken = broken.map(|finding| match settings.validity(finding.section) {
+            Validity::Current => format!("{finding}; {}", finding.effect),
+            Validity::LastGood => format!("{finding}; the key's last good value applies"),
+            Validity::Unknown => format!("{finding}; a manager that saw a good value of this key still uses that"),
         });
         let reported = decision.report().map(|report| report.made(snapshot.now()));
         let skew = describe_skew(&decision, snapshot.now());
@@ -98,7 +98,7 @@ impl Explanation {
             stored: Stored::all(&node, &decision),
             settings: sections
                 .into_iter()
-                .filter(|it| settings.standing(*it) != Standing::Unknown)
+                .filter(|it| settings.validity(*it) != Validity::Unknown)
                 .flat_map(sources)
                 .collect(),
             problems: broken.chain(decision.problems.into_iter().map(|problem| problem.0)).chain(skew).collect(),

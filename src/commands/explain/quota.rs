@@ -8,7 +8,7 @@ use headroom_model::{
 };
 use headroom_quota::{
     Ledger,
-    ledger::{Role, ShareTerms, Standing},
+    ledger::{QuotaReport, Role, ShareTerms},
 };
 use serde::Serialize;
 
@@ -39,23 +39,23 @@ pub struct Summary {
 }
 
 impl Summary {
-    fn new(standing: Standing) -> Self {
+    fn new(report: QuotaReport) -> Self {
         let stored =
-            |part: fn(&Quota) -> &Resources| standing.quota.map(|quota| amounts(part(quota))).unwrap_or_default();
+            |part: fn(&Quota) -> &Resources| report.quota.map(|quota| amounts(part(quota))).unwrap_or_default();
         Self {
-            name: standing.name.clone(),
-            namespace: standing.quota.and_then(|quota| quota.key.namespace()).map(String::from),
-            parent: standing.parent().map(|parent| parent.name.clone()),
-            depth: standing.depth,
-            role: standing.role,
+            name: report.name.clone(),
+            namespace: report.quota.and_then(|quota| quota.key.namespace()).map(String::from),
+            parent: report.parent().map(|parent| parent.name.clone()),
+            depth: report.depth,
+            role: report.role,
             min: stored(|quota| &quota.min),
             max: stored(|quota| &quota.max),
             weight: stored(Quota::weight),
-            request: amounts(&standing.figures[Figure::Request]),
-            used: amounts(&standing.figures[Figure::Used]),
-            share: amounts(&standing.figures[Figure::Runtime]),
+            request: amounts(&report.figures[Figure::Request]),
+            used: amounts(&report.figures[Figure::Used]),
+            share: amounts(&report.figures[Figure::Runtime]),
             stored_share: stored(|quota| &quota.stored[Figure::Runtime]),
-            problems: standing.faults().iter().map(ToString::to_string).collect(),
+            problems: report.faults().iter().map(ToString::to_string).collect(),
         }
     }
 }
@@ -68,7 +68,7 @@ pub struct Tree {
 
 impl Tree {
     pub fn new(ledger: &Ledger) -> Self {
-        Self { quotas: ledger.standings().filter(|standing| standing.quota.is_some()).map(Summary::new).collect() }
+        Self { quotas: ledger.reports().filter(|report| report.quota.is_some()).map(Summary::new).collect() }
     }
 }
 
@@ -93,15 +93,15 @@ pub struct Pool {
 }
 
 impl Explanation {
-    pub fn new(standing: Standing) -> Self {
-        let mut path: Vec<_> = iter::successors(Some(standing), Standing::parent).map(|it| it.name.clone()).collect();
+    pub fn new(report: QuotaReport) -> Self {
+        let mut path: Vec<_> = iter::successors(Some(report), QuotaReport::parent).map(|it| it.name.clone()).collect();
         path.reverse();
-        let pool = standing.pool().map(|pool| Pool {
+        let pool = report.pool().map(|pool| Pool {
             offered: amounts(&pool.offered),
             built_in_use: amounts(&pool.built_in_use),
             other_trees: amounts(&pool.other_trees),
             total: amounts(&pool.total()),
         });
-        Self { quota: Summary::new(standing), path, pool, terms: standing.share_terms() }
+        Self { quota: Summary::new(report), path, pool, terms: report.share_terms() }
     }
 }

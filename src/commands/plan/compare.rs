@@ -180,9 +180,9 @@ fn fields(before: &Side, after: &Side) -> Vec<FieldMove> {
 
 fn shares(before: &Ledger, after: &Ledger) -> Vec<ShareMove> {
     let mut moves = Vec::new();
-    for new in after.standings() {
+    for new in after.reports() {
         let Some(quota) = new.quota else { continue };
-        let old = before.standing_of(&quota.key).map(|old| old.figures[Figure::Runtime].clone()).unwrap_or_default();
+        let old = before.report_of(&quota.key).map(|old| old.figures[Figure::Runtime].clone()).unwrap_or_default();
         let shared = &new.figures[Figure::Runtime];
         for resource in old.iter().chain(shared.iter()).map(|(name, _)| name).collect::<BTreeSet<_>>() {
             let share = Move { before: old.amount(resource), after: shared.amount(resource) };

@@ -69,7 +69,7 @@ async fn record(args: &Args, flags: &Flags, out: &mut dyn Write, progress: &Prog
     let mut tape = Tape::create(&args.output, args.force, out, opening).with_context(cannot_write)?;
     loop {
         tokio::select! {
-            Some(turn) = turns.next() => tape.add(turn).with_context(cannot_write)?,
+            Some(cx) = turns.next() => tape.add(cx).with_context(cannot_write)?,
             () = stopped() => break,
             () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => break,
             ended = supervisor.ended() => ended?,
@@ -79,8 +79,8 @@ async fn record(args: &Args, flags: &Flags, out: &mut dyn Write, progress: &Prog
             }
         }
     }
-    while let Ok(turn) = turns.try_recv() {
-        tape.add(turn).with_context(cannot_write)?;
+    while let Ok(cx) = turns.try_recv() {
+        tape.add(cx).with_context(cannot_write)?;
     }
     let end = handle.clock.now();
     let extent = tape.extent(end);

@@ -133,14 +133,14 @@ fn quota_rows(outcome: &Outcome, nodes: &[(Key, Arc<Node>)], options: &Options) 
     let (pods, quotas) = (outcome.handle.store::<Pod>().all(), outcome.handle.store::<Quota>().all());
     let (nodes, pods) = (nodes.iter().map(|(_, node)| &**node), pods.iter().map(|(_, pod)| &**pod));
     let ledger = Ledger::of(nodes, pods, quotas.into_iter().map(|(_, quota)| quota), options.gates);
-    let rows = ledger.standings().filter(|standing| standing.role != Role::Root).filter_map(|standing| {
-        let figure = |figure| Compute::from(&standing.figures[figure]);
+    let rows = ledger.reports().filter(|report| report.role != Role::Root).filter_map(|report| {
+        let figure = |figure| Compute::from(&report.figures[figure]);
         Some(QuotaRow {
-            name: standing.quota?.key.clone(),
-            depth: standing.depth,
+            name: report.quota?.key.clone(),
+            depth: report.depth,
             used: figure(Figure::Used),
             request: figure(Figure::Request),
-            share: (standing.role == Role::Member).then(|| figure(Figure::Runtime)),
+            share: (report.role == Role::Member).then(|| figure(Figure::Runtime)),
         })
     });
     rows.collect()

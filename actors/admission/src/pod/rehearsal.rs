@@ -16,7 +16,7 @@ use headroom_runtime::Store;
 use serde_json::json;
 
 use super::{resources, rules};
-use crate::{Draft, Refusal, profiles::Profiles};
+use crate::{PatchBuilder, Refusal, profiles::Profiles};
 
 /// The other profiles that select the same pods apply too, since one may supply what another needs.
 pub fn rehearse(
@@ -41,7 +41,7 @@ pub fn rehearse(
     ]}});
     let sample = sample.to_string();
     let admit = |applying: &[Arc<ColocationProfile>]| {
-        let mut pod = Draft::parse(&sample).map_err(Refusal::because)?;
+        let mut pod = PatchBuilder::parse(&sample).map_err(Refusal::because)?;
         applying.iter().try_for_each(|profile| profiles.apply_one(profile, &mut pod, &["spec"]))?;
         profiles.check_priority(&pod)?;
         if resources::are_renamed(applying, gates) {

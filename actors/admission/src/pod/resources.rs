@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use headroom_colocation_profile::{Draft, Json};
+use headroom_colocation_profile::{Json, PatchBuilder};
 use headroom_model::{
     Format, Quantity,
     class::{Class, Qos},
@@ -47,7 +47,7 @@ pub fn left_unrenamed(spec: &Spec) -> Option<&'static str> {
 }
 
 /// A batch or mid pod asks for what its node lends, in place of `cpu` and `memory`.
-pub fn rename(pod: &mut Draft) -> Result<(), Refusal> {
+pub fn rename(pod: &mut PatchBuilder) -> Result<(), Refusal> {
     let (cpu, memory) = match class_of(pod)? {
         Class::Batch => (BATCH_CPU, BATCH_MEMORY),
         Class::Mid => (names::MID_CPU, names::MID_MEMORY),
@@ -78,7 +78,7 @@ pub fn rename(pod: &mut Draft) -> Result<(), Refusal> {
     pod.get_mut(&["spec"]).map_or(Ok(()), |spec| rename_in(spec, "overhead").map_err(|refusal| refusal.under("spec")))
 }
 
-fn class_of(pod: &Draft) -> Result<Class, Refusal> {
+fn class_of(pod: &PatchBuilder) -> Result<Class, Refusal> {
     let priority = pod.get(&["spec", "priority"]).and_then(Json::as_i64).and_then(|priority| priority.try_into().ok());
     if let Some(class) = Class::declared(pod.label(names::CLASS_LABEL), priority) {
         return Ok(class);
@@ -112,7 +112,7 @@ struct Sides {
 }
 
 /// The container runtime sees annotations but no extended resources, so the batch amounts are repeated there.
-pub fn annotate(pod: &mut Draft) -> Result<(), Refusal> {
+pub fn annotate(pod: &mut PatchBuilder) -> Result<(), Refusal> {
     let mut wanted = ExtendedSpec::default();
     let list = |name| {
         pod.get(&["spec", name]).and_then(Json::items).into_iter().flatten().enumerate().map(move |it| (name, it))
@@ -143,7 +143,7 @@ pub fn annotate(pod: &mut Draft) -> Result<(), Refusal> {
 }
 
 /// Spells `gpu` out as core and memory, and says over how many GPUs a container's share is spread.
-pub fn share_gpus(pod: &mut Draft) -> Result<(), Refusal> {
+pub fn share_gpus(pod: &mut PatchBuilder) -> Result<(), Refusal> {
     let containers = pod.get(&["spec", "containers"]).and_then(Json::items).into_iter().flatten();
     if !containers.filter_map(|container| container.get(&["resources"])).any(mentions_gpus) {
         return Ok(());
@@ -176,7 +176,7 @@ fn mentions_gpus(resources: &Json) -> bool {
 }
 
 fn edit_resources(
-    pod: &mut Draft,
+    pod: &mut PatchBuilder,
     containers: &str,
     edit: impl Fn(&mut Json) -> Result<(), Refusal>,
 ) -> Result<(), Refusal> {

@@ -3,14 +3,14 @@
 use headroom_model::views::quota_profile::QuotaProfile;
 use serde_json::{Value, json};
 
-use crate::{Draft, Json, Refusal};
+use crate::{Json, PatchBuilder, Refusal};
 
 const TERMS: &[&str] =
     &["spec", "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms"];
 const EXPRESSIONS: &str = "matchExpressions";
 
 /// Terms are alternatives, so each of them gets the profile's requirements.
-pub fn tie(pod: &mut Draft, profile: &QuotaProfile) -> Result<(), Refusal> {
+pub fn tie(pod: &mut PatchBuilder, profile: &QuotaProfile) -> Result<(), Refusal> {
     if let Err(error) = &profile.selector {
         let subject = format_args!("spec.nodeSelector of its quota tree's ElasticQuotaProfile {}", profile.key);
         return Err(Refusal::unreadable(subject, error));

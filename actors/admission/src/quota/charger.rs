@@ -11,7 +11,7 @@ use headroom_model::{
     Key,
     views::{Pod, quota::Quota},
 };
-use headroom_quota::charge::{self, Tab};
+use headroom_quota::charge::{self, PendingCharges};
 use headroom_runtime::{Backoff, Handle, Store, cluster::ClusterError};
 use parking_lot::Mutex;
 use serde_json::json;
@@ -52,7 +52,7 @@ impl Charger {
         if claim.counted_by(quota).is_empty() {
             return Ok(());
         }
-        claim.put_on(&mut Tab::of(quota, self.handle.clock.now()), quota)
+        claim.put_on(&mut PendingCharges::of(quota, self.handle.clock.now()), quota)
     }
 
     pub async fn charge(&self, quota: &Quota, mut claim: Claim, deadline: Instant) -> Outcome {
@@ -82,8 +82,9 @@ impl Charger {
         let writes =
             quota.charges.pods.iter().filter_map(|(name, it)| Some((name, charge::assumption(name, it.expires)?)));
         let unsettled: Vec<_> = writes.filter(|(_, write)| !write.is_settled_by(&pods)).collect();
-        let mut best_case =
-            Tab::without(&quota, self.handle.clock.now(), |name| unsettled.iter().any(|(it, _)| *it == name));
+        let mut best_case = PendingCharges::without(&quota, self.handle.clock.now(), |name| {
+            unsettled.iter().any(|(it, _)| *it == name)
+        });
         if claim.put_on(&mut best_case, &quota).is_err() {
             return Vec::new();
         }
@@ -158,7 +159,7 @@ impl Charger {
                 None => vec![Err(cannot_charge(key, "it does not exist")); batch.len()],
                 Some(stored) => {
                     let has_failed = |name: &str| batch.iter().flat_map(|each| &each.claim.failed).any(|it| it == name);
-                    let mut tab = Tab::without(&stored.view, self.handle.clock.now(), has_failed);
+                    let mut tab = PendingCharges::without(&stored.view, self.handle.clock.now(), has_failed);
                     let outcomes: Vec<_> = batch.iter().map(|each| each.claim.put_on(&mut tab, &stored.view)).collect();
                     if outcomes.iter().any(Result::is_ok) {
                         let patch = json!({"metadata": {"annotations": tab.annotations()}});

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use headroom_model::{
-    Key, Resources, Version,
+    Key, ResourceVersion, Resources,
     gates::{Gate, Gates},
     names::{self, CPU},
     views::{
@@ -11,7 +11,7 @@ use headroom_model::{
         quota::{ADMISSION_ANNOTATION, Figure, Quota},
     },
 };
-use headroom_quota::charge::{self, Tab};
+use headroom_quota::charge::{self, PendingCharges};
 
 use crate::Refusal;
 
@@ -46,7 +46,7 @@ impl Claim {
     /// `charged` is the pod before an update, if it counts in the same quota already.
     pub fn new(
         key: &Key,
-        base: Option<Version>,
+        base: Option<ResourceVersion>,
         pod: &Pod,
         charged: Option<&Pod>,
         gates: Gates,
@@ -76,7 +76,7 @@ impl Claim {
     }
 
     /// Adds the pod to the tab if it fits.
-    pub fn put_on(&self, tab: &mut Tab, quota: &Quota) -> Result<(), Refusal> {
+    pub fn put_on(&self, tab: &mut PendingCharges, quota: &Quota) -> Result<(), Refusal> {
         let mut needed = [Figure::ChildRequest.annotation(), Some(ADMISSION_ANNOTATION)].into_iter().flatten();
         if let Some(problem) = needed.find_map(|annotation| quota.problem(annotation)) {
             return Err(cannot_charge(&quota.key, problem));

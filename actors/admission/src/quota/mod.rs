@@ -18,7 +18,7 @@ use headroom_model::{
 };
 use std::{sync::Arc, time::Duration};
 
-use headroom_runtime::{Child, Handle, Page, Store, Table, Watch, Wiring};
+use headroom_runtime::{Child, Dependencies, Handle, Page, Store, Table, Watch};
 use parking_lot::{Mutex, MutexGuard};
 
 use self::{charger::Charger, pod_index::PodIndex, replicas::Replicas, tree::Tree};
@@ -73,8 +73,8 @@ pub struct Quotas {
 }
 
 impl Quotas {
-    pub fn new(wiring: &Wiring, options: &Options) -> Self {
-        let (handle, store) = (wiring.handle.with_own_client(), wiring.handle.store::<Quota>());
+    pub fn new(dependencies: &Dependencies, options: &Options) -> Self {
+        let (handle, store) = (dependencies.handle.with_own_client(), dependencies.handle.store::<Quota>());
         // Two quotas of one name would give one series twice, which fails the whole scrape.
         handle.metrics.table(Page::Internal, &WEIGHTS, move || {
             let by_name = store.all().into_iter().map(|row| (row.1.name.clone(), row));
@@ -82,8 +82,8 @@ impl Quotas {
         });
         let quotas = Self {
             gates: options.gates,
-            tree: Tree::new(wiring.feed()).into(),
-            pods: PodIndex::new(wiring.feed()).into(),
+            tree: Tree::new(dependencies.subscribe()).into(),
+            pods: PodIndex::new(dependencies.subscribe()).into(),
             replicas: Replicas::new(&handle, options).into(),
             profiles: handle.store(),
             charger: Charger::new(&handle),

@@ -11,7 +11,7 @@ use headroom_model::{
     },
     wire::Named,
 };
-use headroom_quota::rules::{self, Fault, Field, Rule};
+use headroom_quota::rules::{self, Field, Rule, Violation};
 use headroom_runtime::Assumption;
 use serde_json::{Value, json};
 
@@ -19,7 +19,7 @@ use super::{
     Quotas,
     tree::{Change, Tree},
 };
-use crate::{Admitted, Draft, Operation, Refusal, Request, Verdict};
+use crate::{Admitted, Operation, PatchBuilder, Refusal, Request, Verdict};
 
 /// One wrong key on a parent is a fault for each of its children.
 const FAULTS_SHOWN: usize = 8;
@@ -91,15 +91,17 @@ impl Quotas {
         }
     }
 
-    fn faults(&self, tree: &mut Tree, old: Option<&Quota>, new: Option<&Quota>) -> Vec<Fault> {
+    fn faults(&self, tree: &mut Tree, old: Option<&Quota>, new: Option<&Quota>) -> Vec<Violation> {
         match (old, new) {
-            (None, Some(new)) if tree.is_taken(&new.key) => vec![Fault::name(new, Rule::NameTaken(new.key.clone()))],
-            (None, Some(new)) => tree.judge(new, |quotas| rules::check_create(new, quotas, self.gates)),
-            (Some(old), _) if !tree.has_heard_of(&old.key) => vec![Fault::name(old, Rule::Unknown)],
-            (Some(old), Some(new)) => {
-                tree.judge(new, |quotas| rules::check_update(old, new, quotas, &*self.pods(), self.gates))
+            (None, Some(new)) if tree.is_taken(&new.key) => {
+                vec![Violation::name(new, Rule::NameTaken(new.key.clone()))]
             }
-            (Some(old), None) => tree.judge(old, |quotas| rules::check_delete(old, quotas, &*self.pods())),
+            (None, Some(new)) => tree.review(new, |quotas| rules::check_create(new, quotas, self.gates)),
+            (Some(old), _) if !tree.has_heard_of(&old.key) => vec![Violation::name(old, Rule::Unknown)],
+            (Some(old), Some(new)) => {
+                tree.review(new, |quotas| rules::check_update(old, new, quotas, &*self.pods(), self.gates))
+            }
+            (Some(old), None) => tree.review(old, |quotas| rules::check_delete(old, quotas, &*self.pods())),
             (None, None) => Vec::new(),
         }
     }
@@ -148,7 +150,7 @@ impl Quotas {
     }
 }
 
-fn aligned_weight(quota: &Draft) -> serde_json::Result<Amounts> {
+fn aligned_weight(quota: &PatchBuilder) -> serde_json::Result<Amounts> {
     let given = quota.annotation(WEIGHT_ANNOTATION).filter(|text| !text.is_empty()).unwrap_or("null");
     let given = serde_json::from_str::<Option<Amounts>>(given)?.unwrap_or_default();
     let mut weight: Amounts = quota.read(&["spec", "max"])?.unwrap_or_default();
@@ -157,15 +159,15 @@ fn aligned_weight(quota: &Draft) -> serde_json::Result<Amounts> {
 }
 
 /// Refuses, or else passes on the faults that are only warnings.
-fn conclude(request: &Request, faults: Vec<Fault>) -> Verdict {
-    let (grave, mild): (Vec<_>, Vec<_>) = faults.into_iter().partition(Fault::refuses);
+fn conclude(request: &Request, faults: Vec<Violation>) -> Verdict {
+    let (grave, mild): (Vec<_>, Vec<_>) = faults.into_iter().partition(Violation::refuses);
     let hidden = grave.len().saturating_sub(FAULTS_SHOWN);
     let rest = (hidden > 0).then(|| Refusal::because(format_args!("and {hidden} more")));
     Refusal::all(grave.iter().take(FAULTS_SHOWN).map(|fault| refusal(fault, request)).chain(rest))?;
     Ok(Admitted { warnings: mild.iter().map(|fault| refusal(fault, request).message).collect(), patch: None })
 }
 
-fn refusal(fault: &Fault, request: &Request) -> Refusal {
+fn refusal(fault: &Violation, request: &Request) -> Refusal {
     // A view does not keep an annotation's text, but the request has it.
     if let (Field::Annotation(key), Ok(quota)) = (&fault.field, request.draft()) {
         return Refusal::annotation(key, quota.annotation(key), headroom_model::escaped(&fault.rule.to_string()));

@@ -2,18 +2,18 @@
 
 use headroom_model::{Text, Timestamp, views::Pod};
 use headroom_quota::rules::PodCounts;
-use headroom_runtime::{Assumed, Feed};
+use headroom_runtime::{Assumed, Subscription};
 
 use super::ASSUMED_FOR;
 
 pub struct PodIndex {
-    pods: Feed<Pod>,
+    pods: Subscription<Pod>,
     /// With the quota that each one's label names.
     pub assumed: Assumed<Option<Text>>,
 }
 
 impl PodIndex {
-    pub fn new(pods: Feed<Pod>) -> Self {
+    pub fn new(pods: Subscription<Pod>) -> Self {
         Self { pods, assumed: Assumed::new(ASSUMED_FOR) }
     }
 

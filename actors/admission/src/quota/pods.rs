@@ -15,7 +15,7 @@ use headroom_model::{
 use headroom_runtime::Assumption;
 
 use super::{Quotas, affinity, claim::Claim};
-use crate::{Draft, Quoted, Refusal, Request};
+use crate::{PatchBuilder, Quoted, Refusal, Request};
 
 fn label(pod: &Pod) -> Option<&str> {
     pod.metadata.label(QUOTA_NAME_LABEL).filter(|name| !name.is_empty())
@@ -28,7 +28,7 @@ fn key(request: &Request, pod: &Pod) -> Key {
 
 impl Quotas {
     /// The step MultiQuotaTree, on every CREATE whatever the gates.
-    pub fn add_tree_affinity(&self, request: &Request, pod: &mut Draft) -> Result<(), Refusal> {
+    pub fn add_tree_affinity(&self, request: &Request, pod: &mut PatchBuilder) -> Result<(), Refusal> {
         if !self.gates.is_on(Gate::MultiQuotaTree) {
             return Ok(());
         }

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use headroom_model::{DecodeError, Key, Kind, Options, Version, View, kind, views::quota::Quota, wire};
+use headroom_model::{DecodeError, Key, Kind, Options, ResourceVersion, View, kind, views::quota::Quota, wire};
 use headroom_runtime::{AnyStore, Assumption, Handle, Stored, Watch};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -25,7 +25,7 @@ const CATCH_UP: Duration = Duration::from_secs(1);
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Admissions {
     /// The writer's store had reached this version. Changes that it had seen stored are not listed.
-    seen: Option<Version>,
+    seen: Option<ResourceVersion>,
     changes: Vec<Assumption<Change>>,
 }
 
@@ -77,7 +77,7 @@ impl Replicas {
     /// Lists `changes`. False if another replica came first.
     pub async fn share(
         &mut self,
-        seen: Option<Version>,
+        seen: Option<ResourceVersion>,
         mut changes: Vec<Assumption<Change>>,
     ) -> Result<bool, Refusal> {
         changes.sort_by_key(|change| change.time);

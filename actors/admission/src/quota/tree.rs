@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use headroom_model::{
-    DecodeError, Encoding, Key, Timestamp, Version, decode,
+    DecodeError, Encoding, Key, ResourceVersion, Timestamp, decode,
     views::quota::{Figure, NAMESPACES_ANNOTATION, Quota, Wire},
 };
-use headroom_quota::{Hierarchy, rules::Fault};
-use headroom_runtime::{AnyStore, Assumed, Assumption, Feed, Store};
+use headroom_quota::{Hierarchy, rules::Violation};
+use headroom_runtime::{AnyStore, Assumed, Assumption, Store, Subscription};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -44,7 +44,7 @@ impl TryFrom<Value> for Change {
 }
 
 pub struct Tree {
-    feed: Feed<Quota>,
+    subscription: Subscription<Quota>,
     assumed: Assumed<Change>,
     quotas: Hierarchy,
     /// Set while `quotas` is being changed, so that it is rebuilt after a panic.
@@ -52,17 +52,21 @@ pub struct Tree {
 }
 
 impl Tree {
-    pub fn new(feed: Feed<Quota>) -> Self {
-        Self { feed, assumed: Assumed::new(ASSUMED_FOR), quotas: Hierarchy::default(), is_inconsistent: false }
+    pub fn new(subscription: Subscription<Quota>) -> Self {
+        Self { subscription, assumed: Assumed::new(ASSUMED_FOR), quotas: Hierarchy::default(), is_inconsistent: false }
     }
 
     pub fn catch_up(&mut self, now: Timestamp) {
         let mut changed: Vec<_> = self.assumed.expire(now).into_iter().map(|expired| expired.key).collect();
-        self.feed.drain(|update| changed.push(update.key.clone()));
+        self.subscription.drain(|update| changed.push(update.key.clone()));
         if std::mem::replace(&mut self.is_inconsistent, true) {
             self.quotas = Hierarchy::default();
             changed.extend(
-                self.feed.all().into_iter().map(|(key, _)| key).chain(self.assumed.iter().map(|it| it.key.clone())),
+                self.subscription
+                    .all()
+                    .into_iter()
+                    .map(|(key, _)| key)
+                    .chain(self.assumed.iter().map(|it| it.key.clone())),
             );
         }
         changed.iter().for_each(|key| self.settle(key));
@@ -70,14 +74,14 @@ impl Tree {
     }
 
     fn settle(&mut self, key: &Key) {
-        self.assumed.observe(key, &self.feed);
+        self.assumed.observe(key, &self.subscription);
         self.quotas.set(key, self.expected(key));
     }
 
     /// Every state that the quota may turn out to have, oldest first.
     fn outcomes(&self, key: &Key) -> Vec<Arc<Quota>> {
         let assumed = self.assumed.of(key).iter().filter_map(|change| change.value.0.clone());
-        self.feed.get(key.as_str()).into_iter().chain(assumed).collect()
+        self.subscription.get(key.as_str()).into_iter().chain(assumed).collect()
     }
 
     /// The latest outcome. One that is being deleted takes no child or pod, and one that may be a parent no pod.
@@ -97,11 +101,11 @@ impl Tree {
 
     /// An admitted change may yet fail, so `subject` must pass both if the others' changes are stored as expected, and
     /// if each turns out as badly for it as can be. A change thus takes room at once, and frees it only once it is seen.
-    pub fn judge(&mut self, subject: &Quota, check: impl Fn(&Hierarchy) -> Vec<Fault>) -> Vec<Fault> {
+    pub fn review(&mut self, subject: &Quota, check: impl Fn(&Hierarchy) -> Vec<Violation>) -> Vec<Violation> {
         let faults = check(&self.quotas);
         let mut unsettled: Vec<_> = self.assumed.iter().map(|it| &it.key).filter(|key| **key != subject.key).collect();
         unsettled.dedup();
-        if unsettled.is_empty() || faults.iter().any(Fault::refuses) {
+        if unsettled.is_empty() || faults.iter().any(Violation::refuses) {
             return faults;
         }
         let worst: Vec<_> = unsettled.into_iter().map(|key| (key, worst_for(subject, &self.outcomes(key)))).collect();
@@ -116,14 +120,15 @@ impl Tree {
     }
 
     pub fn has_heard_of(&self, key: &Key) -> bool {
-        !self.assumed.of(key).is_empty() || self.feed.get(key.as_str()).is_some()
+        !self.assumed.of(key).is_empty() || self.subscription.get(key.as_str()).is_some()
     }
 
     /// A create that was only admitted does not count: it may have failed, and be tried again. Nor does a quota that
     /// is being deleted: while it lasts, the API server stores no other under its key.
     pub fn is_taken(&self, key: &Key) -> bool {
         let changes = self.assumed.of(key);
-        (changes.iter().any(is_update) || self.feed.get(key.as_str()).is_some()) && !changes.iter().any(is_delete)
+        (changes.iter().any(is_update) || self.subscription.get(key.as_str()).is_some())
+            && !changes.iter().any(is_delete)
     }
 
     pub fn assume(&mut self, change: Assumption<Change>) {
@@ -140,8 +145,8 @@ impl Tree {
     }
 
     /// The changes that the store does not show, and how far the store has got.
-    pub fn unsettled(&self) -> (Option<Version>, Vec<Assumption<Change>>) {
-        (Store::newest(&self.feed), self.assumed.iter().cloned().collect())
+    pub fn unsettled(&self) -> (Option<ResourceVersion>, Vec<Assumption<Change>>) {
+        (Store::newest(&self.subscription), self.assumed.iter().cloned().collect())
     }
 }
 

@@ -21,13 +21,13 @@ use headroom_runtime::{Metrics, Page};
 use prometheus::{Gauge, Histogram, IntCounter};
 
 use super::{
-    Judge,
+    Handler,
     body::{Budget, Excess},
     reply::Reply,
 };
 use crate::{
     Admitted, Refusal, Request, Review, Route, Verdict,
-    review::{Version, check_shape, deadline},
+    review::{ReviewVersion, check_shape, deadline},
 };
 
 /// Lets a rule that waits until the deadline give its own, more specific answer.
@@ -35,7 +35,7 @@ const LAST_WORD: Duration = Duration::from_millis(50);
 
 pub struct Endpoint<J> {
     pub route: &'static Route,
-    judge: Arc<J>,
+    handler: Arc<J>,
     budget: Arc<Budget>,
     is_draining: Arc<AtomicBool>,
     requests: IntCounter,
@@ -44,10 +44,10 @@ pub struct Endpoint<J> {
     latency: Histogram,
 }
 
-impl<J: Judge> Endpoint<J> {
+impl<J: Handler> Endpoint<J> {
     pub fn new(
         route: &'static Route,
-        judge: Arc<J>,
+        handler: Arc<J>,
         budget: Arc<Budget>,
         is_draining: Arc<AtomicBool>,
         metrics: &Metrics,
@@ -64,7 +64,7 @@ impl<J: Judge> Endpoint<J> {
         let latency = metrics.histogram(Page::Main, name, help, &["webhook"], prometheus::DEFAULT_BUCKETS);
         Self {
             route,
-            judge,
+            handler,
             budget,
             is_draining,
             requests: requests.with_label_values(&[route.path, "200"]),
@@ -90,7 +90,7 @@ impl<J: Judge> Endpoint<J> {
             }
             Err(refusal) => {
                 tracing::info!(path = self.route.path, reason = refusal.message, "refused a request");
-                closing_if_unread(payload, &Reply::new(Version::V1, "", Err(refusal)))
+                closing_if_unread(payload, &Reply::new(ReviewVersion::V1, "", Err(refusal)))
             }
         };
         // Otherwise the API server could be sending a review on this connection just as we close it.
@@ -107,7 +107,8 @@ impl<J: Judge> Endpoint<J> {
         }
         let judging = async {
             check_shape(body)?;
-            let judging = tokio::time::timeout_at(request.deadline + LAST_WORD, self.judge.judge(self.route, request));
+            let judging =
+                tokio::time::timeout_at(request.deadline + LAST_WORD, self.handler.review(self.route, request));
             judging.await.unwrap_or_else(|_| {
                 Err(Refusal::because("it could not be reviewed within the webhook's timeout; try again"))
             })

@@ -38,8 +38,8 @@ const MAX_STREAMS: u32 = 250;
 const FINISH_SECONDS: u64 = 1;
 
 /// The rules behind the server.
-pub trait Judge: Send + Sync + 'static {
-    fn judge(&self, route: &Route, request: &Request<'_>) -> impl Future<Output = Verdict>;
+pub trait Handler: Send + Sync + 'static {
+    fn review(&self, route: &Route, request: &Request<'_>) -> impl Future<Output = Verdict>;
 
     fn quota_summary(&self) -> Value;
 }
@@ -88,8 +88,8 @@ impl Drop for Listening {
 }
 
 /// Starts the server. It needs an actix system. `patience` is how long a client may take over each part of a request.
-pub fn listen<J: Judge>(
-    judge: Arc<J>,
+pub fn listen<J: Handler>(
+    handler: Arc<J>,
     gates: Gates,
     metrics: &Metrics,
     addresses: &[SocketAddr],
@@ -97,16 +97,17 @@ pub fn listen<J: Judge>(
     patience: Duration,
 ) -> io::Result<Listening> {
     let (budget, is_draining) = (Arc::new(Budget::new(patience)), Arc::<AtomicBool>::default());
-    let endpoint = |route| Arc::new(Endpoint::new(route, judge.clone(), budget.clone(), is_draining.clone(), metrics));
+    let endpoint =
+        |route| Arc::new(Endpoint::new(route, handler.clone(), budget.clone(), is_draining.clone(), metrics));
     let endpoints: Vec<_> = Route::served(gates).map(endpoint).collect();
     let app = move || {
-        let judge = judge.clone();
+        let handler = handler.clone();
         let app = endpoints.iter().cloned().fold(App::new(), |app, endpoint| {
             let path = endpoint.route.path;
             app.route(path, web::to(move |head, payload| endpoint.clone().serve(head, payload)))
         });
         app.route("/healthz", web::to(HttpResponse::Ok))
-            .route("/elasticQuota", web::to(move || std::future::ready(web::Json(judge.quota_summary()))))
+            .route("/elasticQuota", web::to(move || std::future::ready(web::Json(handler.quota_summary()))))
     };
     let tls = ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
         .with_safe_default_protocol_versions()

@@ -3,12 +3,12 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Serialize;
 
-use crate::{Admitted, Refusal, Verdict, review::Version};
+use crate::{Admitted, Refusal, Verdict, review::ReviewVersion};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Reply<'a> {
-    api_version: Version,
+    api_version: ReviewVersion,
     kind: &'static str,
     response: Response<'a>,
 }
@@ -29,7 +29,7 @@ struct Response<'a> {
 }
 
 impl<'a> Reply<'a> {
-    pub fn new(api_version: Version, uid: &'a str, verdict: Verdict) -> Self {
+    pub fn new(api_version: ReviewVersion, uid: &'a str, verdict: Verdict) -> Self {
         let response = match verdict {
             Ok(Admitted { patch, warnings }) => Response {
                 uid,

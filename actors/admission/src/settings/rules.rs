@@ -2,7 +2,7 @@
 
 use headroom_model::{
     Key, Labels,
-    settings::{self, Finding, Section, Settings, Standing, Wire},
+    settings::{self, Finding, Section, Settings, Validity, Wire},
     wire::Named,
 };
 use serde_json::json;
@@ -73,7 +73,7 @@ pub fn validate_node(request: &Request, settings: &Settings) -> Verdict {
 fn has_exclusive_rules(settings: &Settings, section: Section) -> bool {
     let selects_some = |rule: &settings::Rule| rule.selector.as_ref().is_some_and(|s| !s.expressions().is_empty());
     section.is_validated()
-        && settings.standing(section) == Standing::Current
+        && settings.validity(section) == Validity::Current
         && settings.rules(section).iter().all(selects_some)
 }
 

@@ -6,7 +6,7 @@ use crate::{Admitted, Request, Verdict};
 
 const COLOCATION: &str = "colocation-config";
 
-fn judge(object: Value, old: Option<Value>, validate: impl FnOnce(&Request) -> Verdict) -> Verdict {
+fn review(object: Value, old: Option<Value>, validate: impl FnOnce(&Request) -> Verdict) -> Verdict {
     let operation = match (&object, &old) {
         (Value::Null, _) => "DELETE",
         (_, Some(_)) => "UPDATE",
@@ -29,7 +29,7 @@ fn config_map(keys: Value) -> Value {
 /// In a cluster of one node, which is in the pool `a` and has an SSD.
 fn edit(new: Value, old: Option<Value>, need_names: bool) -> Verdict {
     let (name, labels) = (Key::from("n1"), [("pool", "a"), ("disk", "ssd")].into_iter().collect());
-    judge(new, old, |request| validate_config_map(request, &"slo".into(), need_names, [(&name, &labels)]))
+    review(new, old, |request| validate_config_map(request, &"slo".into(), need_names, [(&name, &labels)]))
 }
 
 fn create(keys: Value) -> Verdict {
@@ -143,7 +143,7 @@ fn two_rules() -> Settings {
 
 fn relabel(settings: &Settings, old_tier: Option<&str>, tier: &str) -> Verdict {
     let node = |tier| json!({"metadata": {"name": "n1", "labels": {"pool": "a", "tier": tier}}});
-    judge(node(tier), old_tier.map(node), |request| validate_node(request, settings))
+    review(node(tier), old_tier.map(node), |request| validate_node(request, settings))
 }
 
 #[test]

@@ -17,13 +17,13 @@ const FIRST_PASS: Plan = Only(&[
 
 /// Dereferences to the edited object.
 #[derive(Debug)]
-pub struct Draft<'a> {
+pub struct PatchBuilder<'a> {
     original: Json<'a>,
     /// Copied on the first edit, which most pods never get.
     edited: Option<Json<'a>>,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> PatchBuilder<'a> {
     pub fn parse(text: &'a str) -> serde_json::Result<Self> {
         let original = Json::parse(text, FIRST_PASS)?;
         if original.fields().is_none() {
@@ -61,7 +61,7 @@ impl<'a> Draft<'a> {
     }
 }
 
-impl<'a> Deref for Draft<'a> {
+impl<'a> Deref for PatchBuilder<'a> {
     type Target = Json<'a>;
 
     fn deref(&self) -> &Json<'a> {
@@ -69,7 +69,7 @@ impl<'a> Deref for Draft<'a> {
     }
 }
 
-impl DerefMut for Draft<'_> {
+impl DerefMut for PatchBuilder<'_> {
     fn deref_mut(&mut self) -> &mut Self::Target {
         self.edited.get_or_insert_with(|| self.original.clone())
     }
@@ -82,14 +82,14 @@ mod tests {
 
     use super::*;
 
-    fn patch_of(draft: &Draft) -> Value {
+    fn patch_of(draft: &PatchBuilder) -> Value {
         serde_json::from_str(&draft.json_patch().unwrap()).unwrap()
     }
 
     #[test]
     fn reading_a_field_or_setting_it_to_its_value_is_no_change() {
         let mut draft =
-            Draft::parse(r#"{"metadata": {"labels": {"a": "b"}}, "spec": {"dns": {"x": "\u0079"}}}"#).unwrap();
+            PatchBuilder::parse(r#"{"metadata": {"labels": {"a": "b"}}, "spec": {"dns": {"x": "\u0079"}}}"#).unwrap();
         assert_eq!(draft.text(&["spec", "dns", "x"]), Some("y"));
         draft.set(&["spec", "dns", "x"], "y");
         draft.set_label("a", "b");
@@ -98,7 +98,7 @@ mod tests {
 
     #[test]
     fn a_patch_names_only_the_changed_field_with_its_slashes_escaped() {
-        let mut draft = Draft::parse(r#"{"metadata": {"labels": {"a": "b"}, "novel": 1e999}}"#).unwrap();
+        let mut draft = PatchBuilder::parse(r#"{"metadata": {"labels": {"a": "b"}, "novel": 1e999}}"#).unwrap();
         draft.set_label("x.io/~y", "z");
         draft.set_annotation("k", "v");
         let annotations = json!({"op": "add", "path": "/metadata/annotations", "value": {"k": "v"}});
@@ -108,7 +108,7 @@ mod tests {
 
     #[test]
     fn an_item_put_in_front_of_a_list_is_one_operation() {
-        let mut draft = Draft::parse(r#"{"list": [{"n": 1}, {"n": 2}]}"#).unwrap();
+        let mut draft = PatchBuilder::parse(r#"{"list": [{"n": 1}, {"n": 2}]}"#).unwrap();
         draft.get_mut(&["list"]).and_then(Json::items_mut).unwrap().insert(0, json!({"n": 0}).into());
         assert_eq!(patch_of(&draft), json!([{"op": "add", "path": "/list/0", "value": {"n": 0}}]));
     }
@@ -129,7 +129,7 @@ mod tests {
         #[test]
         fn either_patch_turns_the_original_into_the_edited_object(before in any_object(), after in any_object()) {
             let text = before.to_string();
-            let mut draft = Draft::parse(&text).unwrap();
+            let mut draft = PatchBuilder::parse(&text).unwrap();
             draft.set(&[], after.clone());
             let (mut patched, mut merged) = (before.clone(), before);
             if let Some(operations) = draft.json_patch() {

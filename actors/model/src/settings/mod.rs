@@ -38,14 +38,14 @@ use crate::{DecodeError, Key, Kind, Labels, View, json::or_default, kind, views:
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     /// In the order of [`Section::ALL`].
-    keys: [(Standing, Arc<Layers>); 8],
+    keys: [(Validity, Arc<Layers>); 8],
     findings: Vec<Finding>,
 }
 
 /// Which text of a key is in force.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Standing {
+pub enum Validity {
     /// The one in the ConfigMap, or the defaults if the key is absent.
     Current,
     /// The key is broken, and an earlier text applies.
@@ -59,14 +59,14 @@ pub enum Standing {
 #[derive(Clone, Debug, PartialEq)]
 pub struct ForNode<T> {
     pub value: T,
-    pub standing: Standing,
+    pub validity: Validity,
     /// Faults in the node's own labels and annotations.
     pub problems: Vec<Finding>,
 }
 
 impl<T> ForNode<T> {
     fn map<U>(self, convert: impl FnOnce(T) -> U) -> ForNode<U> {
-        ForNode { value: convert(self.value), standing: self.standing, problems: self.problems }
+        ForNode { value: convert(self.value), validity: self.validity, problems: self.problems }
     }
 }
 
@@ -77,7 +77,7 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// Reads a ConfigMap's `data`. A key that is broken has [`Standing::Unknown`].
+    /// Reads a ConfigMap's `data`. A key that is broken has [`Validity::Unknown`].
     pub fn parse(data: &BTreeMap<String, String>) -> Self {
         let mut findings = misspelt_keys(data);
         let read = Section::ALL.map(|section| match data.get(section.key()) {
@@ -95,18 +95,18 @@ impl Settings {
         let keys = read.map(|layers| {
             let broken = findings.iter().any(|f| f.section == layers.section && f.effect == Effect::KeyUnusable);
             if broken {
-                (Standing::Unknown, Arc::new(Layers::defaults(layers.section)))
+                (Validity::Unknown, Arc::new(Layers::defaults(layers.section)))
             } else {
-                (Standing::Current, Arc::new(layers))
+                (Validity::Current, Arc::new(layers))
             }
         });
         Self { keys, findings }
     }
 
-    /// Every key is [`Standing::Unknown`], so what the settings decide stays as stored.
+    /// Every key is [`Validity::Unknown`], so what the settings decide stays as stored.
     pub fn unknown() -> Self {
         let Self { keys, findings } = Self::default();
-        Self { keys: keys.map(|(_, layers)| (Standing::Unknown, layers)), findings }
+        Self { keys: keys.map(|(_, layers)| (Validity::Unknown, layers)), findings }
     }
 
     /// Every fault in the ConfigMap as it is now, by key.
@@ -114,7 +114,7 @@ impl Settings {
         &self.findings
     }
 
-    pub fn standing(&self, section: Section) -> Standing {
+    pub fn validity(&self, section: Section) -> Validity {
         self.keys[section as usize].0
     }
 
@@ -149,7 +149,7 @@ impl Settings {
         for (_, layer) in overrides::layers(section, node, &mut problems) {
             field::merge(section.fields(), Arc::make_mut(&mut value), &layer);
         }
-        ForNode { value, standing: self.standing(section), problems }
+        ForNode { value, validity: self.validity(section), problems }
     }
 
     pub fn colocation(&self, node: &Node) -> ForNode<Colocation> {
@@ -195,9 +195,9 @@ impl View for Settings {
     }
 
     fn succeeding(mut self, previous: &Self) -> Self {
-        for (key, (standing, layers)) in self.keys.iter_mut().zip(&previous.keys) {
-            if key.0 == Standing::Unknown && *standing != Standing::Unknown {
-                *key = (Standing::LastGood, layers.clone());
+        for (key, (validity, layers)) in self.keys.iter_mut().zip(&previous.keys) {
+            if key.0 == Validity::Unknown && *validity != Validity::Unknown {
+                *key = (Validity::LastGood, layers.clone());
             }
         }
         self

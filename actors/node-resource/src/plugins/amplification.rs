@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use headroom_model::{names, settings::Standing};
+use headroom_model::{names, settings::Validity};
 use serde_json::Value;
 
 use super::{Entry, Plugin, normalization};
@@ -18,7 +18,7 @@ impl Plugin for Amplification {
             return decision.node.annotate(names::AMPLIFICATION_ANNOTATION, None);
         }
         let given = inputs.settings.amplification(inputs.node);
-        if !inputs.enabled || given.standing == Standing::Unknown {
+        if !inputs.enabled || given.validity == Validity::Unknown {
             return;
         }
         let mut ratios: BTreeMap<_, _> = given.value.ratios().collect();

@@ -10,7 +10,7 @@ mod rdma;
 use std::collections::BTreeMap;
 
 use headroom_model::{Kind, Options, View, views::Node};
-use headroom_runtime::{Handle, Turn, Watch, Wiring};
+use headroom_runtime::{Dependencies, Handle, ReconcileContext, Watch};
 
 pub use self::{
     batch::{Batch, Zone},
@@ -35,13 +35,13 @@ pub struct Entry {
 }
 
 /// Enqueues the nodes whose objects of one kind have changed.
-pub type Observer = Box<dyn FnMut(&mut Turn)>;
+pub type Observer = Box<dyn FnMut(&mut ReconcileContext)>;
 
 /// A kind with one object a node, named after it. Its CRD may be missing.
 pub struct NodeKind {
     kind: &'static Kind,
     pub watch: fn() -> Watch,
-    pub observer: fn(&Wiring) -> Observer,
+    pub observer: fn(&Dependencies) -> Observer,
 }
 
 impl NodeKind {
@@ -50,15 +50,15 @@ impl NodeKind {
     }
 }
 
-fn observer<V: View>(wiring: &Wiring) -> Observer {
-    let (mut feed, nodes) = (wiring.feed::<V>(), wiring.handle.store::<Node>());
-    let mut synced = feed.is_synced();
-    Box::new(move |turn| {
-        if !synced && feed.is_synced() {
+fn observer<V: View>(dependencies: &Dependencies) -> Observer {
+    let (mut subscription, nodes) = (dependencies.subscribe::<V>(), dependencies.handle.store::<Node>());
+    let mut synced = subscription.is_synced();
+    Box::new(move |cx| {
+        if !synced && subscription.is_synced() {
             synced = true;
-            nodes.all().into_iter().for_each(|(name, _)| turn.enqueue_backlog(name));
+            nodes.all().into_iter().for_each(|(name, _)| cx.enqueue_backlog(name));
         }
-        feed.drain(|update| turn.enqueue(update.key.clone()));
+        subscription.drain(|update| cx.enqueue(update.key.clone()));
     })
 }
 

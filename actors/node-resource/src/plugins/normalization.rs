@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use headroom_model::{
-    settings::{Normalization, Standing},
+    settings::{Normalization, Validity},
     views::{
         Node,
         topology::{CPU_INFO_ANNOTATION, Topology},
@@ -42,7 +42,7 @@ impl Plugin for CpuNormalization {
             // The label may have been meant to switch it off, and normalizing can multiply what is lent by five.
             return decision.problems.push(Problem(format!("{problem}; CPU is not normalized")));
         }
-        if given.standing == Standing::Unknown {
+        if given.validity == Validity::Unknown {
             decision.normalization = stored_ratio(inputs.node).filter(|ratio| VALID.contains(ratio));
             return;
         }

@@ -26,7 +26,7 @@ pub const MAIN: usize = 0;
 pub const BESIDE_MAIN: [usize; 2] = [1, 2];
 
 #[derive(Debug, Default)]
-pub struct Books {
+pub struct Accounts {
     pub accounts: Slab<Account>,
     pub misplaced: BTreeMap<Key, Misplaced>,
     pub by_name: HashMap<Text, usize>,
@@ -40,7 +40,7 @@ pub struct Books {
     to_divide: BTreeSet<(usize, usize)>,
 }
 
-impl Books {
+impl Accounts {
     pub fn new(gates: Gates) -> Self {
         let mut books = Self { guarantee_usage: gates.is_on(Gate::ElasticQuotaGuaranteeUsage), ..Self::default() };
         books.open(Account::new(ROOT, None, Role::Root));

@@ -8,7 +8,7 @@ use headroom_model::{
     views::{Pod, quota::Quota},
 };
 
-use super::{books::Books, tally::Tally};
+use super::{books::Accounts, tally::Tally};
 use crate::{Hierarchy, sums::Sign};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -33,7 +33,7 @@ pub struct Groups {
 }
 
 impl Groups {
-    pub fn apply(&mut self, sign: Sign, pod: &Pod, books: &mut Books, gates: Gates) {
+    pub fn apply(&mut self, sign: Sign, pod: &Pod, books: &mut Accounts, gates: Gates) {
         let by_namespace = || Group::In(pod.key.namespace().unwrap_or_default().into());
         let group = pod.quota.clone().map_or_else(by_namespace, Group::Labelled);
         let total = self.totals.entry(group.clone()).or_insert_with(|| {
@@ -63,7 +63,7 @@ impl Groups {
     }
 
     /// Takes those in doubt out of their accounts, which may be about to close.
-    pub fn withdraw(&mut self, books: &mut Books) {
+    pub fn withdraw(&mut self, books: &mut Accounts) {
         for group in &self.in_doubt {
             if let Some(total) = self.totals.get_mut(group)
                 && let Some(at) = total.account.take()
@@ -74,7 +74,7 @@ impl Groups {
     }
 
     /// Puts what was withdrawn, and what is new, where it belongs.
-    pub fn deposit(&mut self, books: &mut Books, quotas: &Hierarchy, gates: Gates) {
+    pub fn deposit(&mut self, books: &mut Accounts, quotas: &Hierarchy, gates: Gates) {
         for group in std::mem::take(&mut self.in_doubt) {
             let quota = match &group {
                 Group::Labelled(label) => quotas.quota_of(Some(label), "", gates),

@@ -4,7 +4,7 @@ mod account;
 mod books;
 mod groups;
 mod placement;
-mod standing;
+mod report;
 mod tally;
 #[cfg(test)]
 mod tests;
@@ -24,9 +24,9 @@ use headroom_model::{
 
 pub use self::{
     account::Role,
-    standing::{Fault, RoundTerms, ShareTerms, Standing},
+    report::{LedgerFault, QuotaReport, RoundTerms, ShareTerms},
 };
-use self::{books::Books, groups::Groups};
+use self::{books::Accounts, groups::Groups};
 use crate::{
     Hierarchy,
     pool::{Supply, offered_by},
@@ -41,7 +41,7 @@ pub struct Ledger {
     quotas: Hierarchy,
     nodes: Supply,
     pods: Groups,
-    books: Books,
+    books: Accounts,
     /// The quotas that have come, gone or moved since the last settlement.
     moved: BTreeSet<Key>,
 }
@@ -53,7 +53,7 @@ impl Ledger {
             quotas: Hierarchy::default(),
             nodes: Supply::default(),
             pods: Groups::default(),
-            books: Books::new(gates),
+            books: Accounts::new(gates),
             moved: BTreeSet::new(),
         }
     }
@@ -105,7 +105,7 @@ impl Ledger {
     pub fn settle(&mut self) -> BTreeSet<Key> {
         catch_unwind(AssertUnwindSafe(|| self.post_changes())).unwrap_or_else(|panic| {
             // Nothing may be published from books that were left half changed, so the next settlement opens new ones.
-            self.books = Books::new(self.gates);
+            self.books = Accounts::new(self.gates);
             self.pods.forget_accounts();
             let stored = self.quotas.iter().flat_map(|quota| self.quotas.namesakes(&quota.name));
             self.moved = stored.map(|quota| quota.key.clone()).collect();

@@ -10,11 +10,11 @@ use headroom_model::{
 
 use super::{
     account::{Account, Role},
-    books::{Books, MAIN},
+    books::{Accounts, MAIN},
 };
 use crate::{Hierarchy, sums::Sign};
 
-impl Books {
+impl Accounts {
     /// Takes out the moved quotas and all below them, and hangs them where they now belong. Returns the stored ones.
     pub fn rearrange(&mut self, quotas: &Hierarchy, moved: &BTreeSet<Key>, gates: Gates) -> BTreeSet<Key> {
         let names = quotas.with_descendants(moved.iter().map(Key::name));

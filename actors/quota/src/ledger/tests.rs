@@ -20,7 +20,7 @@ fn cluster(pods: &[Pod], quotas: impl IntoIterator<Item = Quota>, gates: Gates) 
 }
 
 fn figure(ledger: &Ledger, name: &str, figure: Figure) -> i64 {
-    ledger.standing(name).unwrap().figures[figure].amount("cpu") / 1000
+    ledger.report(name).unwrap().figures[figure].amount("cpu") / 1000
 }
 
 fn share(ledger: &Ledger, name: &str) -> i64 {
@@ -59,7 +59,7 @@ fn the_built_in_quotas_shrink_the_pool_and_take_no_share() {
     let pods = [pod("team", 90), pod("unknown", 20), pod(SYSTEM, 10)];
     let ledger = cluster(&pods, [quota("team", "", 0, 100), quota(DEFAULT, "", 50, 1000)], Gates::default());
     assert_eq!((share(&ledger, "team"), share(&ledger, DEFAULT), figure(&ledger, DEFAULT, Figure::Used)), (70, 0, 20));
-    assert_eq!(ledger.standing("team").unwrap().pool().unwrap().built_in_use, cores(30));
+    assert_eq!(ledger.report("team").unwrap().pool().unwrap().built_in_use, cores(30));
 }
 
 #[test]
@@ -104,8 +104,8 @@ fn a_cycle_is_reported_counts_its_pods_and_takes_nothing_from_the_rest() {
         [quota("a", "b", 50, 100), quota("b", "a", 50, 100), quota("under", "a", 0, 100), quota("team", "", 0, 100)];
     let ledger = cluster(&[pod("under", 40), pod("team", 100)], quotas, Gates::default());
     assert_eq!((share(&ledger, "team"), share(&ledger, "under"), figure(&ledger, "a", Figure::Used)), (100, 0, 40));
-    assert_eq!(ledger.standing("under").unwrap().role, Role::Adrift);
-    assert_eq!(ledger.standing("a").unwrap().faults()[0].to_string(), "it is its own ancestor, by way of its parent b");
+    assert_eq!(ledger.report("under").unwrap().role, Role::Adrift);
+    assert_eq!(ledger.report("a").unwrap().faults()[0].to_string(), "it is its own ancestor, by way of its parent b");
 }
 
 #[test]
@@ -118,7 +118,7 @@ fn a_huge_pod_is_reported_and_leaves_no_trace() {
     let huge = Pod { requests: Shared::new([("cpu", i64::MAX)].into_iter().collect()), ..pod("team", 0) };
     (0..2).for_each(|_| ledger.pod_changed(None, Some(&huge)));
     assert_eq!(ledger.settle(), ["default/team".into()].into());
-    assert_eq!(ledger.standing("team").unwrap().faults(), [Fault::TooLarge("cpu".into())]);
+    assert_eq!(ledger.report("team").unwrap().faults(), [LedgerFault::TooLarge("cpu".into())]);
     (0..2).for_each(|_| ledger.pod_changed(Some(&huge), None));
     ledger.settle();
     assert_eq!((figure(&ledger, "team", Figure::Used), share(&ledger, "other")), (3, 50));
@@ -131,7 +131,7 @@ fn an_absurd_min_or_pod_takes_nothing_from_the_other_quotas() {
     let stray = Pod { requests: Shared::new(endless), ..pod("unknown", 0) };
     let ledger = cluster(&[pod("team", 40), stray], [quota("team", "", 40, 50), greedy], Gates::default());
     assert_eq!(share(&ledger, "team"), 40);
-    assert_eq!(ledger.standing("greedy").unwrap().faults(), [Fault::Absurd("min", "cpu".into())]);
+    assert_eq!(ledger.report("greedy").unwrap().faults(), [LedgerFault::Absurd("min", "cpu".into())]);
 }
 
 #[test]
@@ -187,7 +187,7 @@ fn a_settlement_that_panics_shows_no_figures_and_the_next_one_starts_afresh() {
     ledger.books.accounts.remove(ledger.books.position("top").unwrap());
     ledger.pod_changed(None, Some(&pod("leaf", 2)));
     assert!(headroom_runtime::contain(|| ledger.settle()).is_err());
-    assert!(ledger.standing("leaf").is_none());
+    assert!(ledger.report("leaf").is_none());
     assert_eq!(ledger.settle().len(), 2);
     assert_eq!((figure(&ledger, "top", Figure::Used), share(&ledger, "leaf")), (9, 9));
 }
@@ -196,7 +196,7 @@ fn a_settlement_that_panics_shows_no_figures_and_the_next_one_starts_afresh() {
 fn the_terms_of_a_share_add_up_to_it() {
     let quotas = [quota("a", "", 20, 100), quota("b", "", 0, 100), quota("c", "", 0, 200)];
     let ledger = cluster(&[pod("a", 100), pod("b", 5), pod("c", 200)], quotas, Gates::default());
-    let [terms] = &ledger.standing("a").unwrap().share_terms()[..] else { panic!("one resource") };
+    let [terms] = &ledger.report("a").unwrap().share_terms()[..] else { panic!("one resource") };
     let rounds: Vec<_> = terms.rounds.iter().map(|round| (round.dealt, round.bidders, round.taken)).collect();
     assert_eq!((terms.pool, terms.share.start), (Some(100_000), 20_000));
     assert_eq!(rounds, [(80_000, 3, 20_000), (15_000, 2, 5000)]);
@@ -248,12 +248,12 @@ fn any_quota(random: &mut Rng, key: &Key, old: Option<&Arc<Quota>>) -> Quota {
 }
 
 /// All that the reconciler publishes of a quota.
-fn published_of(standing: Standing) -> (Figures, Role, Vec<Fault>) {
-    (standing.figures.clone(), standing.role, standing.faults())
+fn published_of(report: QuotaReport) -> (Figures, Role, Vec<LedgerFault>) {
+    (report.figures.clone(), report.role, report.faults())
 }
 
 fn outline(ledger: &Ledger) -> Vec<(&str, usize, Figures, Vec<ShareTerms>)> {
-    ledger.standings().map(|it| (it.name.as_str(), it.depth, it.figures.clone(), it.share_terms())).collect()
+    ledger.reports().map(|it| (it.name.as_str(), it.depth, it.figures.clone(), it.share_terms())).collect()
 }
 
 #[test]
@@ -295,10 +295,10 @@ fn after_any_changes_the_figures_equal_a_rebuild_and_no_share_passes_its_max() {
             // Only what changed, and what `settle` names, is looked at again, as in the reconciler.
             published.retain(|key, _| quotas.contains_key(key));
             for key in ledger.settle().into_iter().chain(touched.drain(..).filter(|key| quotas.contains_key(key))) {
-                published.insert(key.clone(), published_of(ledger.standing_of(&key).unwrap()));
+                published.insert(key.clone(), published_of(ledger.report_of(&key).unwrap()));
             }
             let rebuilt = Ledger::of(nodes.iter().flatten(), pods.iter().flatten(), quotas.values().cloned(), gates);
-            let afresh = rebuilt.standings().filter_map(|it| Some((it.quota?.key.clone(), published_of(it))));
+            let afresh = rebuilt.reports().filter_map(|it| Some((it.quota?.key.clone(), published_of(it))));
             assert_eq!(published, afresh.collect(), "seed {seed}, step {step}");
             assert_eq!(outline(&ledger), outline(&rebuilt), "seed {seed}, step {step}");
             assert_eq!(published.len(), quotas.len());

@@ -12,7 +12,9 @@ use headroom_model::{
         quota_profile::QuotaProfile,
     },
 };
-use headroom_runtime::{Change, Child, Desired, Event, Feed, Reconciler, Turn, Update, Watch, cluster::ClusterError};
+use headroom_runtime::{
+    Change, Child, Desired, Event, ReconcileContext, Reconciler, Subscription, Update, Watch, cluster::ClusterError,
+};
 use serde_json::json;
 
 use self::root::{RootQuota, quota_key, selects, tree_id};
@@ -25,10 +27,10 @@ const LENDING_DELAY: Duration = Duration::from_secs(10);
 
 /// The controller `quotaprofile`.
 pub fn profile_controller(_: &Options) -> Vec<Child> {
-    let child = Child::reconciler("quotaprofile", |wiring| Profiles {
-        profiles: wiring.feed(),
-        nodes: wiring.feed(),
-        quotas: wiring.feed(),
+    let child = Child::reconciler("quotaprofile", |dependencies| Profiles {
+        profiles: dependencies.subscribe(),
+        nodes: dependencies.subscribe(),
+        quotas: dependencies.subscribe(),
         claims: BTreeMap::new(),
         wanted: BTreeMap::new(),
     });
@@ -39,70 +41,70 @@ pub fn profile_controller(_: &Options) -> Vec<Child> {
 
 /// Its keys are those of quotas, so that two profiles which name one quota cannot take turns at it.
 struct Profiles {
-    profiles: Feed<QuotaProfile>,
-    nodes: Feed<Node>,
-    quotas: Feed<Quota>,
+    profiles: Subscription<QuotaProfile>,
+    nodes: Subscription<Node>,
+    quotas: Subscription<Quota>,
     /// The profiles that name each quota. The first has it.
     claims: BTreeMap<Key, BTreeMap<Key, Arc<QuotaProfile>>>,
     wanted: BTreeMap<Key, Arc<RootQuota>>,
 }
 
 impl Reconciler for Profiles {
-    fn observe(&mut self, turn: &mut Turn) {
+    fn observe(&mut self, cx: &mut ReconcileContext) {
         self.profiles.drain(|Update { key, old, new }| {
             if let Some(quota) = old.as_deref().map(quota_key) {
                 self.claims.entry(quota.clone()).or_default().remove(key);
-                turn.enqueue(quota);
+                cx.enqueue(quota);
             }
             if let Some(profile) = new {
                 self.claims.entry(quota_key(profile)).or_default().insert(key.clone(), profile.clone());
-                turn.enqueue(quota_key(profile));
+                cx.enqueue(quota_key(profile));
             }
         });
         self.nodes.drain(|update| {
             if self.wanted.is_empty() {
                 return;
             }
-            let Some(due) = delay_for(update).and_then(|delay| turn.now().checked_add(delay).ok()) else { return };
+            let Some(due) = delay_for(update).and_then(|delay| cx.now().checked_add(delay).ok()) else { return };
             for (quota, profiles) in &self.claims {
                 let sides = || update.old.iter().chain(&update.new);
                 if profiles.values().next().is_some_and(|profile| sides().any(|node| selects(profile, node))) {
-                    turn.enqueue_at(quota.clone(), due);
+                    cx.enqueue_at(quota.clone(), due);
                 }
             }
         });
         self.quotas.drain(|Update { key, new, .. }| {
             if self.wanted.get(key).is_some_and(|root| new.as_ref().is_none_or(|quota| !root.is_stored_in(quota))) {
-                turn.enqueue(key.clone());
+                cx.enqueue(key.clone());
             }
         });
     }
 
-    fn reconcile(&mut self, quota: &Key, turn: &mut Turn) {
+    fn reconcile(&mut self, quota: &Key, cx: &mut ReconcileContext) {
         let profiles: Vec<_> = self.claims.get(quota).into_iter().flat_map(BTreeMap::values).cloned().collect();
         if profiles.is_empty() {
             self.claims.remove(quota);
         }
         let mut owner = None;
         for profile in &profiles {
-            turn.ensure(profile.key.clone(), TreeLabel(tree_id(profile)));
+            cx.ensure(profile.key.clone(), TreeLabel(tree_id(profile)));
             let obstacle = obstacle(profile, &profiles[0]);
             for fault in
                 profile.problems.iter().map(|problem| format!("{problem}; it counts as absent")).chain(obstacle.clone())
             {
                 let message = format!("{}: {fault}", profile.key);
-                turn.report(Event::warning::<QuotaProfile>(&profile.key, COMPONENT, "InvalidProfile", message));
+                cx.report(Event::warning::<QuotaProfile>(&profile.key, COMPONENT, "InvalidProfile", message));
             }
             owner = owner.or(obstacle.is_none().then_some(profile));
         }
         let Some(profile) = owner else {
             self.wanted.remove(quota);
-            return turn.retract::<Quota>(quota.clone());
+            return cx.retract::<Quota>(quota.clone());
         };
         let nodes = self.nodes.all();
         let root = Arc::new(RootQuota::of(profile, nodes.iter().map(|(_, node)| &**node)));
         self.wanted.insert(quota.clone(), root.clone());
-        turn.ensure(quota.clone(), Wanted { profile: profile.key.clone(), root });
+        cx.ensure(quota.clone(), Wanted { profile: profile.key.clone(), root });
     }
 }
 

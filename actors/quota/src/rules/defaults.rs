@@ -5,7 +5,7 @@ use headroom_model::{
     views::quota::{PARENT_LABEL, Quota, ROOT, TREE_LABEL, WEIGHT_ANNOTATION},
 };
 
-use super::{Fault, Rule, family};
+use super::{Rule, Violation, family};
 use crate::Hierarchy;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -20,7 +20,7 @@ pub fn completes_weight(old: &Quota, new: &Quota) -> bool {
     (&old.max, &old.shared_weight) != (&new.max, &new.shared_weight) && new.unweighted().next().is_some()
 }
 
-pub fn defaults(quota: &Quota, quotas: &Hierarchy) -> Result<Defaults, Box<Fault>> {
+pub fn defaults(quota: &Quota, quotas: &Hierarchy) -> Result<Defaults, Box<Violation>> {
     let mut defaults = Defaults::default();
     if quota.name.as_str() == ROOT {
         return Ok(defaults);
@@ -33,7 +33,7 @@ pub fn defaults(quota: &Quota, quotas: &Hierarchy) -> Result<Defaults, Box<Fault
         defaults.labels.extend(inherited.map(|tree| (TREE_LABEL, tree)));
     }
     if let Some(problem) = quota.problem(WEIGHT_ANNOTATION) {
-        return Err(Fault::problem(quota, problem, Rule::Unreadable).into());
+        return Err(Violation::problem(quota, problem, Rule::Unreadable).into());
     }
     let max_keys = quota.max.iter().map(|(name, _)| name);
     defaults.aligns_weight =

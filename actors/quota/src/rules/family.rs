@@ -8,17 +8,17 @@ use headroom_model::{
     views::quota::{FORCE_UPDATE_LABEL, Figure, PARENT_LABEL, Quota, ROOT, TREE_LABEL},
 };
 
-use super::{Fault, Relative, Rule};
+use super::{Relative, Rule, Violation};
 use crate::Hierarchy;
 
 /// `quota` as it would stand among `quotas`, in place of any that has its name.
-pub fn faults(quota: &Quota, quotas: &Hierarchy, gates: Gates) -> Vec<Fault> {
+pub fn faults(quota: &Quota, quotas: &Hierarchy, gates: Gates) -> Vec<Violation> {
     if quota.name.as_str() == ROOT {
         return Vec::new();
     }
     let ancestors = || parent_name(quota).into_iter().flat_map(|parent| quotas.lineage(parent));
     if parent_name(quota) == Some(&quota.name) || ancestors().any(|ancestor| ancestor.name == quota.name) {
-        return vec![Fault::label(quota, PARENT_LABEL, Rule::Cycle)];
+        return vec![Violation::label(quota, PARENT_LABEL, Rule::Cycle)];
     }
     let mut faults = Vec::new();
     match parent(quota, quotas) {
@@ -43,8 +43,8 @@ pub fn parent_name(quota: &Quota) -> Option<&Text> {
     quota.place.parent.as_ref().filter(|name| name.as_str() != ROOT)
 }
 
-pub fn parent<'a>(quota: &Quota, quotas: &'a Hierarchy) -> Result<Option<&'a Quota>, Box<Fault>> {
-    let missing = || Box::new(Fault::label(quota, PARENT_LABEL, Rule::MissingParent));
+pub fn parent<'a>(quota: &Quota, quotas: &'a Hierarchy) -> Result<Option<&'a Quota>, Box<Violation>> {
+    let missing = || Box::new(Violation::label(quota, PARENT_LABEL, Rule::MissingParent));
     parent_name(quota).map(|name| quotas.get(name).map(Arc::as_ref).ok_or_else(missing)).transpose()
 }
 
@@ -69,25 +69,25 @@ fn outside<'a>(inner: &'a Resources, outer: &'a Resources) -> impl Iterator<Item
     inner.iter().map(|(name, _)| name).filter(|name| outer.get(name).is_none())
 }
 
-pub fn against_parent(quota: &Quota, parent: &Quota, gates: Gates) -> Vec<Fault> {
+pub fn against_parent(quota: &Quota, parent: &Quota, gates: Gates) -> Vec<Violation> {
     if !parent.place.is_parent {
-        return vec![Fault::label(quota, PARENT_LABEL, Rule::ParentIsLeaf)];
+        return vec![Violation::label(quota, PARENT_LABEL, Rule::ParentIsLeaf)];
     }
     let relative = Relative::Parent(parent.name.clone());
     other_tree(quota, parent, &relative).into_iter().chain(other_keys(quota, parent, &relative, gates)).collect()
 }
 
-pub fn beside_siblings(quota: &Quota, parent: &Quota, their_mins: &Resources) -> Vec<Fault> {
+pub fn beside_siblings(quota: &Quota, parent: &Quota, their_mins: &Resources) -> Vec<Violation> {
     let mut mins = their_mins.clone();
     mins.add(&quota.min);
     let fault = |(name, sum): (&Text, i64)| {
         let [sum, min] = [sum, parent.min.amount(name)].map(|amount| Resources::quantity_of(name, amount));
-        Fault::min(quota, name, Rule::SiblingsAboveMin { parent: parent.name.clone(), sum, min })
+        Violation::min(quota, name, Rule::SiblingsAboveMin { parent: parent.name.clone(), sum, min })
     };
     above(&mins, &parent.min).map(fault).collect()
 }
 
-fn against_children(quota: &Quota, quotas: &Hierarchy, gates: Gates) -> Vec<Fault> {
+fn against_children(quota: &Quota, quotas: &Hierarchy, gates: Gates) -> Vec<Violation> {
     let mut faults = Vec::new();
     for child in quotas.children(&quota.name) {
         let relative = Relative::Child(child.name.clone());
@@ -99,32 +99,32 @@ fn against_children(quota: &Quota, quotas: &Hierarchy, gates: Gates) -> Vec<Faul
     if !is_lone_leaf(quota) && !skips_sums(quota) {
         let mins = quotas.mins_under(&quota.name, None);
         let fault = |(name, sum): (&Text, _)| {
-            Fault::min(quota, name, Rule::ChildrenAboveMin(Resources::quantity_of(name, sum)))
+            Violation::min(quota, name, Rule::ChildrenAboveMin(Resources::quantity_of(name, sum)))
         };
         faults.extend(above(&mins, &quota.min).map(fault));
     }
     faults
 }
 
-fn other_tree(quota: &Quota, other: &Quota, relative: &Relative) -> Option<Fault> {
+fn other_tree(quota: &Quota, other: &Quota, relative: &Relative) -> Option<Violation> {
     let rule = || Rule::OtherTree { relative: relative.clone(), tree: other.place.tree.clone() };
-    (quota.place.tree != other.place.tree).then(|| Fault::label(quota, TREE_LABEL, rule()))
+    (quota.place.tree != other.place.tree).then(|| Violation::label(quota, TREE_LABEL, rule()))
 }
 
-fn other_keys(quota: &Quota, other: &Quota, relative: &Relative, gates: Gates) -> Vec<Fault> {
+fn other_keys(quota: &Quota, other: &Quota, relative: &Relative, gates: Gates) -> Vec<Violation> {
     let (parent, child) = if let Relative::Parent(_) = relative { (other, quota) } else { (quota, other) };
     let may_have_fewer = gates.is_on(Gate::ElasticQuotaEnableUpdateResourceKey);
     let rule = if may_have_fewer { Rule::MaxKeysOutside } else { Rule::MaxKeysDiffer };
     let in_max = outside(&child.max, &parent.max).chain(outside(&parent.max, &child.max).filter(|_| !may_have_fewer));
     let in_min = outside(&child.min, &parent.min);
     in_max
-        .map(|name| Fault::max(quota, name, rule(relative.clone())))
-        .chain(in_min.map(|name| Fault::min(quota, name, Rule::MinKeysOutside(relative.clone()))))
+        .map(|name| Violation::max(quota, name, rule(relative.clone())))
+        .chain(in_min.map(|name| Violation::min(quota, name, Rule::MinKeysOutside(relative.clone()))))
         .collect()
 }
 
 /// A min above what the quota is guaranteed must fit, with what its relatives are, in some ancestor's guarantee.
-fn unguaranteed(quota: &Quota, quotas: &Hierarchy) -> Vec<Fault> {
+fn unguaranteed(quota: &Quota, quotas: &Hierarchy) -> Vec<Violation> {
     let guaranteed = |quota: &'_ Quota| quota.stored[Figure::Guaranteed].clone();
     let fits = |needed: &Resources, quota: &Quota| above(needed, &quota.stored[Figure::Guaranteed]).next().is_none();
     if quota.place.tree.is_none() || skips_sums(quota) || is_lone_leaf(quota) || fits(&quota.min, quota) {
@@ -144,7 +144,7 @@ fn unguaranteed(quota: &Quota, quotas: &Hierarchy) -> Vec<Fault> {
     let most = guaranteed(top);
     let fault = |(name, needed): (&Text, i64)| {
         let [needed, guaranteed] = [needed, most.amount(name)].map(|amount| Resources::quantity_of(name, amount));
-        Fault::min(quota, name, Rule::NotGuaranteed { top: top.name.clone(), needed, guaranteed })
+        Violation::min(quota, name, Rule::NotGuaranteed { top: top.name.clone(), needed, guaranteed })
     };
     above(&needed, &most).map(fault).collect()
 }

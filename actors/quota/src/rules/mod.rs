@@ -5,11 +5,11 @@
 
 mod defaults;
 mod family;
-mod fault;
 mod own;
 mod set;
 #[cfg(test)]
 mod tests;
+mod violation;
 
 use headroom_model::{
     Text,
@@ -23,8 +23,8 @@ use headroom_runtime::{Index, Store};
 
 pub use self::{
     defaults::{Defaults, completes_weight, defaults},
-    fault::{Fault, Field, Occupants, Relative, Rule},
     set::{check_all, with_defaults},
+    violation::{Field, Occupants, Relative, Rule, Violation},
 };
 use crate::Hierarchy;
 
@@ -45,9 +45,9 @@ impl PodCounts for Store<Pod> {
     }
 }
 
-pub fn check_create(quota: &Quota, quotas: &Hierarchy, gates: Gates) -> Vec<Fault> {
+pub fn check_create(quota: &Quota, quotas: &Hierarchy, gates: Gates) -> Vec<Violation> {
     if let Some(holder) = quotas.namesakes(&quota.name).iter().find(|other| other.key != quota.key) {
-        return vec![Fault::name(quota, Rule::NameTaken(holder.key.clone()))];
+        return vec![Violation::name(quota, Rule::NameTaken(holder.key.clone()))];
     }
     standing_faults(quota, quotas, gates)
 }
@@ -60,15 +60,21 @@ pub fn reshapes(old: &Quota, new: &Quota) -> bool {
             != (&new.place.parent, &new.place.tree, &new.place.is_parent, &new.place.namespaces)
 }
 
-pub fn check_update(old: &Quota, new: &Quota, quotas: &Hierarchy, pods: &impl PodCounts, gates: Gates) -> Vec<Fault> {
+pub fn check_update(
+    old: &Quota,
+    new: &Quota,
+    quotas: &Hierarchy,
+    pods: &impl PodCounts,
+    gates: Gates,
+) -> Vec<Violation> {
     if !reshapes(old, new) {
         return Vec::new();
     }
     if [ROOT, SYSTEM].contains(&new.name.as_str()) {
-        return vec![Fault::name(new, Rule::Fixed)];
+        return vec![Violation::name(new, Rule::Fixed)];
     }
     if old.place.tree != new.place.tree {
-        return vec![Fault::label(new, TREE_LABEL, Rule::TreeChanged(old.place.tree.clone()))];
+        return vec![Violation::label(new, TREE_LABEL, Rule::TreeChanged(old.place.tree.clone()))];
     }
     let keeps_its_role = match (old.place.is_parent, new.place.is_parent) {
         (true, false) => children(old, quotas).map(|(count, first)| Rule::StaysParent { count, first }),
@@ -76,11 +82,11 @@ pub fn check_update(old: &Quota, new: &Quota, quotas: &Hierarchy, pods: &impl Po
         _ => None,
     };
     let mut faults = standing_faults(new, quotas, gates);
-    faults.extend(keeps_its_role.map(|rule| Fault::label(new, IS_PARENT_LABEL, rule)));
+    faults.extend(keeps_its_role.map(|rule| Violation::label(new, IS_PARENT_LABEL, rule)));
     faults
 }
 
-pub fn check_delete(quota: &Quota, quotas: &Hierarchy, pods: &impl PodCounts) -> Vec<Fault> {
+pub fn check_delete(quota: &Quota, quotas: &Hierarchy, pods: &impl PodCounts) -> Vec<Violation> {
     // Children and pods go by the name, which the other one keeps. This is how a stored duplicate is mended.
     if quotas.namesakes(&quota.name).iter().any(|other| other.key != quota.key) {
         return Vec::new();
@@ -90,10 +96,10 @@ pub fn check_delete(quota: &Quota, quotas: &Hierarchy, pods: &impl PodCounts) ->
         children(quota, quotas).map(|(count, first)| Rule::HasChildren { count, first }),
         labelled(quota, pods).map(Rule::HasPods),
     ];
-    rules.into_iter().flatten().map(|rule| Fault::name(quota, rule)).collect()
+    rules.into_iter().flatten().map(|rule| Violation::name(quota, rule)).collect()
 }
 
-fn standing_faults(quota: &Quota, quotas: &Hierarchy, gates: Gates) -> Vec<Fault> {
+fn standing_faults(quota: &Quota, quotas: &Hierarchy, gates: Gates) -> Vec<Violation> {
     [own::faults(quota), own::taken_namespaces(quota, quotas), family::faults(quota, quotas, gates)].concat()
 }
 

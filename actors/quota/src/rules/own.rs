@@ -8,33 +8,36 @@ use headroom_model::{
 };
 use serde_json::json;
 
-use super::{Fault, Rule};
+use super::{Rule, Violation};
 use crate::Hierarchy;
 
 /// Any other annotation that does not parse counts as absent.
 const MUST_PARSE: [&str; 2] = [WEIGHT_ANNOTATION, STRICT_KEYS_ANNOTATION];
 
-pub fn faults(quota: &Quota) -> Vec<Fault> {
+pub fn faults(quota: &Quota) -> Vec<Violation> {
     let unreadable = |problem: &Problem| {
-        Fault::problem(
+        Violation::problem(
             quota,
             problem,
             if MUST_PARSE.contains(&problem.field) { Rule::Unreadable } else { Rule::Ignored },
         )
     };
     let mut faults: Vec<_> = quota.problems.iter().map(unreadable).collect();
-    faults.extend(negative(&quota.max).map(|name| Fault::max(quota, name, Rule::Negative(name.clone()))));
-    faults.extend(negative(&quota.min).map(|name| Fault::min(quota, name, Rule::Negative(name.clone()))));
+    faults.extend(negative(&quota.max).map(|name| Violation::max(quota, name, Rule::Negative(name.clone()))));
+    faults.extend(negative(&quota.min).map(|name| Violation::min(quota, name, Rule::Negative(name.clone()))));
     faults.extend(quota.shared_weight.iter().flat_map(negative).map(|name| {
-        Fault::annotation(quota, WEIGHT_ANNOTATION, json!(quota.shared_weight), Rule::Negative(name.clone()))
+        Violation::annotation(quota, WEIGHT_ANNOTATION, json!(quota.shared_weight), Rule::Negative(name.clone()))
     }));
     faults.extend(quota.min.iter().filter_map(|(name, min)| match quota.max.get(name) {
-        None => Some(Fault::min(quota, name, Rule::MinWithoutMax)),
-        Some(max) => (min > max).then(|| Fault::min(quota, name, Rule::MinAboveMax(Resources::quantity_of(name, max)))),
+        None => Some(Violation::min(quota, name, Rule::MinWithoutMax)),
+        Some(max) => {
+            (min > max).then(|| Violation::min(quota, name, Rule::MinAboveMax(Resources::quantity_of(name, max))))
+        }
     }));
     let uncovered = quota.strictly_used.iter().filter(|(name, used)| quota.max.get(name).is_none_or(|max| *used > max));
     faults.extend(
-        uncovered.map(|(name, used)| Fault::max(quota, name, Rule::MaxBelowUsed(Resources::quantity_of(name, used)))),
+        uncovered
+            .map(|(name, used)| Violation::max(quota, name, Rule::MaxBelowUsed(Resources::quantity_of(name, used)))),
     );
     faults
 }
@@ -44,12 +47,12 @@ fn negative(amounts: &Resources) -> impl Iterator<Item = &Text> {
 }
 
 /// The namespaces that it lists and another quota holds.
-pub fn taken_namespaces(quota: &Quota, quotas: &Hierarchy) -> Vec<Fault> {
+pub fn taken_namespaces(quota: &Quota, quotas: &Hierarchy) -> Vec<Violation> {
     let listed = &quota.place.namespaces;
     let taken = BTreeSet::from_iter(listed).into_iter().filter_map(|namespace| {
         let holder = quotas.listing(namespace).find(|other| other.name != quota.name)?.key.clone();
         let rule = Rule::NamespaceTaken { namespace: namespace.clone(), holder };
-        Some(Fault::annotation(quota, NAMESPACES_ANNOTATION, json!([namespace]), rule))
+        Some(Violation::annotation(quota, NAMESPACES_ANNOTATION, json!([namespace]), rule))
     });
     taken.collect()
 }

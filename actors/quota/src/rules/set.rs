@@ -8,7 +8,7 @@ use headroom_model::{
     views::quota::{PARENT_LABEL, Quota, ROOT},
 };
 
-use super::{Fault, Rule, family, own};
+use super::{Rule, Violation, family, own};
 use crate::{
     Hierarchy,
     hierarchy::{Misplaced, counted_min},
@@ -44,7 +44,7 @@ pub fn with_defaults(given: impl IntoIterator<Item = Arc<Quota>>) -> Hierarchy {
 /// rule is left out, because it depends on figures that only a cluster has.
 ///
 /// The faults are in order of quota name. The time taken grows with the number of quotas alone.
-pub fn check_all(given: impl IntoIterator<Item = Arc<Quota>>, gates: Gates) -> Vec<Fault> {
+pub fn check_all(given: impl IntoIterator<Item = Arc<Quota>>, gates: Gates) -> Vec<Violation> {
     let quotas = with_defaults(given);
     let misplaced = quotas.misplaced(gates);
     let mut mins_under = BTreeMap::<&Text, Sums>::new();
@@ -54,7 +54,7 @@ pub fn check_all(given: impl IntoIterator<Item = Arc<Quota>>, gates: Gates) -> V
         faults.extend(own::taken_namespaces(quota, &quotas));
         match family::parent(quota, &quotas) {
             _ if matches!(misplaced.get(&quota.key), Some(Misplaced::Cycle(_))) => {
-                faults.push(Fault::label(quota, PARENT_LABEL, Rule::Cycle));
+                faults.push(Violation::label(quota, PARENT_LABEL, Rule::Cycle));
             }
             Err(fault) => faults.push(*fault),
             Ok(None) => {}
@@ -72,7 +72,7 @@ pub fn check_all(given: impl IntoIterator<Item = Arc<Quota>>, gates: Gates) -> V
             }
         }
         for namesake in &quotas.namesakes(&quota.name)[1..] {
-            faults.push(Fault::name(namesake, Rule::NameTaken(quota.key.clone())));
+            faults.push(Violation::name(namesake, Rule::NameTaken(quota.key.clone())));
             faults.extend(own::faults(namesake));
         }
     }

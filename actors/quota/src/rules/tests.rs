@@ -54,25 +54,25 @@ fn family() -> Hierarchy {
     shared([parent("org", "", 10), web]).collect()
 }
 
-fn create(quota: Quota) -> Vec<Fault> {
+fn create(quota: Quota) -> Vec<Violation> {
     check_create(&quota, &family(), Gates::default())
 }
 
-fn update(name: &str, pods: &Pods, edit: impl FnOnce(&mut Quota)) -> Vec<Fault> {
+fn update(name: &str, pods: &Pods, edit: impl FnOnce(&mut Quota)) -> Vec<Violation> {
     let (quotas, gates) = (family(), Gates::default());
     let old = quotas.get(name).unwrap();
     check_update(old, &with(Quota::clone(old), edit), &quotas, pods, gates)
 }
 
 #[track_caller]
-fn assert_refused(faults: Vec<Fault>, reason: &str) {
-    let said: Vec<_> = faults.iter().filter(|fault| fault.refuses()).map(Fault::to_string).collect();
+fn assert_refused(faults: Vec<Violation>, reason: &str) {
+    let said: Vec<_> = faults.iter().filter(|fault| fault.refuses()).map(Violation::to_string).collect();
     assert!(said.iter().any(|said| said.contains(reason)), "{said:#?}");
 }
 
 #[test]
 fn a_fault_names_the_object_the_field_the_value_and_the_rule() {
-    let said: Vec<_> = create(quota("new", "", 9, 5)).iter().map(Fault::to_string).collect();
+    let said: Vec<_> = create(quota("new", "", 9, 5)).iter().map(Violation::to_string).collect();
     assert_eq!(said, [r#"ElasticQuota default/new: spec.min[cpu] is "9": min may not be above max, which is 5"#]);
 }
 
@@ -102,7 +102,7 @@ fn only_the_weight_and_the_strict_keys_must_parse() {
     assert_refused(create(annotated(WEIGHT_ANNOTATION, "{")), "shared-weight]: it must be valid JSON");
     assert_refused(create(annotated(STRICT_KEYS_ANNOTATION, "cpu")), "resource-keys]: it must be valid JSON");
     let faults = create(annotated(NAMESPACES_ANNOTATION, "shop"));
-    assert_eq!(faults.iter().map(Fault::refuses).collect::<Vec<_>>(), [false]);
+    assert_eq!(faults.iter().map(Violation::refuses).collect::<Vec<_>>(), [false]);
 }
 
 #[test]
@@ -238,7 +238,7 @@ fn a_set_reports_every_fault_once_and_inherits_tree_ids() {
         quota("lost", "gone", 0, 1),
         parent("self", "self", 0),
     ];
-    let found: Vec<_> = check_all(shared(given), Gates::default()).iter().map(Fault::to_string).collect();
+    let found: Vec<_> = check_all(shared(given), Gates::default()).iter().map(Violation::to_string).collect();
     let expected =
         [("b", "add up to 11"), ("c", "unique"), ("c", "above max"), ("lost", "must exist"), ("self", "under itself")];
     assert_eq!(found.len(), expected.len(), "{found:#?}");
@@ -250,6 +250,6 @@ fn a_set_reports_every_fault_once_and_inherits_tree_ids() {
 #[test]
 fn in_a_set_a_negative_min_makes_no_room_for_its_siblings() {
     let given = [parent("top", "", 10), quota("a", "top", -5, 9), quota("b", "top", 6, 9), quota("c", "top", 6, 9)];
-    let found: Vec<_> = check_all(shared(given), Gates::default()).iter().map(Fault::to_string).collect();
+    let found: Vec<_> = check_all(shared(given), Gates::default()).iter().map(Violation::to_string).collect();
     assert!(found.iter().any(|said| said.contains("/c: ") && said.contains("add up to 12")), "{found:#?}");
 }

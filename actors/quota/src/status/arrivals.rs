@@ -67,13 +67,13 @@ mod tests {
 
     use super::*;
     use crate::{
-        charge::Tab,
+        charge::PendingCharges,
         fixtures::{cores, quota, view},
     };
 
     #[test]
     fn a_pod_has_arrived_if_it_exists_or_has_come_and_gone() {
-        let mut tab = Tab::of(&quota("team", "", 0, 10), Timestamp::UNIX_EPOCH);
+        let mut tab = PendingCharges::of(&quota("team", "", 0, 10), Timestamp::UNIX_EPOCH);
         for pod in ["n/brief", "n/late", "n/stored"] {
             tab.add(&pod.into(), &cores(1));
         }

@@ -130,7 +130,7 @@ mod tests {
     }
 
     fn revert(authority: &mut Authority, quota: &str, every: i64) -> Vec<bool> {
-        (0..MOST_REVERTS as i64).map(|turn| authority.reverted(&quota.into(), at(turn * every))).collect()
+        (0..MOST_REVERTS as i64).map(|cx| authority.reverted(&quota.into(), at(cx * every))).collect()
     }
 
     #[test]

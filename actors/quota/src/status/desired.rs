@@ -93,7 +93,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        charge::Tab,
+        charge::PendingCharges,
         fixtures::{cores, quota, view},
     };
 
@@ -116,7 +116,7 @@ mod tests {
 
     /// A pod of three cores has just been admitted to an empty quota.
     fn charged() -> (Quota, Counted) {
-        let mut tab = Tab::of(&quota("team", "", 0, 10), Timestamp::UNIX_EPOCH);
+        let mut tab = PendingCharges::of(&quota("team", "", 0, 10), Timestamp::UNIX_EPOCH);
         tab.add(&"n/p".into(), &cores(3));
         let quota = annotated(tab.annotations());
         let counted = quota.charges.pods.iter().map(|(pod, charge)| (pod.clone(), charge.expires)).collect();

@@ -16,7 +16,9 @@ use headroom_model::{
         quota::{Figure, Figures, Quota},
     },
 };
-use headroom_runtime::{Child, Event, Feed, Leadership, Rebase, Reconciler, Store, Turn, Update, Watch, Wiring};
+use headroom_runtime::{
+    Child, Dependencies, Event, Leadership, Rebase, ReconcileContext, Reconciler, Store, Subscription, Update, Watch,
+};
 
 use self::{
     arrivals::Arrivals,
@@ -53,7 +55,7 @@ fn keep_owned(rebase: &mut Rebase) {
 pub fn controller(options: &Options) -> Vec<Child> {
     let (lease, mode) = (Key::new(&options.election_namespace, SCHEDULER_LEASE), options.quota_status);
     let options = options.clone();
-    let child = Child::reconciler("elasticquota", move |wiring| Accountant::new(wiring, &options))
+    let child = Child::reconciler("elasticquota", move |dependencies| Accountant::new(dependencies, &options))
         .owns(Quota::KIND, keep_owned)
         .needs(Watch::all::<Quota>())
         .needs(Watch::all::<Node>())
@@ -67,10 +69,10 @@ fn pause(quotas: usize) -> Duration {
 }
 
 struct Accountant {
-    quotas: Feed<Quota>,
-    nodes: Feed<Node>,
-    pods: Feed<Pod>,
-    lease: Feed<SchedulerLease>,
+    quotas: Subscription<Quota>,
+    nodes: Subscription<Node>,
+    pods: Subscription<Pod>,
+    lease: Subscription<SchedulerLease>,
     ledger: Ledger,
     arrivals: Arrivals,
     authority: Authority,
@@ -85,7 +87,7 @@ struct Accountant {
 }
 
 impl Reconciler for Accountant {
-    fn observe(&mut self, turn: &mut Turn) {
+    fn observe(&mut self, cx: &mut ReconcileContext) {
         let mut news = false;
         self.nodes.drain(|Update { old, new, .. }| {
             self.ledger.node_changed(old.as_deref(), new.as_deref());
@@ -96,9 +98,9 @@ impl Reconciler for Accountant {
             let watchful = self.stance.is_some_and(Stance::writes) && self.leadership.is_leader();
             if watchful
                 && is_revert(update, &self.ledger, self.charging)
-                && self.authority.reverted(&update.key, turn.now())
+                && self.authority.reverted(&update.key, cx.now())
             {
-                turn.report(contested(&update.key));
+                cx.report(contested(&update.key));
             }
             self.ledger.quota_changed(&update.key, update.new.clone());
             self.arrivals.quota_changed(&update.key, update.new.as_deref());
@@ -113,45 +115,45 @@ impl Reconciler for Accountant {
             news = true;
         });
         // The first settlement comes before any quota is decided.
-        match self.settled_at.map(|last| after(last.min(turn.now()), pause(self.ledger.quotas().len()))) {
-            None => self.settle(turn),
+        match self.settled_at.map(|last| after(last.min(cx.now()), pause(self.ledger.quotas().len()))) {
+            None => self.settle(cx),
             Some(_) if !news => {}
-            Some(due) if due <= turn.now() => turn.enqueue(SETTLE.into()),
-            Some(due) => turn.enqueue_at(SETTLE.into(), due),
+            Some(due) if due <= cx.now() => cx.enqueue(SETTLE.into()),
+            Some(due) => cx.enqueue_at(SETTLE.into(), due),
         }
-        self.take_stance(turn);
+        self.take_stance(cx);
     }
 
-    fn reconcile(&mut self, key: &Key, turn: &mut Turn) {
-        if key.as_str() == SETTLE { self.settle(turn) } else { self.publish(key, turn) }
+    fn reconcile(&mut self, key: &Key, cx: &mut ReconcileContext) {
+        if key.as_str() == SETTLE { self.settle(cx) } else { self.publish(key, cx) }
     }
 }
 
 impl Accountant {
-    fn new(wiring: &Wiring, options: &Options) -> Self {
-        let (quotas, published) = (wiring.feed::<Quota>(), wiring.handle.store::<QuotaFigures>());
+    fn new(dependencies: &Dependencies, options: &Options) -> Self {
+        let (quotas, published) = (dependencies.subscribe::<Quota>(), dependencies.handle.store::<QuotaFigures>());
         published.retain(|key| quotas.get(key.as_str()).is_some());
         Self {
             quotas,
             published,
-            nodes: wiring.feed(),
-            pods: wiring.feed(),
-            lease: wiring.feed(),
+            nodes: dependencies.subscribe(),
+            pods: dependencies.subscribe(),
+            lease: dependencies.subscribe(),
             ledger: Ledger::new(options.gates),
             arrivals: Arrivals::default(),
             authority: Authority::new(options.quota_status),
-            leadership: wiring.handle.leadership.clone(),
+            leadership: dependencies.handle.leadership.clone(),
             stance: None,
             charging: options.gates.is_on(Gate::EnableQuotaAdmission),
             touched: BTreeSet::new(),
             settled_at: None,
-            meters: Meters::new(wiring.handle),
+            meters: Meters::new(dependencies.handle),
         }
     }
 
-    fn take_stance(&mut self, turn: &mut Turn) {
+    fn take_stance(&mut self, cx: &mut ReconcileContext) {
         self.lease.changed();
-        self.authority.resume(turn.now());
+        self.authority.resume(cx.now());
         let stance = self.authority.stance(match self.lease.count() {
             0 if self.lease.is_synced() => Lease::Absent,
             0 => Lease::Unknown,
@@ -163,49 +165,49 @@ impl Accountant {
         let action = if stance.writes() { "the leader writes" } else { "computing but not writing" };
         tracing::info!("{action} the figures of ElasticQuotas: {}", stance.reason().1);
         self.meters.show_stance(stance);
-        self.quotas.all().into_iter().for_each(|(key, _)| turn.enqueue_backlog(key));
+        self.quotas.all().into_iter().for_each(|(key, _)| cx.enqueue_backlog(key));
     }
 
-    fn settle(&mut self, turn: &mut Turn) {
-        self.settled_at = Some(turn.now());
+    fn settle(&mut self, cx: &mut ReconcileContext) {
+        self.settled_at = Some(cx.now());
         // The ledger goes first, so that `touched` is still there for the retry if it panics.
         let mut keys = self.ledger.settle();
         keys.extend(mem::take(&mut self.touched));
         keys.extend(self.arrivals.settle(|key| self.quotas.get(key.as_str()), |name| is_stored(name, &self.pods)));
         let few = keys.len() <= MOST_URGENT;
         for key in keys {
-            if few || self.own_pods_changed(&key) { turn.enqueue(key) } else { turn.enqueue_backlog(key) }
+            if few || self.own_pods_changed(&key) { cx.enqueue(key) } else { cx.enqueue_backlog(key) }
         }
     }
 
     fn own_pods_changed(&self, key: &Key) -> bool {
-        let Some(standing) = self.ledger.standing_of(key) else { return false };
-        let differs = |figure| standing.quota.is_some_and(|quota| quota.stored[figure] != standing.figures[figure]);
+        let Some(report) = self.ledger.report_of(key) else { return false };
+        let differs = |figure| report.quota.is_some_and(|quota| quota.stored[figure] != report.figures[figure]);
         differs(Figure::Used) || differs(Figure::Request)
     }
 
-    fn publish(&mut self, key: &Key, turn: &mut Turn) {
-        let (Some(quota), Some(standing)) = (self.quotas.get(key.as_str()), self.ledger.standing_of(key)) else {
+    fn publish(&mut self, key: &Key, cx: &mut ReconcileContext) {
+        let (Some(quota), Some(report)) = (self.quotas.get(key.as_str()), self.ledger.report_of(key)) else {
             self.authority.forget_reverts(key);
             self.published.publish(key.clone(), None);
-            return turn.retract::<Quota>(key.clone());
+            return cx.retract::<Quota>(key.clone());
         };
-        let faults = standing.faults();
+        let faults = report.faults();
         for fault in &faults {
-            turn.report(Event::warning::<Quota>(key, COMPONENT, "InvalidQuota", format!("{key}: {fault}")));
+            cx.report(Event::warning::<Quota>(key, COMPONENT, "InvalidQuota", format!("{key}: {fault}")));
         }
-        let (figures, role, now) = (Arc::new(standing.figures.clone()), standing.role, turn.now());
+        let (figures, role, now) = (Arc::new(report.figures.clone()), report.role, cx.now());
         let published = QuotaFigures { quota: quota.clone(), figures: figures.clone(), role, faults: faults.len() };
         self.published.publish(key.clone(), Some(published));
 
         let contested_until = self.authority.contested_until(key);
         let expiries = quota.charges.pods.values().map(|charge| charge.expires).filter(|expires| *expires > now);
         if let Some(time) = expiries.chain(contested_until).min() {
-            turn.enqueue_at(key.clone(), time);
+            cx.enqueue_at(key.clone(), time);
         }
         let publishes = self.stance.is_some_and(Stance::writes) && contested_until.is_none();
         let counted = self.arrivals.counted(key);
-        turn.ensure(key.clone(), Status { figures, role, publishes, charging: self.charging, counted, now });
+        cx.ensure(key.clone(), Status { figures, role, publishes, charging: self.charging, counted, now });
     }
 }
 
@@ -216,11 +218,11 @@ fn is_stored(name: &str, pods: &Store<Pod>) -> bool {
 
 /// Whether a quota that held the ledger's figures has been given others. A webhook's charge is not that.
 fn is_revert(update: &Update<Quota>, ledger: &Ledger, charging: bool) -> bool {
-    let (Some(old), Some(new), Some(standing)) = (&update.old, &update.new, ledger.standing_of(&update.key)) else {
+    let (Some(old), Some(new), Some(report)) = (&update.old, &update.new, ledger.report_of(&update.key)) else {
         return false;
     };
-    let ours = || owned(standing.role).filter(|figure| !(charging && *figure == Figure::ChildRequest));
-    let agrees = |quota: &Quota| ours().all(|figure| quota.stored[figure] == standing.figures[figure]);
+    let ours = || owned(report.role).filter(|figure| !(charging && *figure == Figure::ChildRequest));
+    let agrees = |quota: &Quota| ours().all(|figure| quota.stored[figure] == report.figures[figure]);
     agrees(old) && !agrees(new)
 }
 

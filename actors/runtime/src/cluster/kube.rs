@@ -8,7 +8,7 @@ use futures::{
     future::BoxFuture,
     stream::{once, try_unfold},
 };
-use headroom_model::{Encoding, Version};
+use headroom_model::{Encoding, ResourceVersion};
 use http::{Method, Request, header};
 use http_body_util::{BodyExt, Limited};
 use kube::client::Body;
@@ -252,7 +252,7 @@ impl Cluster for KubeCluster {
         }
     }
 
-    fn watch(&self, scope: &Scope, after: Version) -> Replies<Watched> {
+    fn watch(&self, scope: &Scope, after: ResourceVersion) -> Replies<Watched> {
         let parameters = [
             ("watch", "true"),
             ("resourceVersion", &after.to_string()),

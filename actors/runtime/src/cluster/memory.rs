@@ -10,7 +10,7 @@ use futures::{
     future::{BoxFuture, ready},
     stream,
 };
-use headroom_model::{Encoding, Key, Kind, Version};
+use headroom_model::{Encoding, Key, Kind, ResourceVersion};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -36,7 +36,7 @@ struct State {
 #[derive(Default)]
 struct Collection {
     objects: BTreeMap<Key, Raw>,
-    last_change: Option<Version>,
+    last_change: Option<ResourceVersion>,
     watches: Vec<(Scope, UnboundedSender<Watched>)>,
 }
 
@@ -86,8 +86,8 @@ impl Collection {
         self.objects.get(key.borrow())?.parse().ok()
     }
 
-    fn version(&self) -> Version {
-        self.last_change.unwrap_or(Version::FIRST)
+    fn version(&self) -> ResourceVersion {
+        self.last_change.unwrap_or(ResourceVersion::FIRST)
     }
 
     fn stamp(&mut self, key: &Key, mut object: Value, event: fn(Raw) -> Watched) -> Raw {
@@ -162,7 +162,7 @@ impl Cluster for MemoryCluster {
     }
 
     /// There is no history, so a watch can only begin at the present.
-    fn watch(&self, scope: &Scope, after: Version) -> Replies<Watched> {
+    fn watch(&self, scope: &Scope, after: ResourceVersion) -> Replies<Watched> {
         let mut state = self.0.lock();
         let collection = state.collection(scope.kind);
         if after < collection.version() {

@@ -10,7 +10,7 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::{future::BoxFuture, stream::BoxStream};
-use headroom_model::{Encoding, Key, Kind, Version, View};
+use headroom_model::{Encoding, Key, Kind, ResourceVersion, View};
 use serde_json::Value;
 
 pub use self::{
@@ -24,7 +24,7 @@ pub type Replies<T> = BoxStream<'static, Result<T, ClusterError>>;
 pub trait Cluster: Send + Sync {
     fn list(&self, scope: &Scope, freshness: Freshness) -> Replies<Listed>;
 
-    fn watch(&self, scope: &Scope, after: Version) -> Replies<Watched>;
+    fn watch(&self, scope: &Scope, after: ResourceVersion) -> Replies<Watched>;
 
     /// A live read, from no cache.
     fn get(&self, target: &Target) -> BoxFuture<'static, Result<Option<Raw>, ClusterError>>;
@@ -120,14 +120,14 @@ pub enum Freshness {
     /// Whatever the server's cache holds.
     Any,
     /// From the server's cache, once that has reached this version.
-    NotOlderThan(Version),
+    NotOlderThan(ResourceVersion),
     Latest,
 }
 
 #[derive(Debug)]
 pub enum Listed {
     Item(Raw),
-    End(Version),
+    End(ResourceVersion),
 }
 
 #[derive(Clone, Debug)]
@@ -152,7 +152,7 @@ pub enum Write {
 
 impl Write {
     /// Adds preconditions: the write applies only to the object with this UID and, if given, this version.
-    pub fn only_on(mut self, uid: &str, version: Option<Version>) -> Self {
+    pub fn only_on(mut self, uid: &str, version: Option<ResourceVersion>) -> Self {
         let preconditions = match &mut self {
             Self::Create(_) => return self,
             Self::Delete { .. } => return Self::Delete { uid: uid.into() },

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use headroom_model::Version;
+use headroom_model::ResourceVersion;
 use headroom_model::kind;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use serde_json::{Value, json};
@@ -24,7 +24,7 @@ pub(super) struct Candidate {
     seen: Option<(Lease, Instant)>,
 }
 
-pub(super) enum Standing {
+pub(super) enum LeaseState {
     Leading,
     /// Another holds the Lease, for this much longer unless it renews.
     Following(Duration),
@@ -40,14 +40,14 @@ impl Candidate {
     }
 
     /// Takes or renews the Lease, if it may.
-    pub async fn stand(&mut self) -> Result<Standing, ClusterError> {
+    pub async fn stand(&mut self) -> Result<LeaseState, ClusterError> {
         // The holder renews without reading first; the version in the patch makes that safe.
         if self.holds() && self.claim().await.is_ok() {
-            return Ok(Standing::Leading);
+            return Ok(LeaseState::Leading);
         }
         match self.read().await? {
-            Some(left) if !self.holds() && !left.is_zero() => Ok(Standing::Following(left)),
-            _ => self.claim().await.map(|()| Standing::Leading),
+            Some(left) if !self.holds() && !left.is_zero() => Ok(LeaseState::Following(left)),
+            _ => self.claim().await.map(|()| LeaseState::Leading),
         }
     }
 
@@ -63,8 +63,8 @@ impl Candidate {
     }
 
     /// Of the Lease as last read or written.
-    pub fn version(&self) -> Option<Version> {
-        self.seen.as_ref()?.0.metadata.resource_version.as_deref().and_then(Version::parse)
+    pub fn version(&self) -> Option<ResourceVersion> {
+        self.seen.as_ref()?.0.metadata.resource_version.as_deref().and_then(ResourceVersion::parse)
     }
 
     fn holds(&self) -> bool {

@@ -6,13 +6,13 @@ mod leadership;
 use std::time::Duration;
 
 use actix::prelude::*;
-use headroom_model::{Key, Version, kind};
+use headroom_model::{Key, ResourceVersion, kind};
 use tokio::time::{Instant, timeout};
 
-use self::candidate::{Candidate, Standing, holder};
+use self::candidate::{Candidate, LeaseState, holder};
 pub use self::leadership::Leadership;
 use crate::{
-    Backoff, Child, Event, Handle, Life, Page, Stage, Supervised, Wake,
+    Backoff, Child, ChildHandle, Event, Handle, Page, Stage, Supervised, Wake,
     alarm::Alarm,
     cluster::{ClusterError, Scope, Watched},
 };
@@ -41,7 +41,7 @@ impl Default for LeaseTiming {
 
 /// It has a client of its own, so that no backlog of ours can cost us the Lease.
 pub fn election(lease: Key, identity: String, timing: LeaseTiming) -> Child {
-    Child::new("election", Stage::Election, move |handle, life, _| {
+    Child::new("election", Stage::Election, move |handle, child_handle, _| {
         let handle = handle.with_own_client();
         let help = "1 on the replica that holds the Lease.";
         let gauge = handle.metrics.gauge(Page::Internal, "koordinator_manager_is_leader", help, &[]);
@@ -50,7 +50,7 @@ pub fn election(lease: Key, identity: String, timing: LeaseTiming) -> Child {
         Ok(Election {
             candidate: Some(Candidate::new(handle.clone(), lease.clone(), identity.clone(), timing)),
             handle,
-            life,
+            child_handle,
             lease: lease.clone(),
             identity: identity.clone(),
             timing,
@@ -73,7 +73,7 @@ enum Next {
 
 struct Election {
     handle: Handle,
-    life: Life,
+    child_handle: ChildHandle,
     lease: Key,
     identity: String,
     timing: LeaseTiming,
@@ -83,7 +83,7 @@ struct Election {
     next: Next,
     led: bool,
     /// Where a new watch begins.
-    version: Option<Version>,
+    version: Option<ResourceVersion>,
     rewatch: Backoff,
 }
 
@@ -103,35 +103,35 @@ impl Election {
         // Half the deadline, so that one hung request leaves time for another try.
         let (begun, patience) = (Instant::now(), self.timing.renew_deadline / 2);
         let supervisor = self.handle.supervisor().cloned();
-        let standing = async move {
+        let lease_state = async move {
             // A replica whose reconcilers are stuck must let the Lease expire, so that another takes over.
             let stuck = match supervisor {
                 Some(supervisor) => timeout(patience, supervisor.tree()).await.is_err(),
                 None => false,
             };
-            let standing = match stuck {
+            let lease_state = match stuck {
                 true => Err("this replica's reconcilers do not answer"),
                 false => timeout(patience, candidate.stand()).await.map_err(|_| "the Lease took too long"),
             };
-            (standing.unwrap_or_else(|cause| Err(ClusterError::Other(cause.into()))), candidate)
+            (lease_state.unwrap_or_else(|cause| Err(ClusterError::Other(cause.into()))), candidate)
         };
-        ctx.spawn(standing.into_actor(self).map(move |(standing, candidate), election, ctx| {
+        ctx.spawn(lease_state.into_actor(self).map(move |(lease_state, candidate), election, ctx| {
             election.version = candidate.version();
             election.candidate = Some(candidate);
-            let rest = election.conclude(standing, begun);
+            let rest = election.conclude(lease_state, begun);
             election.alarm.set(Some(Instant::now() + rest), ctx);
             election.act(Next::Wait, ctx);
         }));
     }
 
     /// Returns how long to rest before the next attempt.
-    fn conclude(&mut self, standing: Result<Standing, ClusterError>, begun: Instant) -> Duration {
-        let _handling = self.life.handling();
+    fn conclude(&mut self, lease_state: Result<LeaseState, ClusterError>, begun: Instant) -> Duration {
+        let _handling = self.child_handle.handling();
         let (leadership, mut rest) = (&self.handle.leadership, self.timing.retry);
-        match standing {
-            Ok(Standing::Leading) if self.next == Next::Release => {}
-            Ok(Standing::Leading) => leadership.extend(begun + self.timing.renew_deadline),
-            Ok(Standing::Following(left)) => {
+        match lease_state {
+            Ok(LeaseState::Leading) if self.next == Next::Release => {}
+            Ok(LeaseState::Leading) => leadership.extend(begun + self.timing.renew_deadline),
+            Ok(LeaseState::Following(left)) => {
                 leadership.resign();
                 rest = rest.min(left);
             }
@@ -164,7 +164,7 @@ impl Actor for Election {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        self.life.ready();
+        self.child_handle.ready();
         self.watch(ctx);
         self.act(Next::StandAgain, ctx);
     }

@@ -1,6 +1,6 @@
 //! The actor that every controller runs in: feeds in, one key at a time, desired state out.
 
-mod turn;
+mod context;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -9,9 +9,10 @@ use headroom_model::Key;
 use prometheus::IntCounter;
 use tokio::time::{Duration, Instant};
 
-pub use self::turn::Turn;
+pub use self::context::ReconcileContext;
 use crate::{
-    Backoff, Cached, Child, Feed, Handle, Life, Page, Stage, Supervised, Wake, alarm::Alarm, queue::Urgency, writer,
+    Backoff, Cached, Child, ChildHandle, Handle, Page, Stage, Subscription, Supervised, Wake, alarm::Alarm,
+    queue::Urgency, writer,
 };
 
 /// Keys reconciled before the other actors get the thread. A count and not a time, so that a replay repeats.
@@ -21,46 +22,46 @@ const KEYS_PER_TURN: usize = 128;
 pub trait Reconciler: Unpin + 'static {
     /// Drains every feed into its own indexes, and enqueues the keys concerned. That must include an update of any
     /// object that it writes: this is how drift and lost replies are repaired.
-    fn observe(&mut self, turn: &mut Turn);
+    fn observe(&mut self, cx: &mut ReconcileContext);
 
     /// Decides one key. If it panics, its writes are dropped and the key is set aside to be tried again later.
-    fn reconcile(&mut self, key: &Key, turn: &mut Turn);
+    fn reconcile(&mut self, key: &Key, cx: &mut ReconcileContext);
 }
 
 /// What a reconciler's factory builds it from.
-pub struct Wiring<'a> {
+pub struct Dependencies<'a> {
     pub handle: &'a Handle,
-    life: &'a Life,
+    child_handle: &'a ChildHandle,
     reader: Recipient<Wake>,
 }
 
-impl<'a> Wiring<'a> {
-    pub fn new(handle: &'a Handle, life: &'a Life, reader: Recipient<Wake>) -> Self {
-        Self { handle, life, reader }
+impl<'a> Dependencies<'a> {
+    pub fn new(handle: &'a Handle, child_handle: &'a ChildHandle, reader: Recipient<Wake>) -> Self {
+        Self { handle, child_handle, reader }
     }
 
-    pub fn feed<V: Cached>(&self) -> Feed<V> {
-        Feed::new(self.handle.store(), self.reader.clone(), self.life.clone())
+    pub fn subscribe<V: Cached>(&self) -> Subscription<V> {
+        Subscription::new(self.handle.store(), self.reader.clone(), self.child_handle.clone())
     }
 }
 
-type Factory = Arc<dyn Fn(&Wiring) -> Box<dyn Reconciler> + Send + Sync>;
+type Factory = Arc<dyn Fn(&Dependencies) -> Box<dyn Reconciler> + Send + Sync>;
 
 impl Child {
     /// Its name is also the owner of what it writes: two reconcilers can each own fields of one object.
     pub fn reconciler<R: Reconciler>(
         name: &'static str,
-        factory: impl Fn(&Wiring) -> R + Send + Sync + 'static,
+        factory: impl Fn(&Dependencies) -> R + Send + Sync + 'static,
     ) -> Self {
-        let factory: Factory = Arc::new(move |wiring| Box::new(factory(wiring)));
-        let child = Self::new(name, Stage::Reconcilers, move |handle, life, ctx| {
+        let factory: Factory = Arc::new(move |dependencies| Box::new(factory(dependencies)));
+        let child = Self::new(name, Stage::Reconcilers, move |handle, child_handle, ctx| {
             let help = "Keys that a reconciler has reconciled.";
             let reconciles = handle.metrics.counter(Page::Main, "headroom_reconciles_total", help, &["actor"]);
-            Ok(Shell {
-                reconciler: factory(&Wiring::new(handle, &life, ctx.address().recipient())),
+            Ok(ReconcilerActor {
+                reconciler: factory(&Dependencies::new(handle, &child_handle, ctx.address().recipient())),
                 factory: factory.clone(),
-                turn: Turn::new(name, handle.clone()),
-                life,
+                cx: ReconcileContext::new(name, handle.clone()),
+                child_handle,
                 failing: BTreeMap::new(),
                 rebuilds: retries(),
                 is_rebuilding: false,
@@ -77,11 +78,11 @@ fn retries() -> Backoff {
     Backoff::new(Duration::from_secs(1), Duration::from_secs(300))
 }
 
-struct Shell {
+struct ReconcilerActor {
     reconciler: Box<dyn Reconciler>,
     factory: Factory,
-    turn: Turn,
-    life: Life,
+    cx: ReconcileContext,
+    child_handle: ChildHandle,
     /// The keys whose last reconcile panicked.
     failing: BTreeMap<Key, Backoff>,
     rebuilds: Backoff,
@@ -92,39 +93,40 @@ struct Shell {
     reconciles: IntCounter,
 }
 
-impl Shell {
+impl ReconcilerActor {
     /// A reconciler that missed an update has wrong state, so it is replaced by one built from fresh snapshots. This is
     /// not a restart: an object that always panics must not use up the supervisor's limit and end the process.
     fn rebuild(&mut self, ctx: &mut Context<Self>) {
         self.is_rebuilding = false;
-        self.reconciler = (self.factory)(&Wiring::new(&self.turn.handle, &self.life, ctx.address().recipient()));
-        self.turn = Turn::new(self.turn.owner, self.turn.handle.clone());
+        self.reconciler =
+            (self.factory)(&Dependencies::new(&self.cx.handle, &self.child_handle, ctx.address().recipient()));
+        self.cx = ReconcileContext::new(self.cx.owner, self.cx.handle.clone());
         self.take_turn(Urgency::Backlog, ctx);
         if !self.is_rebuilding {
             self.rebuilds.reset();
         }
     }
     fn take_turn(&mut self, urgency: Urgency, ctx: &mut Context<Self>) {
-        self.turn.urgency = urgency;
-        let observing = self.life.handling();
-        self.reconciler.observe(&mut self.turn);
+        self.cx.urgency = urgency;
+        let observing = self.child_handle.handling();
+        self.reconciler.observe(&mut self.cx);
         drop(observing);
-        if self.life.take_missed_update() && !std::mem::replace(&mut self.is_rebuilding, true) {
+        if self.child_handle.take_missed_update() && !std::mem::replace(&mut self.is_rebuilding, true) {
             ctx.run_later(self.rebuilds.next_delay(), Self::rebuild);
         }
 
-        self.turn.queue.release_due();
+        self.cx.queue.release_due();
         for _ in 0..KEYS_PER_TURN {
-            let Some((key, urgency, wait)) = self.turn.queue.pop() else { break };
-            self.life.waited_in_queue(wait);
-            self.turn.urgency = urgency;
+            let Some((key, urgency, wait)) = self.cx.queue.pop() else { break };
+            self.child_handle.waited_in_queue(wait);
+            self.cx.urgency = urgency;
             self.reconcile(key);
         }
-        self.turn.submit();
-        self.life.set_queue_depth(self.turn.queue.depth());
-        self.alarm.set(self.turn.queue.next_due(), ctx);
+        self.cx.submit();
+        self.child_handle.set_queue_depth(self.cx.queue.depth());
+        self.alarm.set(self.cx.queue.next_due(), ctx);
 
-        self.yielding = self.turn.queue.depth() > 0;
+        self.yielding = self.cx.queue.depth() > 0;
         if self.yielding {
             let again = |(), shell: &mut Self, ctx: &mut Context<Self>| shell.take_turn(Urgency::Live, ctx);
             ctx.spawn(tokio::task::yield_now().into_actor(self).map(again));
@@ -132,31 +134,31 @@ impl Shell {
     }
 
     fn reconcile(&mut self, key: Key) {
-        let _handling = self.life.handling();
+        let _handling = self.child_handle.handling();
         self.reconciles.inc();
-        let decided = self.turn.submissions.len();
-        if self.life.contain(&key, || self.reconciler.reconcile(&key, &mut self.turn)).is_some() {
+        let decided = self.cx.submissions.len();
+        if self.child_handle.contain(&key, || self.reconciler.reconcile(&key, &mut self.cx)).is_some() {
             self.failing.remove(&key);
             return;
         }
-        self.turn.submissions.truncate(decided);
+        self.cx.submissions.truncate(decided);
         let delay = self.failing.entry(key.clone()).or_insert_with(retries).next_delay();
-        self.turn.queue.push_at(key, Instant::now() + delay);
+        self.cx.queue.push_at(key, Instant::now() + delay);
     }
 }
 
-impl Actor for Shell {
+impl Actor for ReconcilerActor {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
         self.take_turn(Urgency::Backlog, ctx);
-        self.life.ready();
+        self.child_handle.ready();
     }
 }
 
-impl Supervised for Shell {}
+impl Supervised for ReconcilerActor {}
 
-impl Handler<Wake> for Shell {
+impl Handler<Wake> for ReconcilerActor {
     type Result = ();
 
     fn handle(&mut self, _: Wake, ctx: &mut Context<Self>) {

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use headroom_model::{Key, Timestamp, Version, View};
+use headroom_model::{Key, ResourceVersion, Timestamp, View};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
@@ -26,7 +26,7 @@ pub struct Assumption<T> {
     /// Empty stands for any object of that name.
     pub uid: Box<str>,
     /// The version that the write replaces, or `None` for a create.
-    pub base: Option<Version>,
+    pub base: Option<ResourceVersion>,
     pub time: Timestamp,
     pub value: T,
 }

@@ -13,14 +13,14 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use headroom_model::{Key, Version, View};
+use headroom_model::{Key, ResourceVersion, View};
 use parking_lot::RwLock;
 
 pub(crate) use self::watched::Unreadable;
 pub use self::{
     assumed::{Assumed, Assumption},
     index::Index,
-    subscription::{Feed, Update, Wake},
+    subscription::{Subscription, Update, Wake},
     watched::AnyStore,
 };
 use self::{index::Buckets, subscription::Inbox, uid::Uid};
@@ -38,13 +38,13 @@ pub struct Store<V>(Arc<RwLock<Contents<V>>>);
 pub struct Stored<V> {
     pub view: Arc<V>,
     pub uid: Box<str>,
-    pub version: Version,
+    pub version: ResourceVersion,
 }
 
 struct Entry<V> {
     view: Arc<V>,
     uid: Uid,
-    version: Version,
+    version: ResourceVersion,
     origin: Origin,
 }
 
@@ -59,7 +59,7 @@ enum Origin {
 struct Contents<V> {
     entries: BTreeMap<Key, Entry<V>>,
     /// The watch has delivered every change up to here.
-    cursor: Option<Version>,
+    cursor: Option<ResourceVersion>,
     synced: bool,
     clock: Clock,
     indexes: Vec<Buckets<V>>,
@@ -123,7 +123,7 @@ impl<V: Cached> Store<V> {
     /// Sets or removes one value of a store that no watcher fills.
     pub fn publish(&self, key: Key, value: Option<V>) {
         let mut contents = self.0.write();
-        let version = contents.cursor.map_or(Version::FIRST, Version::next);
+        let version = contents.cursor.map_or(ResourceVersion::FIRST, ResourceVersion::next);
         contents.cursor = Some(version);
         match value {
             Some(value) => contents.put(key, Uid::default(), version, Origin::Listed, |_| value),
@@ -152,7 +152,14 @@ impl<V: Cached> Contents<V> {
 
     /// An entry never goes back to an older version, except that a list replaces whatever was held before it began:
     /// after a restore of etcd, the versions that we hold belong to changes that were undone.
-    fn put(&mut self, key: Key, uid: Uid, version: Version, origin: Origin, view: impl FnOnce(Option<&V>) -> V) {
+    fn put(
+        &mut self,
+        key: Key,
+        uid: Uid,
+        version: ResourceVersion,
+        origin: Origin,
+        view: impl FnOnce(Option<&V>) -> V,
+    ) {
         let (old, new) = match self.entries.entry(key.clone()) {
             btree_map::Entry::Vacant(vacant) => {
                 (None, vacant.insert(Entry { view: Arc::new(view(None)), uid, version, origin }).view.clone())

@@ -8,7 +8,7 @@ use headroom_model::Key;
 use parking_lot::Mutex;
 
 use super::{Cached, Store};
-use crate::Life;
+use crate::ChildHandle;
 
 /// Tells an actor that it has work: an update is waiting, or a timer is due.
 pub struct Wake;
@@ -57,36 +57,36 @@ impl<V> Inbox<V> {
 }
 
 /// Dereferences to its [`Store`], for lookups.
-pub struct Feed<V> {
+pub struct Subscription<V> {
     store: Store<V>,
     snapshot: Vec<(Key, Arc<V>)>,
     inbox: Arc<Inbox<V>>,
-    life: Life,
+    child_handle: ChildHandle,
 }
 
-impl<V: Cached> Feed<V> {
+impl<V: Cached> Subscription<V> {
     /// `subscriber` is woken when an update arrives, and when the store first syncs.
-    pub fn new(store: Store<V>, subscriber: Recipient<Wake>, life: Life) -> Self {
+    pub fn new(store: Store<V>, subscriber: Recipient<Wake>, child_handle: ChildHandle) -> Self {
         let inbox = Arc::new(Inbox { waiting: Mutex::default(), subscriber });
         let mut contents = store.0.write();
         contents.inboxes.retain(|inbox| inbox.strong_count() > 0);
         contents.inboxes.push(Arc::downgrade(&inbox));
         let snapshot = contents.snapshot();
         drop(contents);
-        Self { store, snapshot, inbox, life }
+        Self { store, snapshot, inbox, child_handle }
     }
 
     /// Hands over the updates since the last call. The first call begins with every object, as a creation.
     ///
-    /// If `each` panics, the other updates are still delivered, and [`Life::take_missed_update`] tells the actor that
+    /// If `each` panics, the other updates are still delivered, and [`ChildHandle::take_missed_update`] tells the actor that
     /// whatever it builds from them must be rebuilt.
     pub fn drain(&mut self, mut each: impl FnMut(&Update<V>)) {
         let snapshot = std::mem::take(&mut self.snapshot).into_iter();
         let snapshot = snapshot.map(|(key, view)| Update { key, old: None, new: Some(view) });
         let updates = std::mem::take(&mut *self.inbox.waiting.lock());
         for update in snapshot.chain(updates.into_values()) {
-            if self.life.contain(&update.key, || each(&update)).is_none() {
-                self.life.miss_update();
+            if self.child_handle.contain(&update.key, || each(&update)).is_none() {
+                self.child_handle.miss_update();
             }
         }
     }
@@ -99,7 +99,7 @@ impl<V: Cached> Feed<V> {
     }
 }
 
-impl<V> Deref for Feed<V> {
+impl<V> Deref for Subscription<V> {
     type Target = Store<V>;
 
     fn deref(&self) -> &Store<V> {

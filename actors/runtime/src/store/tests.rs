@@ -1,5 +1,5 @@
 use headroom_model::{
-    Version,
+    ResourceVersion,
     views::{Node, Pod},
 };
 use serde_json::json;
@@ -23,7 +23,7 @@ fn list(store: &Store<Node>, version: u64, nodes: &[Raw]) {
 
 fn finish_list(store: &Store<Node>, version: u64, nodes: &[Raw]) {
     nodes.iter().for_each(|node| drop(store.listed(node)));
-    store.end_list(Version::parse(&version.to_string()).unwrap());
+    store.end_list(ResourceVersion::parse(&version.to_string()).unwrap());
 }
 
 fn cores(store: &Store<Node>) -> Vec<(String, i64)> {

@@ -2,7 +2,7 @@
 //!
 //! Because replies enter too, every reader sees its own writes however far the watch lags.
 
-use headroom_model::{DecodeError, Identity, Key, Timestamp, Version, View, decode, identify};
+use headroom_model::{DecodeError, Identity, Key, ResourceVersion, Timestamp, View, decode, identify};
 
 use super::{Origin, Store, uid::Uid};
 use crate::{
@@ -23,12 +23,12 @@ pub trait AnyStore: Send + Sync {
     fn len(&self) -> usize;
     fn has_synced(&self) -> bool;
     /// The version up to which the watch has delivered every change.
-    fn cursor(&self) -> Option<Version>;
+    fn cursor(&self) -> Option<ResourceVersion>;
     /// The cursor, or the version of a reply that is ahead of it.
-    fn newest(&self) -> Option<Version>;
+    fn newest(&self) -> Option<ResourceVersion>;
     fn begin_list(&self);
     fn listed(&self, object: &Raw) -> Result<(), Unreadable>;
-    fn end_list(&self, version: Version);
+    fn end_list(&self, version: ResourceVersion);
     fn applied(&self, object: &Raw) -> Result<(), Unreadable>;
     fn deleted(&self, object: &Raw) -> Result<(), Unreadable>;
     fn bookmarked(&self, object: &Raw) -> Result<(), Unreadable>;
@@ -49,11 +49,11 @@ impl<V: View> AnyStore for Store<V> {
         self.is_synced()
     }
 
-    fn cursor(&self) -> Option<Version> {
+    fn cursor(&self) -> Option<ResourceVersion> {
         self.0.read().cursor
     }
 
-    fn newest(&self) -> Option<Version> {
+    fn newest(&self) -> Option<ResourceVersion> {
         let contents = self.0.read();
         contents.entries.values().map(|entry| entry.version).max().max(contents.cursor)
     }
@@ -76,7 +76,7 @@ impl<V: View> AnyStore for Store<V> {
     }
 
     /// Removes what the list did not name, unless it was created after the list was taken.
-    fn end_list(&self, version: Version) {
+    fn end_list(&self, version: ResourceVersion) {
         let mut contents = self.0.write();
         let gone = contents.entries.iter().filter(|(_, entry)| match entry.origin {
             Origin::BeforeList => true,
@@ -128,7 +128,7 @@ impl<V: View> AnyStore for Store<V> {
 struct Decoded<V> {
     key: Key,
     uid: Uid,
-    version: Version,
+    version: ResourceVersion,
     view: V,
 }
 

@@ -8,7 +8,7 @@ use futures::channel::oneshot;
 use super::{
     Child, RestartLimit, Stage, State, SupervisionError, Tree,
     child::{Link, Signal},
-    life::{LifeId, Report},
+    child_handle::{InstanceId, Report},
     slot::Slot,
 };
 use crate::Handle;
@@ -152,7 +152,7 @@ impl Handler<Report> for SupervisorActor {
 }
 
 pub(super) struct Ended {
-    pub id: LifeId,
+    pub id: InstanceId,
     pub failure: Option<String>,
 }
 

@@ -7,7 +7,7 @@ use futures::{FutureExt, channel::mpsc::UnboundedReceiver, future::LocalBoxFutur
 
 use headroom_model::Kind;
 
-use crate::{Handle, Life, Owned, Rebase, Watch, contain, panic::panic_message};
+use crate::{ChildHandle, Handle, Owned, Rebase, Watch, contain, panic::panic_message};
 
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -24,7 +24,7 @@ pub enum Stage {
     Reconcilers,
 }
 
-/// An actor that can be a [`Child`]. It calls [`Life::ready`] once it can do its job.
+/// An actor that can be a [`Child`]. It calls [`ChildHandle::ready`] once it can do its job.
 pub trait Supervised: Actor<Context = Context<Self>> {
     /// Asked to stop. An actor with work to finish calls `ctx.stop()` after that, within eight seconds.
     fn wind_down(&mut self, ctx: &mut Context<Self>) {
@@ -39,7 +39,7 @@ pub(super) enum Signal {
 
 /// Builds the actor and runs it to its end; an error is why it died.
 type Live =
-    dyn Fn(Handle, Life, UnboundedReceiver<Signal>) -> LocalBoxFuture<'static, Result<(), String>> + Send + Sync;
+    dyn Fn(Handle, ChildHandle, UnboundedReceiver<Signal>) -> LocalBoxFuture<'static, Result<(), String>> + Send + Sync;
 
 /// What a child waits for before it starts.
 #[derive(Clone)]
@@ -69,11 +69,12 @@ impl Child {
     pub fn new<A: Supervised>(
         name: impl Into<String>,
         stage: Stage,
-        factory: impl Fn(&Handle, Life, &mut Context<A>) -> Result<A, BoxError> + Send + Sync + 'static,
+        factory: impl Fn(&Handle, ChildHandle, &mut Context<A>) -> Result<A, BoxError> + Send + Sync + 'static,
     ) -> Self {
-        let live = move |handle: Handle, life, signals| {
+        let live = move |handle: Handle, child_handle, signals| {
             let mut ctx = Context::new();
-            let built = contain(|| factory(&handle, life, &mut ctx).map_err(|error| error.to_string())).flatten();
+            let built =
+                contain(|| factory(&handle, child_handle, &mut ctx).map_err(|error| error.to_string())).flatten();
             async move { run(built?, ctx, signals).await }.boxed_local()
         };
         Self {

@@ -4,7 +4,7 @@
 
 mod actor;
 mod child;
-mod life;
+mod child_handle;
 mod owned;
 mod slot;
 mod status;
@@ -20,11 +20,11 @@ use self::{
 };
 pub use self::{
     child::{BoxError, Child, Stage, Supervised},
-    life::Life,
+    child_handle::ChildHandle,
     owned::{Owned, Rebase},
     status::{ActorStatus, State, Tree},
 };
-use crate::{Handle, Pace, Watch, watcher, writer};
+use crate::{Handle, RateLimit, Watch, watcher, writer};
 
 /// A supervisor that takes longer to answer shares its thread with an actor that is stuck.
 const ANSWER_DEADLINE: Duration = Duration::from_secs(10);
@@ -72,18 +72,18 @@ pub struct Supervisor {
 impl Supervisor {
     /// Starts `children`, a watcher for each view that they name, and the writer. It needs an actix system.
     ///
-    /// `namespace` confines the watchers of namespaced kinds. Without a `pace`, writes are not rate-limited.
+    /// `namespace` confines the watchers of namespaced kinds. Without a `rate_limit`, writes are not rate-limited.
     pub fn start(
         handle: &Handle,
         given: Vec<Child>,
         namespace: Option<&str>,
-        pace: Option<Pace>,
+        rate_limit: Option<RateLimit>,
     ) -> Result<Self, SupervisionError> {
         let watches = Watch::distinct(given.iter().flat_map(Child::watches)).map_err(SupervisionError::Miswired)?;
         let mut children = Vec::new();
         given.into_iter().for_each(|child| enlist(child, &mut children));
         children.extend(watches.into_iter().map(|watch| watcher::child(watch, namespace)));
-        children.push(writer::child(pace));
+        children.push(writer::child(rate_limit));
         children.sort_by_key(|child| child.stage);
 
         let (end, ended) = oneshot::channel();

@@ -10,16 +10,16 @@ use futures::{
 use tokio::time::Instant;
 
 use super::{
-    ActorStatus, Child, Ended, Life, RestartLimit, State, SupervisorActor,
+    ActorStatus, Child, ChildHandle, Ended, RestartLimit, State, SupervisorActor,
     child::Signal,
-    life::{LifeId, Meters},
+    child_handle::{InstanceId, Meters},
 };
 use crate::{Backoff, Handle};
 
 pub(super) struct Slot {
     pub child: Child,
     pub status: ActorStatus,
-    pub id: LifeId,
+    pub id: InstanceId,
     pub has_run: bool,
     pub alive: Option<Alive>,
     failures: VecDeque<Instant>,
@@ -48,7 +48,7 @@ impl Slot {
                 last_failure: None,
                 last_failure_time: None,
             },
-            id: LifeId { child: index, start: 0 },
+            id: InstanceId { child: index, start: 0 },
             has_run: false,
             alive: None,
             failures: VecDeque::new(),
@@ -81,13 +81,17 @@ impl Slot {
         self.set(State::Starting, None);
 
         let (id, live) = (self.id, self.child.live.clone());
-        let life =
-            Life { supervisor: supervisor.clone(), id, meters: self.meters.clone(), missed_update: Arc::default() };
+        let child_handle = ChildHandle {
+            supervisor: supervisor.clone(),
+            id,
+            meters: self.meters.clone(),
+            missed_update: Arc::default(),
+        };
         let ((signals, received), (abort, abortion)) = (unbounded(), AbortHandle::new_pair());
         self.alive = Some(Alive { signals, abort });
         let begin = move || {
             actix::spawn(async move {
-                let ended = Abortable::new(live(handle, life, received), abortion).await;
+                let ended = Abortable::new(live(handle, child_handle, received), abortion).await;
                 supervisor.do_send(Ended { id, failure: ended.ok().and_then(Result::err) });
             });
         };

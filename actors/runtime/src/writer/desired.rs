@@ -30,7 +30,7 @@ type Edit = dyn FnOnce(Value) -> Option<Value> + Send;
 pub struct Change {
     pub(super) action: Action,
     pub(super) is_conditional: bool,
-    pub(super) premise: Option<Premise>,
+    pub(super) live_check: Option<LiveCheck>,
 }
 
 pub(super) enum Action {
@@ -40,7 +40,7 @@ pub(super) enum Action {
 
 impl From<Write> for Change {
     fn from(write: Write) -> Self {
-        Self { action: Action::Write(write), is_conditional: false, premise: None }
+        Self { action: Action::Write(write), is_conditional: false, live_check: None }
     }
 }
 
@@ -60,7 +60,7 @@ impl Change {
 
     /// For a patch that needs more of the object than its view holds: `edit` gets all of it from a live read.
     pub fn edit(edit: impl FnOnce(Value) -> Option<Value> + Send + 'static) -> Self {
-        Self { action: Action::Edit(Box::new(edit)), is_conditional: true, premise: None }
+        Self { action: Action::Edit(Box::new(edit)), is_conditional: true, live_check: None }
     }
 
     /// Applies only to the version that it was computed from, and is recomputed on a conflict. A patch needs this if
@@ -70,8 +70,8 @@ impl Change {
     }
 
     /// For anything destructive.
-    pub fn provided(self, premise: Premise) -> Self {
-        Self { premise: Some(premise), ..self }
+    pub fn provided(self, live_check: LiveCheck) -> Self {
+        Self { live_check: Some(live_check), ..self }
     }
 
     /// The write, unless it takes a live read to compute.
@@ -83,24 +83,24 @@ impl Change {
 type Matches = dyn Fn(Option<&Raw>) -> bool + Send + Sync;
 
 /// An object that a decision rests on, which a live read must confirm just before the write.
-pub struct Premise {
+pub struct LiveCheck {
     pub(super) store: Arc<dyn AnyStore>,
     pub(super) key: Key,
     pub(super) matches: Box<Matches>,
-    pub(super) calm: Duration,
+    pub(super) outage_grace: Duration,
 }
 
-impl Premise {
+impl LiveCheck {
     /// The object is still as `seen`, where `None` means absent. If it is not, the store gets the live object, and the
     /// reconciler must decide again on that update.
     pub fn new<V: View>(store: Store<V>, key: Key, seen: Option<Arc<V>>) -> Self {
         let typed = store.clone();
         let matches = Box::new(move |live: Option<&Raw>| typed.matches(live, seen.as_deref()));
-        Self { store: Arc::new(store), key, matches, calm: Duration::ZERO }
+        Self { store: Arc::new(store), key, matches, outage_grace: Duration::ZERO }
     }
 
     /// The API server must also have been back from any outage for this long, so that others have had time to write.
-    pub fn after_calm(self, calm: Duration) -> Self {
-        Self { calm, ..self }
+    pub fn after_calm(self, outage_grace: Duration) -> Self {
+        Self { outage_grace, ..self }
     }
 }

@@ -2,9 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use headroom_model::{Key, Version};
+use headroom_model::{Key, ResourceVersion};
 
-use super::desired::{Action, Change, Desired, Premise};
+use super::desired::{Action, Change, Desired, LiveCheck};
 use crate::{
     AnyStore, Event, Handle, Store,
     cluster::{ClusterError, Target, Write},
@@ -16,7 +16,7 @@ pub(crate) struct Intent(Arc<dyn Erased>);
 /// A change, and the UID and version of the object that it was computed from.
 pub(super) struct Plan {
     pub change: Change,
-    base: Option<(Box<str>, Version)>,
+    base: Option<(Box<str>, ResourceVersion)>,
 }
 
 pub(super) enum Outcome {
@@ -75,9 +75,9 @@ impl Intent {
     }
 
     async fn try_attempt(&self, Plan { change, base }: Plan, handle: &Handle) -> Result<Outcome, ClusterError> {
-        if let Some(Premise { store, key, matches, calm }) = change.premise {
+        if let Some(LiveCheck { store, key, matches, outage_grace }) = change.live_check {
             let holds = matches(handle.refresh(&*store, &key).await?.as_ref());
-            let grace_left = calm.saturating_sub(handle.cluster.steady_for());
+            let grace_left = outage_grace.saturating_sub(handle.cluster.steady_for());
             if !holds || !grace_left.is_zero() {
                 return Ok(Outcome::Held(if holds { grace_left } else { Duration::ZERO }));
             }
@@ -95,7 +95,7 @@ impl Intent {
                     return Ok(Outcome::Needless);
                 };
                 let live: serde_json::Value = live.parse()?;
-                let version = live["metadata"]["resourceVersion"].as_str().and_then(Version::parse);
+                let version = live["metadata"]["resourceVersion"].as_str().and_then(ResourceVersion::parse);
                 let Some(patch) = edit(live) else { return Ok(Outcome::Needless) };
                 Write::Patch(patch).only_on(&uid, version)
             }

@@ -11,10 +11,10 @@ use tokio::time::Instant;
 use super::{
     Claim, Intent,
     intent::{Outcome, Plan},
-    pace::Limiter,
+    rate_limit::Limiter,
 };
 use crate::{
-    Backoff, Life,
+    Backoff, ChildHandle,
     cluster::ClusterError,
     queue::{Queue, Urgency},
 };
@@ -35,7 +35,7 @@ pub(super) struct Wanted {
     failures: u32,
 }
 
-pub(super) struct Lane {
+pub(super) struct KindQueue {
     /// Only what differs from the stored object, or might once the write in flight has landed.
     pub wanted: BTreeMap<Claim, Wanted>,
     queue: Queue<Claim>,
@@ -47,7 +47,7 @@ pub(super) struct Lane {
     superseded: BTreeSet<Claim>,
     limiter: Limiter,
     /// Leave from the limiter that a needless write left unused.
-    has_leave: bool,
+    has_token: bool,
     pub skipped: prometheus::IntCounter,
 }
 
@@ -57,7 +57,7 @@ pub(super) enum Next {
     Rest(Option<Instant>),
 }
 
-impl Lane {
+impl KindQueue {
     pub fn new(limiter: Limiter, skipped: prometheus::IntCounter) -> Self {
         Self {
             wanted: BTreeMap::new(),
@@ -66,14 +66,14 @@ impl Lane {
             in_flight: BTreeMap::new(),
             superseded: BTreeSet::new(),
             limiter,
-            has_leave: false,
+            has_token: false,
             skipped,
         }
     }
 
-    pub fn want(&mut self, claim: Claim, intent: Intent, urgency: Urgency, now: Timestamp, life: &Life) {
+    pub fn want(&mut self, claim: Claim, intent: Intent, urgency: Urgency, now: Timestamp, child_handle: &ChildHandle) {
         let sending = self.in_flight.get(&claim.key) == Some(&claim.owner);
-        if !sending && is_met(&claim, &intent, life) {
+        if !sending && is_met(&claim, &intent, child_handle) {
             self.skipped.inc();
             return self.retract(&claim);
         }
@@ -106,21 +106,21 @@ impl Lane {
     }
 
     /// Forgets what someone else has brought about, so that a standby holds nothing for objects long gone.
-    pub fn sweep(&mut self, life: &Life) {
+    pub fn sweep(&mut self, child_handle: &ChildHandle) {
         let idle = self.wanted.iter().filter(|(claim, _)| !self.in_flight.contains_key(&claim.key));
-        let met = idle.filter(|(claim, wanted)| is_met(claim, &wanted.intent, life));
+        let met = idle.filter(|(claim, wanted)| is_met(claim, &wanted.intent, child_handle));
         met.map(|(claim, _)| claim.clone()).collect::<Vec<_>>().iter().for_each(|claim| self.retract(claim));
     }
 
-    pub fn next(&mut self, life: &Life) -> Next {
+    pub fn next(&mut self, child_handle: &ChildHandle) -> Next {
         self.queue.release_due();
         self.chronic.release_due();
         while self.has_ready() {
-            if !self.has_leave {
+            if !self.has_token {
                 if let Err(time) = self.limiter.take() {
                     return Next::Rest(Some(time));
                 }
-                self.has_leave = true;
+                self.has_token = true;
             }
             let Some((claim, _, wait)) = self.queue.pop().or_else(|| self.chronic.pop()) else { break };
             if self.in_flight.contains_key(&claim.key) {
@@ -128,7 +128,7 @@ impl Lane {
                 continue;
             }
             let Some(intent) = self.wanted.get(&claim).map(|wanted| wanted.intent.clone()) else { continue };
-            let Some(plan) = life.contain(&claim.key, || intent.plan()) else {
+            let Some(plan) = child_handle.contain(&claim.key, || intent.plan()) else {
                 self.finish(claim, Outcome::Failed(ClusterError::Other("computing the write panicked".into())));
                 continue;
             };
@@ -137,8 +137,8 @@ impl Lane {
                 self.retract(&claim);
                 continue;
             };
-            life.waited_in_queue(wait);
-            self.has_leave = false;
+            child_handle.waited_in_queue(wait);
+            self.has_token = false;
             self.in_flight.insert(claim.key.clone(), claim.owner);
             return Next::Send(claim, intent, plan);
         }
@@ -181,6 +181,6 @@ impl Lane {
 }
 
 /// Whether the stored object needs no write. After a panic that is unknown, so the write is kept and retried.
-fn is_met(claim: &Claim, intent: &Intent, life: &Life) -> bool {
-    life.contain(&claim.key, || intent.plan().is_none()).unwrap_or(false)
+fn is_met(claim: &Claim, intent: &Intent, child_handle: &ChildHandle) -> bool {
+    child_handle.contain(&claim.key, || intent.plan().is_none()).unwrap_or(false)
 }

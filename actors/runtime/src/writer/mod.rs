@@ -4,7 +4,7 @@ mod desired;
 mod events;
 mod intent;
 mod lane;
-mod pace;
+mod rate_limit;
 
 use std::{collections::BTreeMap, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
@@ -16,18 +16,18 @@ use tokio::{task::JoinSet, time::Instant};
 
 pub(crate) use self::intent::Intent;
 pub use self::{
-    desired::{Change, Desired, Premise},
+    desired::{Change, Desired, LiveCheck},
     events::Event,
-    pace::Pace,
+    rate_limit::RateLimit,
 };
 use self::{
     events::Recorder,
     intent::Outcome,
-    lane::{Lane, Next},
-    pace::Limiter,
+    lane::{KindQueue, Next},
+    rate_limit::Limiter,
 };
 use crate::{
-    Child, Handle, Life, Page, Stage, Supervised, Wake,
+    Child, ChildHandle, Handle, Page, Stage, Supervised, Wake,
     alarm::Alarm,
     cluster::{ClusterError, Write},
     panic::panic_message,
@@ -39,15 +39,15 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 /// How long writes in flight may delay the release of the Lease.
 const DRAIN_DEADLINE: Duration = Duration::from_secs(2);
 
-pub(crate) fn child(pace: Option<Pace>) -> Child {
-    Child::new(NAME, Stage::Writer, move |handle, life, _| {
+pub(crate) fn child(rate_limit: Option<RateLimit>) -> Child {
+    Child::new(NAME, Stage::Writer, move |handle, child_handle, _| {
         Ok(Writer {
             recorder: Recorder::new(handle),
-            event_limiter: Limiter::new(pace),
+            event_limiter: Limiter::new(rate_limit),
             recording: false,
             handle: handle.clone(),
-            life,
-            pace,
+            child_handle,
+            rate_limit,
             lanes: BTreeMap::new(),
             attempts: JoinSet::new(),
             alarm: Alarm::default(),
@@ -108,9 +108,9 @@ impl Outbox {
 
 struct Writer {
     handle: Handle,
-    life: Life,
-    pace: Option<Pace>,
-    lanes: BTreeMap<&'static Kind, Lane>,
+    child_handle: ChildHandle,
+    rate_limit: Option<RateLimit>,
+    lanes: BTreeMap<&'static Kind, KindQueue>,
     /// Tasks of their own, as an actor polls all of its futures whenever one wakes. They end with the writer.
     attempts: JoinSet<()>,
     recorder: Recorder,
@@ -123,17 +123,17 @@ struct Writer {
 }
 
 impl Writer {
-    fn lane(&mut self, kind: &'static Kind) -> &mut Lane {
+    fn lane(&mut self, kind: &'static Kind) -> &mut KindQueue {
         self.lanes.entry(kind).or_insert_with(|| {
             let help = "Desired states that needed no write, because the stored object agreed.";
             let skipped = self.handle.metrics.counter(Page::Main, "headroom_writes_skipped_total", help, &["kind"]);
-            Lane::new(Limiter::new(self.pace), skipped.with_label_values(&[kind.name]))
+            KindQueue::new(Limiter::new(self.rate_limit), skipped.with_label_values(&[kind.name]))
         })
     }
 
     /// Starts every write that may start now.
     fn pump(&mut self, ctx: &mut Context<Self>) {
-        self.life.set_queue_depth(self.lanes.values().map(|lane| lane.wanted.len()).sum());
+        self.child_handle.set_queue_depth(self.lanes.values().map(|lane| lane.wanted.len()).sum());
         if self.draining {
             if self.lanes.values().all(|lane| lane.in_flight() == 0) {
                 ctx.stop();
@@ -149,7 +149,7 @@ impl Writer {
         let mut wake = self.record_event(ctx);
         for lane in self.lanes.values_mut() {
             let rest = loop {
-                match lane.next(&self.life) {
+                match lane.next(&self.child_handle) {
                     Next::Send(claim, intent, plan) => {
                         let attempt = AssertUnwindSafe(intent.attempt(plan, self.handle.clone())).catch_unwind();
                         let writer = ctx.address();
@@ -189,7 +189,7 @@ impl Writer {
 
     fn sweep(&mut self, ctx: &mut Context<Self>) {
         self.recorder.sweep();
-        self.lanes.values_mut().for_each(|lane| lane.sweep(&self.life));
+        self.lanes.values_mut().for_each(|lane| lane.sweep(&self.child_handle));
         self.pump(ctx);
     }
 }
@@ -201,7 +201,7 @@ impl Actor for Writer {
         *self.handle.outbox.0.lock() = Some(ctx.address());
         self.handle.leadership.wake_on_election(ctx.address().recipient());
         ctx.run_interval(SWEEP_INTERVAL, Self::sweep);
-        self.life.ready();
+        self.child_handle.ready();
     }
 }
 
@@ -231,12 +231,12 @@ impl Handler<Submit> for Writer {
     type Result = ();
 
     fn handle(&mut self, Submit(submissions): Submit, ctx: &mut Context<Self>) {
-        let (life, now) = (self.life.clone(), self.handle.clock.now());
-        let _handling = life.handling();
+        let (child_handle, now) = (self.child_handle.clone(), self.handle.clock.now());
+        let _handling = child_handle.handling();
         for submission in submissions {
             match submission {
                 Submission::Ensure(claim, intent, urgency) => {
-                    self.lane(claim.kind).want(claim, intent, urgency, now, &life)
+                    self.lane(claim.kind).want(claim, intent, urgency, now, &child_handle)
                 }
                 Submission::Retract(claim) => self.lane(claim.kind).retract(&claim),
                 Submission::RetractAll(owner) => self.lanes.values_mut().for_each(|lane| lane.retract_all(owner)),
@@ -276,7 +276,7 @@ impl Handler<ListUnwritten> for Writer {
     fn handle(&mut self, _: ListUnwritten, _: &mut Context<Self>) -> Vec<Unwritten> {
         let wanted = self.lanes.values().flat_map(|lane| &lane.wanted);
         let describe = |(claim, wanted): (&Claim, &lane::Wanted)| {
-            let write = self.life.contain(&claim.key, || wanted.intent.plan())??.change.write()?.clone();
+            let write = self.child_handle.contain(&claim.key, || wanted.intent.plan())??.change.write()?.clone();
             let Claim { kind, key, owner } = claim.clone();
             Some(Unwritten { kind, key, owner, write, since: wanted.since })
         };

@@ -66,7 +66,7 @@ fn the_patch_holds_only_what_changed_and_an_update_changes_nothing() {
     with_webhooks(&[], &[profile("dir", spec)], async |webhooks| {
         let mut pod = labelled(json!({}));
         pod["spec"]["containers"][0]["fieldOfTheFuture"] = json!({"a": [1]});
-        let patch = webhooks.judge(MutatePod, &review(MutatePod, Some(&pod), None)).await.unwrap().patch;
+        let patch = webhooks.review(MutatePod, &review(MutatePod, Some(&pod), None)).await.unwrap().patch;
         assert_eq!(patch.unwrap(), r#"[{"op":"add","path":"/spec/containers/0/workingDir","value":"/w"}]"#);
         assert_eq!(webhooks.update(MutatePod, &pod, &pod).await, Ok(pod));
     });
@@ -86,7 +86,7 @@ fn a_namespace_selector_waits_for_a_namespace_that_the_watch_has_yet_to_bring() 
         let (admitted, ()) = tokio::join!(webhooks.create(MutatePod, &early), arrive);
         assert_eq!(admitted.unwrap()["metadata"]["labels"]["hit"], "yes");
 
-        let admitted = webhooks.judge(MutatePod, &review(MutatePod, Some(&inside("never")), None)).await.unwrap();
+        let admitted = webhooks.review(MutatePod, &review(MutatePod, Some(&inside("never")), None)).await.unwrap();
         assert_eq!(admitted.patch, None);
         assert_eq!(admitted.warnings, [r#"namespace "never" is not yet known, so profiles saw none of its labels"#]);
     });

@@ -58,7 +58,7 @@ fn kubectl_is_warned_of_a_batch_pod_that_still_asks_for_real_cores() {
     with_webhooks(&[], &[class("batch", 5000), batch()], async |fixture| {
         let mutated = fixture.create(MutatePod, &pod(json!({}), json!({"requests": {"cpu": "1"}}))).await.unwrap();
         let warnings = async |pod: &Value| {
-            fixture.judge(ValidatePod, &review(ValidatePod, Some(pod), None)).await.unwrap().warnings
+            fixture.review(ValidatePod, &review(ValidatePod, Some(pod), None)).await.unwrap().warnings
         };
         assert_eq!(warnings(&mutated).await, [""; 0]);
 

@@ -144,7 +144,7 @@ fn an_update_is_charged_for_what_it_adds_to_a_quota() {
             let new = merged(old.clone(), json!({"spec": pod("", "", cpu)["spec"]}));
             let review =
                 merged(review(Hook::ValidatePod, Some(&new), Some(old)), json!({"request": {"subResource": "resize"}}));
-            fixture.judge(Hook::ValidatePod, &review).await
+            fixture.review(Hook::ValidatePod, &review).await
         };
         let (a, b) = (stored_pod(fixture, "a"), stored_pod(fixture, "b"));
         assert_refused(resize(&a, 5).await, 400, "exceeded quota default/team");

@@ -45,5 +45,5 @@ fn stored(fixture: &Fixture, name: &str) -> Value {
 }
 
 async fn dry_run(fixture: &Fixture, hook: Hook, object: &Value) -> Verdict {
-    fixture.judge(hook, &merged(review(hook, Some(object), None), json!({"request": {"dryRun": true}}))).await
+    fixture.review(hook, &merged(review(hook, Some(object), None), json!({"request": {"dryRun": true}}))).await
 }

@@ -15,7 +15,7 @@ use crate::{
 const FULL: &str = "the mins under org would add up to";
 
 async fn delete(fixture: &Fixture, old: &Value) -> Verdict {
-    fixture.judge(ValidateQuota, &review(ValidateQuota, None, Some(old))).await
+    fixture.review(ValidateQuota, &review(ValidateQuota, None, Some(old))).await
 }
 
 fn with_min(quota: &Value, min: u32) -> Value {

@@ -22,8 +22,8 @@ fn every_default_is_a_value_that_the_reader_keeps_as_it_is() {
 
 #[test]
 fn with_no_config_map_nothing_is_lent() {
-    let ForNode { value, standing, problems } = Settings::default().colocation(&Node::default());
-    assert_eq!((value.enabled, standing, problems), (false, Standing::Current, vec![]));
+    let ForNode { value, validity, problems } = Settings::default().colocation(&Node::default());
+    assert_eq!((value.enabled, validity, problems), (false, Validity::Current, vec![]));
     assert_eq!((value.cpu.reclaim_threshold.0, value.memory.reclaim_threshold.0), (60, 65));
     assert_eq!((value.degrade_time, value.diff_threshold), (Duration::from_secs(900), 0.1));
 }

@@ -4,7 +4,7 @@ mod json;
 mod protobuf;
 
 use bytes::{Bytes, BytesMut};
-use headroom_model::{Encoding, Version};
+use headroom_model::{Encoding, ResourceVersion};
 
 use super::{ClusterError, Raw, Watched};
 
@@ -16,7 +16,7 @@ pub enum ListPart {
     Item(Raw),
     /// `more` is the token for the next page, or empty.
     End {
-        version: Option<Version>,
+        version: Option<ResourceVersion>,
         more: String,
     },
 }
@@ -95,7 +95,7 @@ struct ListMeta {
 
 impl ListMeta {
     fn end(&self) -> ListPart {
-        ListPart::End { version: Version::parse(&self.resource_version), more: self.r#continue.clone() }
+        ListPart::End { version: ResourceVersion::parse(&self.resource_version), more: self.r#continue.clone() }
     }
 }
 
@@ -142,7 +142,7 @@ mod tests {
     #[test]
     fn a_json_list_yields_its_items_wherever_the_pieces_break() {
         let bytes = br#"{"kind":"L", "items": [ {"a":"]}\""} , {"items":[2]} ],"metadata":{"resourceVersion":"7"}}"#;
-        assert_parts(|| list(Encoding::Json), bytes, &["]}", "[2]", "Version(7)"]);
+        assert_parts(|| list(Encoding::Json), bytes, &["]}", "[2]", "ResourceVersion(7)"]);
         let empty = br#"{"metadata":{"resourceVersion":"8","continue":"next"},"items":null}"#;
         assert_parts(|| list(Encoding::Json), empty, &["next"]);
     }
@@ -150,7 +150,7 @@ mod tests {
     #[test]
     fn a_protobuf_list_yields_its_items_wherever_the_pieces_break() {
         let bytes = enveloped([field(1, field(2, "7")), field(2, "first"), field(2, "x".repeat(200))].concat());
-        assert_parts(|| list(Encoding::Protobuf), &bytes, &["first", "xxx", "Version(7)"]);
+        assert_parts(|| list(Encoding::Protobuf), &bytes, &["first", "xxx", "ResourceVersion(7)"]);
     }
 
     #[test]

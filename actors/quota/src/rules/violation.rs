@@ -8,7 +8,7 @@ use headroom_model::{
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Fault {
+pub struct Violation {
     pub quota: Key,
     pub field: Field,
     /// `None` where the field is not set, or could not be read.
@@ -107,7 +107,7 @@ fn tree_name(tree: &Option<Text>) -> String {
     tree.as_ref().map_or("the default tree".into(), |tree| format!("the tree {tree}"))
 }
 
-impl Fault {
+impl Violation {
     fn new(quota: &Quota, field: Field, value: Option<impl ToString>, rule: Rule) -> Self {
         Self { quota: quota.key.clone(), field, value: value.map(|value| value.to_string()), rule }
     }
@@ -156,7 +156,7 @@ fn stated(amounts: &Resources, resource: &str) -> Option<Quantity> {
     amounts.get(resource).map(|amount| Resources::quantity_of(resource, amount))
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for Violation {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "ElasticQuota {}: {}", escaped(self.quota.as_str()), self.reason())
     }

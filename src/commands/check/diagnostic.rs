@@ -11,7 +11,7 @@ use serde::Serialize;
 use headroom_input::{Entry, Origin};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Fault {
+pub struct Diagnostic {
     pub file: String,
     /// Where the object starts; zero for the file as a whole.
     pub line: u64,
@@ -26,7 +26,7 @@ pub struct Fault {
     pub effect: Option<Effect>,
 }
 
-impl Fault {
+impl Diagnostic {
     pub fn at(origin: &Origin, cause: impl ToString) -> Self {
         Self { file: origin.file.to_string(), line: origin.line, cause: cause.to_string(), ..Self::default() }
     }
@@ -47,7 +47,7 @@ impl Fault {
 }
 
 /// One line that starts with `file:line`, which editors and CI systems turn into a link.
-impl fmt::Display for Fault {
+impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let place = Origin { file: self.file.as_str().into(), line: self.line }.to_string();
         // A key of the SLO ConfigMap says enough about the object.

@@ -25,7 +25,7 @@ static NO_FIGURES: LazyLock<Figures> = LazyLock::new(Figures::default);
 
 /// One quota as of the last [`Ledger::settle`].
 #[derive(Clone, Copy)]
-pub struct Standing<'a> {
+pub struct QuotaReport<'a> {
     pub name: &'a Text,
     /// `None` for a built-in quota that is not stored, such as the root above a separate tree.
     pub quota: Option<&'a Arc<Quota>>,
@@ -39,7 +39,7 @@ pub struct Standing<'a> {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Fault {
+pub enum LedgerFault {
     #[error("{0}")]
     Misplaced(Misplaced),
     #[error("{0}")]
@@ -88,7 +88,7 @@ pub struct RoundTerms {
 
 impl Ledger {
     /// Tree by tree and depth first, then whatever is adrift, then duplicates.
-    pub fn standings(&self) -> impl Iterator<Item = Standing<'_>> {
+    pub fn reports(&self) -> impl Iterator<Item = QuotaReport<'_>> {
         let books = &self.books;
         let (duplicates, mut adrift): (Vec<_>, Vec<_>) =
             books.misplaced.iter().partition(|(_, why)| matches!(why, Misplaced::Duplicate(_)));
@@ -96,27 +96,34 @@ impl Ledger {
         let tops = books.accounts[MAIN].members.iter().chain(books.trees.values()).copied();
         let tops = tops.chain(adrift.into_iter().filter_map(|(key, _)| books.position(key.name())));
         let accounts = [MAIN].into_iter().chain(BESIDE_MAIN).chain(tops.flat_map(|top| books.branch(top)));
-        let duplicates = duplicates.into_iter().filter_map(|(key, _)| self.standing_of(key));
-        accounts.map(|at| self.standing_at(at)).chain(duplicates)
+        let duplicates = duplicates.into_iter().filter_map(|(key, _)| self.report_of(key));
+        accounts.map(|at| self.report_at(at)).chain(duplicates)
     }
 
-    pub fn standing(&self, name: &str) -> Option<Standing<'_>> {
-        self.books.position(name).map(|at| self.standing_at(at))
+    pub fn report(&self, name: &str) -> Option<QuotaReport<'_>> {
+        self.books.position(name).map(|at| self.report_at(at))
     }
 
     /// The standing of one stored object, even if another has its name.
-    pub fn standing_of(&self, key: &Key) -> Option<Standing<'_>> {
-        let first = self.standing(key.name())?;
+    pub fn report_of(&self, key: &Key) -> Option<QuotaReport<'_>> {
+        let first = self.report(key.name())?;
         if first.quota.is_some_and(|quota| quota.key == *key) {
             return Some(first);
         }
         let quota = self.quotas.namesakes(key.name()).iter().find(|quota| quota.key == *key)?;
-        Some(Standing { quota: Some(quota), role: Role::Duplicate, depth: 0, figures: &NO_FIGURES, at: None, ..first })
+        Some(QuotaReport {
+            quota: Some(quota),
+            role: Role::Duplicate,
+            depth: 0,
+            figures: &NO_FIGURES,
+            at: None,
+            ..first
+        })
     }
 
-    fn standing_at(&self, at: usize) -> Standing<'_> {
+    fn report_at(&self, at: usize) -> QuotaReport<'_> {
         let account = &self.books.accounts[at];
-        Standing {
+        QuotaReport {
             name: &account.name,
             quota: account.quota.as_ref(),
             role: account.role,
@@ -128,9 +135,9 @@ impl Ledger {
     }
 }
 
-impl<'a> Standing<'a> {
+impl<'a> QuotaReport<'a> {
     pub fn parent(&self) -> Option<Self> {
-        self.ledger.books.accounts[self.at?].parent.map(|parent| self.ledger.standing_at(parent))
+        self.ledger.books.accounts[self.at?].parent.map(|parent| self.ledger.report_at(parent))
     }
 
     /// The pool at the top of its tree.
@@ -167,30 +174,31 @@ impl<'a> Standing<'a> {
         resources.into_iter().map(terms).collect()
     }
 
-    pub fn faults(&self) -> Vec<Fault> {
+    pub fn faults(&self) -> Vec<LedgerFault> {
         let Some(quota) = self.quota else { return Vec::new() };
-        let mut faults = Vec::from_iter(self.ledger.books.misplaced.get(&quota.key).cloned().map(Fault::Misplaced));
-        faults.extend(quota.problems.iter().cloned().map(Fault::Unreadable));
+        let mut faults =
+            Vec::from_iter(self.ledger.books.misplaced.get(&quota.key).cloned().map(LedgerFault::Misplaced));
+        faults.extend(quota.problems.iter().cloned().map(LedgerFault::Unreadable));
         for (field, list) in
             [("min", Some(&quota.min)), ("max", Some(&quota.max)), ("weight", quota.shared_weight.as_ref())]
         {
             let negative = list.into_iter().flat_map(|list| list.iter()).filter(|(_, amount)| *amount < 0);
-            faults.extend(negative.map(|(name, _)| Fault::Negative(field, name.clone())));
+            faults.extend(negative.map(|(name, _)| LedgerFault::Negative(field, name.clone())));
         }
         let above = quota.min.iter().filter(|(name, min)| quota.max.get(name).is_some_and(|max| *min > max));
-        faults.extend(above.map(|(name, _)| Fault::MinAboveMax(name.clone())));
+        faults.extend(above.map(|(name, _)| LedgerFault::MinAboveMax(name.clone())));
         for (field, list) in [("min", Some(&quota.min)), ("total-resource", quota.total.as_ref())] {
             let absurd = list.into_iter().flat_map(|list| list.iter()).filter(|(_, amount)| is_absurd(*amount));
-            faults.extend(absurd.map(|(name, _)| Fault::Absurd(field, name.clone())));
+            faults.extend(absurd.map(|(name, _)| LedgerFault::Absurd(field, name.clone())));
         }
         if self.role == Role::Member {
-            faults.extend(quota.unweighted().cloned().map(Fault::Unweighted));
+            faults.extend(quota.unweighted().cloned().map(LedgerFault::Unweighted));
         }
         if self.role == Role::Member && self.depth == 1 && self.pool().is_none() {
-            faults.push(Fault::NoPool);
+            faults.push(LedgerFault::NoPool);
         }
         let saturated = self.figures[Figure::Request].iter().filter(|(_, amount)| *amount == i64::MAX);
-        faults.extend(saturated.map(|(name, _)| Fault::TooLarge(name.clone())));
+        faults.extend(saturated.map(|(name, _)| LedgerFault::TooLarge(name.clone())));
         faults
     }
 }

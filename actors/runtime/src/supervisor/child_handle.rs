@@ -18,22 +18,22 @@ use crate::{Metrics, Page, contain};
 const SECONDS: &[f64] = &[0.000_1, 0.001, 0.01, 0.1, 1.0, 10.0, 100.0];
 
 #[derive(Clone)]
-pub struct Life {
+pub struct ChildHandle {
     pub(super) supervisor: Addr<SupervisorActor>,
-    pub(super) id: LifeId,
+    pub(super) id: InstanceId,
     pub(super) meters: Arc<Meters>,
     pub(super) missed_update: Arc<AtomicBool>,
 }
 
 /// One life of one child, so that word from an earlier life is not taken for the present one's.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct LifeId {
+pub(super) struct InstanceId {
     pub child: usize,
     pub start: u64,
 }
 
 pub(super) struct Report {
-    pub id: LifeId,
+    pub id: InstanceId,
     pub state: State,
     pub reason: Option<String>,
 }
@@ -42,7 +42,7 @@ impl Message for Report {
     type Result = ();
 }
 
-impl Life {
+impl ChildHandle {
     pub fn name(&self) -> &str {
         &self.meters.actor
     }

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 /// Writes a second for each kind, as client-go limits each of its clients.
 #[derive(Clone, Copy, Debug)]
-pub struct Pace {
+pub struct RateLimit {
     pub per_second: NonZeroU32,
     pub burst: NonZeroU32,
 }
@@ -32,8 +32,8 @@ impl Clock for Since {
 pub(super) struct Limiter(Option<RateLimiter<NotKeyed, InMemoryState, Since, NoOpMiddleware<Duration>>>);
 
 impl Limiter {
-    pub fn new(pace: Option<Pace>) -> Self {
-        let quota = pace.map(|pace| Quota::per_second(pace.per_second).allow_burst(pace.burst));
+    pub fn new(rate_limit: Option<RateLimit>) -> Self {
+        let quota = rate_limit.map(|rate_limit| Quota::per_second(rate_limit.per_second).allow_burst(rate_limit.burst));
         Self(quota.map(|quota| RateLimiter::direct_with_clock(quota, Since(Instant::now()))))
     }
 

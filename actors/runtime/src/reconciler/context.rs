@@ -14,7 +14,7 @@ use crate::{
 /// No timer is shorter, so that one set for the past cannot spin, and none is longer, so that none overflows.
 const TIMER_RANGE: (Duration, Duration) = (Duration::from_millis(10), Duration::from_secs(24 * 3600));
 
-pub struct Turn {
+pub struct ReconcileContext {
     pub(super) owner: &'static str,
     pub(super) handle: Handle,
     pub(super) queue: Queue<Key>,
@@ -23,7 +23,7 @@ pub struct Turn {
     pub(super) submissions: Vec<Submission>,
 }
 
-impl Turn {
+impl ReconcileContext {
     pub(super) fn new(owner: &'static str, handle: Handle) -> Self {
         // An earlier life's wishes may rest on objects that have gone since, which this life will never hear of.
         let submissions = vec![Submission::RetractAll(owner)];

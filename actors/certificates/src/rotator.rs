@@ -4,7 +4,9 @@ use std::{rc::Rc, time::Duration};
 
 use actix::prelude::*;
 use headroom_model::Options;
-use headroom_runtime::{Backoff, Child, Feed, Handle, Life, Page, Stage, State, Supervised, Wake, Watch};
+use headroom_runtime::{
+    Backoff, Child, ChildHandle, Handle, Page, Stage, State, Subscription, Supervised, Wake, Watch,
+};
 use tokio::{
     sync::Notify,
     time::{Instant, sleep, timeout},
@@ -13,7 +15,7 @@ use tokio::{
 use crate::{
     configuration::Serving,
     round::Rounds,
-    vault::Vault,
+    vault::CertStore,
     views::{Mutating, Secret, Validating},
 };
 
@@ -23,51 +25,52 @@ const PAUSES: (Duration, Duration) = (Duration::from_millis(50), Duration::from_
 const CALM: Duration = Duration::from_secs(30);
 
 /// The actor that keeps the certificate in the [`Resolver`](crate::Resolver), and the configurations trusting it.
-pub fn keeper(options: &Options, served_paths: Vec<&'static str>) -> Vec<Child> {
+pub fn rotator(options: &Options, served_paths: Vec<&'static str>) -> Vec<Child> {
     let options = &options.webhook;
-    let vault = Vault::chosen_by(options);
+    let vault = CertStore::chosen_by(options);
     let mut watches = vec![
         Watch::one::<Mutating>(&options.mutating_configuration),
         Watch::one::<Validating>(&options.validating_configuration),
     ];
-    if let Vault::Secret(key) = &vault {
+    if let CertStore::Secret(key) = &vault {
         watches.push(Watch::one::<Secret>(key));
     }
     let serving = Serving { options: options.clone(), paths: served_paths };
-    let child = Child::new("certificates", Stage::Webhooks, move |handle, life, ctx: &mut Context<Keeper>| {
-        let (changed, reader) = (Rc::new(Notify::new()), ctx.address().recipient());
-        let rounds = Rounds::new(handle.clone(), serving.clone(), vault.clone());
-        ctx.spawn(fut::wrap_future(keep(rounds, changed.clone(), handle.clone(), life.clone())));
-        Ok(Keeper {
-            secret: Feed::new(handle.store(), reader.clone(), life.clone()),
-            mutating: Feed::new(handle.store(), reader.clone(), life.clone()),
-            validating: Feed::new(handle.store(), reader, life),
-            changed,
-        })
-    });
+    let child =
+        Child::new("certificates", Stage::Webhooks, move |handle, child_handle, ctx: &mut Context<CertRotator>| {
+            let (changed, reader) = (Rc::new(Notify::new()), ctx.address().recipient());
+            let rounds = Rounds::new(handle.clone(), serving.clone(), vault.clone());
+            ctx.spawn(fut::wrap_future(keep(rounds, changed.clone(), handle.clone(), child_handle.clone())));
+            Ok(CertRotator {
+                secret: Subscription::new(handle.store(), reader.clone(), child_handle.clone()),
+                mutating: Subscription::new(handle.store(), reader.clone(), child_handle.clone()),
+                validating: Subscription::new(handle.store(), reader, child_handle),
+                changed,
+            })
+        });
     vec![watches.into_iter().fold(child, Child::needs).outliving_restarts()]
 }
 
-async fn keep(mut rounds: Rounds, changed: Rc<Notify>, handle: Handle, life: Life) {
+async fn keep(mut rounds: Rounds, changed: Rc<Notify>, handle: Handle, child_handle: ChildHandle) {
     let help = "Failures to renew the certificate or to update a webhook configuration.";
     let failures = handle.metrics.counter(Page::Main, "headroom_certificate_failures_total", help, &[]);
     let failures = failures.with_label_values::<&str>(&[]);
     let (mut pauses, mut last_trouble) = (Backoff::new(PAUSES.0, PAUSES.1), Instant::now());
     let (mut ready, mut last_reason) = (false, None);
     loop {
-        let (writes, handling) = (rounds.writes, life.handling());
+        let (writes, handling) = (rounds.writes, child_handle.handling());
         let outcome = rounds.run().await;
         drop(handling);
         if !ready && rounds.is_presenting() {
             ready = true;
-            life.ready();
+            child_handle.ready();
         }
         let reason = outcome.as_ref().err().map(|error| format!("{error:#}"));
         if let Some(reason) = &reason {
             failures.inc();
             // Once serving, it stays ready: every replica would fail alike, and leave the Service empty.
             if !ready {
-                life.waits(State::Waiting, reason.clone());
+                child_handle.waits(State::Waiting, reason.clone());
             } else if last_reason.as_ref() != Some(reason) {
                 tracing::warn!(reason, "still presenting the last good certificate");
             }
@@ -91,20 +94,20 @@ async fn keep(mut rounds: Rounds, changed: Rc<Notify>, handle: Handle, life: Lif
     }
 }
 
-struct Keeper {
-    secret: Feed<Secret>,
-    mutating: Feed<Mutating>,
-    validating: Feed<Validating>,
+struct CertRotator {
+    secret: Subscription<Secret>,
+    mutating: Subscription<Mutating>,
+    validating: Subscription<Validating>,
     changed: Rc<Notify>,
 }
 
-impl Actor for Keeper {
+impl Actor for CertRotator {
     type Context = Context<Self>;
 }
 
-impl Supervised for Keeper {}
+impl Supervised for CertRotator {}
 
-impl Handler<Wake> for Keeper {
+impl Handler<Wake> for CertRotator {
     type Result = ();
 
     fn handle(&mut self, _: Wake, _: &mut Context<Self>) {
