@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::words::{cores, gibibytes};
 
-/// The amounts of [`LENT`], in its order.
+/// Batch CPU, batch memory, mid CPU and mid memory, in millicores and bytes: the order of [`LENT`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(into = "ByClass")]
 pub struct Lent(pub [i64; 4]);

@@ -1,4 +1,4 @@
-//! Amounts, times and tables as people read them.
+//! Formats amounts, durations and tables for the terminal.
 
 use std::{
     io::{self, Write},
@@ -45,7 +45,7 @@ pub fn rule(rule: &Rule) -> String {
     if rule.name.is_empty() { rule.path.clone() } else { rule.name.clone() }
 }
 
-/// A quota's name, set in by its depth below the root.
+/// A quota's name, indented by its depth below the root.
 pub fn indented(name: &str, depth: usize) -> String {
     /// Deeper levels are shown at this one, so that a chain of thousands stays readable.
     const DEEPEST: usize = 16;
@@ -62,7 +62,8 @@ pub fn span(from: Timestamp, to: Timestamp) -> String {
         .to_string()
 }
 
-/// The first `names` columns are text, and the rest are figures. A blank line comes first.
+/// Prints a blank line and a table with an upper-case header, or nothing if there are no rows. The first `names`
+/// columns are aligned left, and the rest right.
 pub fn table(
     out: &mut dyn Write,
     header: &[&str],
@@ -70,7 +71,7 @@ pub fn table(
     rows: impl IntoIterator<Item = Vec<String>>,
 ) -> io::Result<()> {
     let mut table = Table::new();
-    table.load_style(NOTHING).set_header(header.to_vec());
+    table.load_style(NOTHING).set_header(header.iter().map(|title| title.to_uppercase()));
     table.add_rows(rows.into_iter().map(|row| row.iter().map(|cell| escaped(cell)).collect::<Vec<_>>()));
     for (index, column) in table.column_iter_mut().enumerate() {
         column.set_padding((0, 2));

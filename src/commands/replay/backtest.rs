@@ -1,10 +1,11 @@
-//! One input played twice at once: with its own settings, and with a candidate's.
+//! The backtest: replays one input twice in parallel, with its recorded settings and with a candidate ConfigMap.
 
 use std::{
     collections::BTreeSet,
     io::{self, Write},
+    iter,
     path::Path,
-    sync::mpsc::{Receiver, SyncSender, sync_channel},
+    sync::{Once, OnceLock, mpsc::sync_channel},
     thread,
 };
 
@@ -18,9 +19,10 @@ use tracing::subscriber::{NoSubscriber, with_default};
 
 use super::{
     timeline::{Sample, Timeline, Withdrawal},
-    writes::Counts,
+    writes::WriteCounts,
 };
 use crate::commands::{
+    Report,
     lent::Lent,
     words::{cores, span, table},
 };
@@ -29,25 +31,22 @@ use headroom_input::{Entry, Input, InputError};
 use headroom_replay::{Outcome, Source};
 
 /// How many entries one replay may be ahead of the other.
-const LEAD: usize = 1024;
-const LISTED_MOVERS: usize = 10;
+const CHANNEL_SIZE: usize = 1024;
+const MAX_CHANGED_NODES: usize = 10;
+const NO_LAST_APPLIED: &str = "a version 1 recording cannot tell which keys kubectl apply would keep, so any that the new config lacks are dropped";
 pub const AMOUNTS: [&str; 4] = ["Batch CPU", "Batch memory", "Mid CPU", "Mid memory"];
 
-/// The SLO ConfigMap in `path`. A key that cannot be used would only freeze the amounts, and so is refused.
+/// Reads the SLO ConfigMap in `path`. An invalid key is an error, because the controllers would ignore it.
 pub fn candidate(path: &Path, options: &Options) -> Result<Entry> {
-    let mut found = None;
+    let (wanted, mut found) = (&options.slo_config, None);
     for entry in Input::open(path, &[kind::CONFIG_MAP])? {
-        found = Some(entry?).filter(|entry| is_settings(entry, options)).or(found);
+        found = Some(entry?).filter(|entry| entry.key == *wanted || entry.key.as_str() == wanted.name()).or(found);
     }
     let entry = found.with_context(|| format!("{} has no ConfigMap {}", path.display(), options.slo_config))?;
     match entry.view::<Settings>()?.findings().iter().find(|finding| finding.effect == Effect::KeyUnusable) {
         Some(finding) => Err(entry.origin.fault(finding).into()),
         None => Ok(Entry { time: None, deleted: false, key: options.slo_config.clone(), ..entry }),
     }
-}
-
-fn is_settings(entry: &Entry, Options { slo_config, .. }: &Options) -> bool {
-    entry.kind == kind::CONFIG_MAP && (entry.key == *slo_config || entry.key.as_str() == slo_config.name())
 }
 
 #[derive(Serialize)]
@@ -57,9 +56,10 @@ pub struct Backtest {
     pub recorded: Run,
     pub candidate: Option<Run>,
     /// The nodes whose mean batch CPU differs most.
-    pub movers: Vec<Mover>,
+    pub movers: Vec<NodeChange>,
 }
 
+/// Cluster totals of one replay.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Run {
@@ -68,13 +68,14 @@ pub struct Run {
     last: Lent,
     pub withdrawals: u64,
     pub first_withdrawals: Vec<Withdrawal>,
-    writes: Counts,
+    writes: WriteCounts,
     #[serde(skip)]
     pub samples: Vec<Sample>,
 }
 
+/// A node's mean lent amounts in each run.
 #[derive(Serialize)]
-pub struct Mover {
+pub struct NodeChange {
     node: Key,
     recorded: Lent,
     candidate: Lent,
@@ -87,27 +88,35 @@ pub struct Rows {
 }
 
 impl Backtest {
-    /// The outcome is that of the recorded settings.
+    /// Also returns the final state of the run with the recorded settings.
     pub fn run(input: &mut Input, candidate: Option<Entry>, options: &Options) -> Result<(Self, Outcome)> {
-        let (copies, received) = sync_channel(LEAD);
+        let ((sender, receiver), end, warning) = (sync_channel(CHANNEL_SIZE), &OnceLock::new(), Once::new());
         let (recorded, tried) = thread::scope(|scope| {
-            let trial = candidate.map(|settings| {
-                let mut copy = Trial { received, end: None, has_warned: false };
-                scope.spawn(move || play(&mut copy, Some(settings), options))
+            let entries = receiver.into_iter().inspect(|entry: &Entry| {
+                if entry.kind == kind::CONFIG_MAP && !entry.keeps_last_applied {
+                    warning.call_once(|| tracing::warn!("{NO_LAST_APPLIED}"));
+                }
             });
-            let mut tee = Tee { input, copies };
-            // Both runs would log the same warnings, and the candidate's are the ones that matter.
-            let recorded = match trial {
-                Some(_) => with_default(NoSubscriber::new(), || play(&mut tee, None, options)),
-                None => play(&mut tee, None, options),
-            };
-            drop(tee);
-            (recorded, trial.map(|trial| trial.join().unwrap_or_else(|_| Err(anyhow!("the backtest panicked")))))
+            let copy = Branch { entries: entries.map(Ok), end };
+            let worker = candidate.map(|settings| scope.spawn(move || play(copy, Some(settings), options)));
+            let entries = iter::from_fn(move || {
+                let next = input.next();
+                match &next {
+                    Some(Ok(entry)) => drop(sender.send(entry.clone())),
+                    _ => drop(end.set(input.end())),
+                }
+                next
+            });
+            let play_recorded = || play(Branch { entries, end }, None, options);
+            // Both runs would log the same warnings, so only the candidate's are shown.
+            let recorded =
+                if worker.is_some() { with_default(NoSubscriber::new(), play_recorded) } else { play_recorded() };
+            (recorded, worker.map(|worker| worker.join().unwrap_or_else(|_| Err(anyhow!("the backtest panicked")))))
         });
         let ((recorded, outcome), tried) = (recorded?, tried.transpose()?.map(|(timeline, _)| timeline));
         let (start, end) = (outcome.start, outcome.handle.clock.now());
         let length = recorded.elapsed(end);
-        let movers = tried.as_ref().map(|tried| movers(&recorded, tried, length)).unwrap_or_default();
+        let movers = tried.as_ref().map(|tried| changed_nodes(&recorded, tried, length)).unwrap_or_default();
         let (recorded, candidate) = (Run::new(recorded, length), tried.map(|tried| Run::new(tried, length)));
         Ok((Self { start, end, recorded, candidate, movers }, outcome))
     }
@@ -136,8 +145,8 @@ impl Backtest {
         Rows { header: ["Whole cluster", "Recorded", "Candidate", "Change"][..columns].into(), rows }
     }
 
-    pub fn mover_rows(&self) -> Rows {
-        let row = |Mover { node, recorded, candidate }: &Mover| {
+    pub fn changed_node_rows(&self) -> Rows {
+        let row = |NodeChange { node, recorded, candidate }: &NodeChange| {
             let (before, after) = (recorded.0[0], candidate.0[0]);
             vec![node.to_string(), cores(before), cores(after), change(before, after)]
         };
@@ -146,14 +155,15 @@ impl Backtest {
             rows: self.movers.iter().map(row).collect(),
         }
     }
+}
 
-    pub fn print(&self, out: &mut dyn Write) -> io::Result<()> {
+impl Report for Backtest {
+    fn print(&self, out: &mut dyn Write) -> io::Result<()> {
         let Self { start, end, .. } = *self;
         writeln!(out, "Replayed {}, from {start:.0} to {end:.0}.", span(start, end))?;
-        [self.figures(), self.mover_rows()].into_iter().try_for_each(|Rows { header, rows }| {
-            let header: Vec<_> = header.iter().map(|title| title.to_uppercase()).collect();
-            table(out, &header.iter().map(String::as_str).collect::<Vec<_>>(), 1, rows)
-        })
+        [self.figures(), self.changed_node_rows()]
+            .into_iter()
+            .try_for_each(|rows| table(out, &rows.header, 1, rows.rows))
     }
 }
 
@@ -173,81 +183,44 @@ fn change(before: i64, after: i64) -> String {
     }
 }
 
-fn movers(recorded: &Timeline, tried: &Timeline, length: i64) -> Vec<Mover> {
+fn changed_nodes(recorded: &Timeline, tried: &Timeline, length: i64) -> Vec<NodeChange> {
     let pairs = recorded.nodes.iter().filter_map(|(node, level)| {
-        Some(Mover { node: node.clone(), recorded: level.mean(length), candidate: tried.nodes.get(node)?.mean(length) })
+        Some(NodeChange {
+            node: node.clone(),
+            recorded: level.mean(length),
+            candidate: tried.nodes.get(node)?.mean(length),
+        })
     });
-    let distance = |mover: &Mover| mover.recorded.0[0].abs_diff(mover.candidate.0[0]);
-    let mut movers: Vec<_> = pairs.filter(|mover| distance(mover) > 0).collect();
-    movers.sort_by_key(|mover| std::cmp::Reverse(distance(mover)));
-    movers.truncate(LISTED_MOVERS);
+    let distance = |change: &NodeChange| change.recorded.0[0].abs_diff(change.candidate.0[0]);
+    let mut movers: Vec<_> = pairs.filter(|change| distance(change) > 0).collect();
+    movers.sort_by_key(|change| std::cmp::Reverse(distance(change)));
+    movers.truncate(MAX_CHANGED_NODES);
     movers
 }
 
-fn play(source: &mut impl Source, candidate: Option<Entry>, options: &Options) -> Result<(Timeline, Outcome)> {
+fn play(mut source: impl Source, candidate: Option<Entry>, options: &Options) -> Result<(Timeline, Outcome)> {
     let mut timeline = Timeline::default();
-    let outcome = registry::replay(options).with(candidate).play(source, &mut timeline)?;
+    let outcome = registry::replay(options).with(candidate).play(&mut source, &mut timeline)?;
     Ok((timeline, outcome))
 }
 
-enum Copied {
-    Entry(Entry),
-    End(Option<Timestamp>),
+/// One replay's share of the input, which is read only once because it may be a pipe.
+struct Branch<'a, I> {
+    entries: I,
+    /// Set when the input has been read to its end.
+    end: &'a OnceLock<Option<Timestamp>>,
 }
 
-/// The input is read once, since it may be a pipe.
-struct Tee<'a> {
-    input: &'a mut Input,
-    copies: SyncSender<Copied>,
-}
-
-impl Iterator for Tee<'_> {
-    type Item = Result<Entry, InputError>;
+impl<I: Iterator> Iterator for Branch<'_, I> {
+    type Item = I::Item;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let next = self.input.next();
-        let copy = if let Some(Ok(entry)) = &next { Copied::Entry(entry.clone()) } else { Copied::End(self.end()) };
-        self.copies.send(copy).ok();
-        next
+        self.entries.next()
     }
 }
 
-impl Source for Tee<'_> {
+impl<I: Iterator<Item = Result<Entry, InputError>>> Source for Branch<'_, I> {
     fn end(&self) -> Option<Timestamp> {
-        self.input.end()
-    }
-}
-
-/// The copy of the input that the candidate is tried on.
-struct Trial {
-    received: Receiver<Copied>,
-    end: Option<Timestamp>,
-    has_warned: bool,
-}
-
-impl Iterator for Trial {
-    type Item = Result<Entry, InputError>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        let entry = match self.received.recv().ok()? {
-            Copied::Entry(entry) => entry,
-            Copied::End(end) => {
-                self.end = end;
-                return None;
-            }
-        };
-        if entry.kind == kind::CONFIG_MAP && !entry.keeps_last_applied && !std::mem::replace(&mut self.has_warned, true)
-        {
-            tracing::warn!(
-                "a version 1 recording cannot tell which keys kubectl apply would keep, so any that the new config lacks are dropped"
-            );
-        }
-        Some(Ok(entry))
-    }
-}
-
-impl Source for Trial {
-    fn end(&self) -> Option<Timestamp> {
-        self.end
+        *self.end.get()?
     }
 }

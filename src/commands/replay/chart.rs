@@ -13,7 +13,7 @@ const LEFT: f64 = 52.0;
 const RIGHT: f64 = WIDTH - 22.0;
 const TOP: f64 = 10.0;
 const BOTTOM: f64 = HEIGHT - 26.0;
-const MOST_TIME_TICKS: i64 = 6;
+const MAX_TIME_TICKS: i64 = 6;
 const HOUR: i64 = 3600;
 const DAY: i64 = 24 * HOUR;
 /// In seconds.
@@ -69,7 +69,7 @@ fn short(number: f64) -> String {
 /// Round times of day, with their milliseconds from the start.
 fn time_ticks(start: Timestamp, end: Timestamp) -> impl Iterator<Item = (i64, String)> {
     let seconds = end.duration_since(start).as_secs();
-    let step = TIME_STEPS.into_iter().find(|step| seconds / step <= MOST_TIME_TICKS).unwrap_or(seconds);
+    let step = TIME_STEPS.into_iter().find(|step| seconds / step <= MAX_TIME_TICKS).unwrap_or(seconds);
     let pattern = match step {
         ..60 => "%H:%M:%S",
         DAY.. => "%b %-d",

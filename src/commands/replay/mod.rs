@@ -18,7 +18,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use headroom_model::Options;
 
-use self::{backtest::Backtest, summary::Summary, writes::Writes};
+use self::{backtest::Backtest, summary::Summary, writes::WritePrinter};
 use super::{Output, snapshot::warn_without_settings};
 use crate::{flags::Flags, registry};
 use headroom_input::Input;
@@ -34,7 +34,7 @@ pub struct Args {
     /// Plot what is lent over time, in one self-contained page
     #[arg(long, value_name = "REPORT")]
     html: Option<PathBuf>,
-    /// json has every write, or a backtest's figures
+    /// With json, print every write, or a backtest's figures
     #[arg(short, long, value_enum, default_value_t, value_name = "FORMAT")]
     output: Output,
 }
@@ -47,16 +47,16 @@ pub fn run(args: &Args, flags: &Flags, out: &mut dyn Write) -> Result<ExitCode> 
     } else {
         replay(args, &options, out)?
     };
-    // The process is about to end, which frees a large cluster sooner than dropping each of its objects would.
+    // Exiting frees a large cluster faster than dropping each object does.
     let outcome = ManuallyDrop::new(outcome);
     Ok(if outcome.undecodable == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 fn replay(args: &Args, options: &Options, out: &mut dyn Write) -> Result<Outcome> {
     let mut input = open(&args.file, options)?;
-    let mut writes = Writes::new((args.output == Output::Json).then_some(&mut *out));
+    let mut writes = WritePrinter::new((args.output == Output::Json).then_some(&mut *out));
     let outcome = registry::replay(options).play(&mut input, &mut writes)?;
-    review(&input, &outcome, options)?;
+    check_input(&input, &outcome, options)?;
     let summary = Summary::new(&outcome, options, writes.finish()?, input.notes());
     match args.output {
         Output::Text => summary.print(out)?,
@@ -79,27 +79,20 @@ fn backtest(args: &Args, options: &Options, out: &mut dyn Write) -> Result<Outco
     let candidate = args.with.as_deref().map(|path| backtest::candidate(path, options)).transpose()?;
     let mut input = open(&args.file, options)?;
     let (backtest, outcome) = Backtest::run(&mut input, candidate, options)?;
-    review(&input, &outcome, options)?;
+    check_input(&input, &outcome, options)?;
     if let Some(path) = &args.html {
         let mut html = String::new();
         page::write(&mut html, &backtest, &args.file, args.with.as_deref(), input.notes())?;
         fs::write(path, html).with_context(|| format!("cannot write {}", path.display()))?;
     }
-    match args.output {
-        Output::Text => backtest.print(out)?,
-        Output::Json => {
-            serde_json::to_writer_pretty(&mut *out, &backtest)?;
-            writeln!(out)?;
-        }
-    }
-    Ok(outcome)
+    args.output.show(&backtest, out).map(|()| outcome)
 }
 
 fn open(path: &Path, options: &Options) -> Result<Input> {
     Ok(Input::open(path, &headroom_replay::kinds(&registry::controllers(options)))?)
 }
 
-/// Says what the reader of the results must know about the input.
-fn review(input: &Input, outcome: &Outcome, options: &Options) -> Result<()> {
+/// Fails on an input with no objects, and warns of one that is cut off or has no SLO ConfigMap.
+fn check_input(input: &Input, outcome: &Outcome, options: &Options) -> Result<()> {
     input.conclude().map(|()| warn_without_settings(&outcome.handle, options))
 }

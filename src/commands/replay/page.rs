@@ -31,12 +31,8 @@ pub fn write(out: &mut String, backtest: &Backtest, file: &Path, with: Option<&P
     )?;
     let [from, to] = [start, end].map(|time| time.strftime("%Y-%m-%d %H:%M:%S"));
     writeln!(out, "<p class=\"aside\">{}, from {from} to {to} UTC</p>", span(start, end))?;
-    if let Some(cut) = &notes.cut_off {
-        writeln!(
-            out,
-            "<p class=\"warning\">The input is cut off at line {}, and the replay ends there.</p>",
-            cut.line
-        )?;
+    if let Some(line) = notes.cut_off.as_ref().map(|cut| cut.line) {
+        writeln!(out, "<p class=\"warning\">The input is cut off at line {line}, and the replay ends there.</p>")?;
     }
     write!(out, "<p class=\"legend\"><span class=\"recorded\">Recorded settings</span>")?;
     if let Some(with) = with {
@@ -58,7 +54,7 @@ pub fn write(out: &mut String, backtest: &Backtest, file: &Path, with: Option<&P
     writeln!(out, "<section>")?;
     table(out, "Figures", &backtest.figures())?;
     writeln!(out, "</section>\n<section>")?;
-    table(out, "Nodes that change most", &backtest.mover_rows())?;
+    table(out, "Nodes that change most", &backtest.changed_node_rows())?;
     for (name, run) in backtest.runs() {
         let rows = run.first_withdrawals.iter().map(|withdrawal| {
             let [cpu, memory, ..] = withdrawal.lent.words();
@@ -90,7 +86,7 @@ fn table(out: &mut String, caption: &str, Rows { header, rows }: &Rows) -> fmt::
     writeln!(out, "\n</table>")
 }
 
-/// For an element's content, which is the only place where users' text goes.
+/// Escapes text for an element's content. Users' text never goes into an attribute.
 fn text(given: &str) -> String {
     escaped(given).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }

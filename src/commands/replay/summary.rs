@@ -18,7 +18,7 @@ use headroom_node_resource::{Decider, State};
 use headroom_quota::{Ledger, ledger::Role};
 use serde::Serialize;
 
-use super::writes::Counts;
+use super::writes::WriteCounts;
 use crate::commands::{
     lent::Lent,
     words::{self, cores, count, gibibytes, span, table},
@@ -38,7 +38,7 @@ pub struct Summary {
     cut_off: bool,
     nodes: Vec<NodeRow>,
     quotas: Vec<QuotaRow>,
-    writes: Counts,
+    writes: WriteCounts,
 }
 
 #[derive(Serialize)]
@@ -48,7 +48,7 @@ struct NodeRow {
     state: State,
     rule: Option<String>,
     reported: Option<Timestamp>,
-    /// As stored, so within the write threshold of what the last report gives.
+    /// From the node's status, which can lag the last report by the write threshold.
     lent: Option<Lent>,
     gpus: i64,
 }
@@ -65,7 +65,7 @@ struct QuotaRow {
 }
 
 impl Summary {
-    pub fn new(outcome: &Outcome, options: &Options, writes: Counts, notes: &Notes) -> Self {
+    pub fn new(outcome: &Outcome, options: &Options, writes: WriteCounts, notes: &Notes) -> Self {
         let Outcome { handle, start, timed, entries, undecodable, .. } = outcome;
         let (end, decider, nodes) = (handle.clock.now(), Decider::new(handle, options), handle.store::<Node>().all());
         let settings = decider.settings();
@@ -100,7 +100,7 @@ impl Summary {
         if self.timed {
             writeln!(out, "Replayed {entries} over {}, from {start:.0} to {end:.0}.", span(start, end))?;
         } else {
-            writeln!(out, "Replayed {entries} that have no times; the clock stood at {end:.0}.")?;
+            writeln!(out, "Replayed {entries} that have no timestamps, as of {end:.0}.")?;
         }
         if !self.skipped.is_empty() {
             let kinds: Vec<_> = self.skipped.iter().map(|(kind, number)| format!("{number} {kind}")).collect();
@@ -128,7 +128,7 @@ impl Summary {
     }
 }
 
-/// From the ledger, as the stored figures are koord-scheduler's wherever that runs.
+/// Computed from the ledger, because the stored status may have been written by koord-scheduler.
 fn quota_rows(outcome: &Outcome, nodes: &[(Key, Arc<Node>)], options: &Options) -> Vec<QuotaRow> {
     let (pods, quotas) = (outcome.handle.store::<Pod>().all(), outcome.handle.store::<Quota>().all());
     let (nodes, pods) = (nodes.iter().map(|(_, node)| &**node), pods.iter().map(|(_, pod)| &**pod));

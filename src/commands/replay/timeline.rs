@@ -9,17 +9,17 @@ use headroom_runtime::cluster::Written;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::writes::Counts;
+use super::writes::WriteCounts;
 use crate::commands::lent::Lent;
 use headroom_replay::Observer;
 
 /// About one for each pixel of a chart's width.
-const MOST_SAMPLES: usize = 600;
-const LISTED_WITHDRAWALS: usize = 20;
+const MAX_SAMPLES: usize = 600;
+const MAX_LISTED_WITHDRAWALS: usize = 20;
 
-/// Amounts that change in steps, with their exact sums over time.
+/// Lent amounts that change in steps, with their time-weighted mean and their minimum.
 #[derive(Clone, Copy, Default)]
-pub struct Level {
+pub struct TimeWeighted {
     pub now: Lent,
     /// Milliseconds from the start.
     since: i64,
@@ -27,7 +27,7 @@ pub struct Level {
     lowest: Option<Lent>,
 }
 
-impl Level {
+impl TimeWeighted {
     fn set(&mut self, at: i64, lent: Lent) {
         if at > self.since {
             self.area = std::array::from_fn(|i| self.area[i] + i128::from(self.now.0[i]) * i128::from(at - self.since));
@@ -36,7 +36,7 @@ impl Level {
         self.now = lent;
     }
 
-    /// Among the amounts that lasted for any time, and the last.
+    /// Ignores an amount that was replaced at the instant it was set.
     pub fn lowest(&self) -> Lent {
         self.lowest.map_or(self.now, |lowest| lowest.combine(self.now, i64::min))
     }
@@ -47,7 +47,7 @@ impl Level {
     }
 }
 
-/// How things stood from `at` on. The counts are totals so far.
+/// The cluster's totals from `at`, in milliseconds from the start. The counts are cumulative.
 #[derive(Clone, Copy, Default)]
 pub struct Sample {
     pub at: i64,
@@ -67,14 +67,14 @@ pub struct Withdrawal {
 #[derive(Default)]
 pub struct Timeline {
     start: Timestamp,
-    pub total: Level,
-    pub nodes: BTreeMap<Key, Level>,
+    pub total: TimeWeighted,
+    pub nodes: BTreeMap<Key, TimeWeighted>,
     pub samples: Vec<Sample>,
-    /// Each stretch of two to this power milliseconds keeps only its last sample.
-    grain: u32,
+    /// Only the last sample is kept of each bucket of 2^`bucket_bits` milliseconds.
+    bucket_bits: u32,
     pub latest: Sample,
     pub first_withdrawals: Vec<Withdrawal>,
-    pub writes: Counts,
+    pub writes: WriteCounts,
 }
 
 impl Timeline {
@@ -94,23 +94,23 @@ impl Timeline {
     fn sample(&mut self, at: i64) {
         self.latest = Sample { at, lent: self.total.now, ..self.latest };
         // The sample at the very start stays, so that every line begins at the axis.
-        let stretch = |sample: &Sample, grain: u32| (sample.at > 0).then_some(sample.at >> grain);
-        self.samples.pop_if(|last| stretch(last, self.grain) == stretch(&self.latest, self.grain));
+        let bucket = |sample: &Sample, bucket_bits: u32| (sample.at > 0).then_some(sample.at >> bucket_bits);
+        self.samples.pop_if(|last| bucket(last, self.bucket_bits) == bucket(&self.latest, self.bucket_bits));
         self.samples.push(self.latest);
-        while self.samples.len() > MOST_SAMPLES {
-            self.grain += 1;
-            let stretches = self.samples.chunk_by(|a, b| stretch(a, self.grain) == stretch(b, self.grain));
-            self.samples = stretches.filter_map(<[_]>::last).copied().collect();
+        while self.samples.len() > MAX_SAMPLES {
+            self.bucket_bits += 1;
+            let buckets = self.samples.chunk_by(|a, b| bucket(a, self.bucket_bits) == bucket(b, self.bucket_bits));
+            self.samples = buckets.filter_map(<[_]>::last).copied().collect();
         }
     }
 
-    /// A patch names only what it changes, and null for what it takes away.
+    /// In a merge patch an absent resource is unchanged, and null removes it.
     fn node_patched(&mut self, time: Timestamp, node: &Key, patch: &Value) {
         let before = self.nodes.get(node).map(|level| level.now).unwrap_or_default();
         let patched = LENT.map(|name| patch["status"]["allocatable"].get(name));
         if patched.iter().flatten().any(|amount| amount.is_null()) {
             self.latest.withdrawals += 1;
-            if self.first_withdrawals.len() < LISTED_WITHDRAWALS {
+            if self.first_withdrawals.len() < MAX_LISTED_WITHDRAWALS {
                 self.first_withdrawals.push(Withdrawal { time, node: node.clone(), lent: before });
             }
         }
@@ -158,7 +158,7 @@ mod tests {
             let cpu = if second == 777 { 3 } else { 1000 + second % 2 * 2000 };
             timeline.lend(Timestamp::from_second(second).ok(), &"a".into(), Lent([cpu; 4]));
         }
-        assert!((MOST_SAMPLES / 2..=MOST_SAMPLES).contains(&timeline.samples.len()));
+        assert!((MAX_SAMPLES / 2..=MAX_SAMPLES).contains(&timeline.samples.len()));
         assert_eq!((timeline.samples[0].at, timeline.samples[0].lent.0[0]), (0, 1000));
         assert_eq!((timeline.total.mean(DAY * 1000).0[0], timeline.total.lowest().0[0]), (1999, 3));
     }

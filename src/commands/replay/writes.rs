@@ -4,17 +4,16 @@ use std::{collections::BTreeMap, io::Write};
 
 use anyhow::Result;
 use headroom_model::Timestamp;
+use headroom_replay::Observer;
 use headroom_runtime::cluster::{self, Written};
 use serde::Serialize;
 use serde_json::Value;
 
-use headroom_replay::Observer;
-
 /// By kind, and then by verb.
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct Counts(pub BTreeMap<&'static str, BTreeMap<&'static str, u64>>);
+pub struct WriteCounts(pub BTreeMap<&'static str, BTreeMap<&'static str, u64>>);
 
-impl Counts {
+impl WriteCounts {
     pub fn add(&mut self, written: &Written) {
         *self.0.entry(written.kind.name).or_default().entry(written.write.verb()).or_default() += 1;
     }
@@ -25,9 +24,9 @@ impl Counts {
 }
 
 /// Prints the start of a JSON object, up to and including the comma after its field `writes`.
-pub struct Writes<'a> {
+pub struct WritePrinter<'a> {
     out: Option<&'a mut dyn Write>,
-    counts: Counts,
+    counts: WriteCounts,
 }
 
 #[derive(Serialize)]
@@ -44,28 +43,28 @@ struct Line<'a> {
     body: Option<&'a Value>,
 }
 
-const OPENING: &str = "{\"writes\":[";
+const JSON_PREFIX: &str = "{\"writes\":[";
 
-impl<'a> Writes<'a> {
+impl<'a> WritePrinter<'a> {
     pub fn new(out: Option<&'a mut (dyn Write + '_)>) -> Self {
-        Self { out: out.map(|out| out as _), counts: Counts::default() }
+        Self { out: out.map(|out| out as _), counts: WriteCounts::default() }
     }
 
-    pub fn finish(self) -> Result<Counts> {
+    pub fn finish(self) -> Result<WriteCounts> {
         if let Some(out) = self.out {
-            write!(out, "{}\n],", if self.counts.0.is_empty() { OPENING } else { "" })?;
+            write!(out, "{}\n],", if self.counts.0.is_empty() { JSON_PREFIX } else { "" })?;
         }
         Ok(self.counts)
     }
 }
 
-impl Observer for Writes<'_> {
+impl Observer for WritePrinter<'_> {
     fn wrote(&mut self, time: Timestamp, written: Written) -> Result<()> {
         if let Some(out) = &mut self.out {
             let Written { kind, key, write } = &written;
             let subresource = matches!(write, cluster::Write::PatchStatus(_)).then_some("status");
             let (verb, namespace, name, body) = (write.verb(), key.namespace(), key.name(), write.body());
-            writeln!(out, "{}", if self.counts.0.is_empty() { OPENING } else { "," })?;
+            writeln!(out, "{}", if self.counts.0.is_empty() { JSON_PREFIX } else { "," })?;
             serde_json::to_writer(out, &Line { time, verb, kind: kind.name, namespace, name, subresource, body })?;
         }
         self.counts.add(&written);
