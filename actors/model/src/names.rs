@@ -32,6 +32,7 @@ pub const PREEMPTIBLE_LABEL: &str = "quota.scheduling.koordinator.sh/preemptible
 /// Every node annotation that Headroom reads starts with this.
 pub const NODE_PREFIX: &str = "node.koordinator.sh/";
 pub const RESERVATION_ANNOTATION: &str = "node.koordinator.sh/reservation";
+pub const NORMALIZATION_ANNOTATION: &str = "node.koordinator.sh/cpu-normalization-ratio";
 pub const AMPLIFICATION_ANNOTATION: &str = "node.koordinator.sh/resource-amplification-ratio";
 
 /// The kubelet's own allocatable, on a node whose status holds the amplified one.

@@ -30,6 +30,12 @@ impl Node {
         allocatable.combine(&raw.unwrap_or_default(), |_, raw| raw);
         allocatable
     }
+
+    /// The CPU normalization ratio in the node's annotation, if that is a positive number.
+    pub fn normalization_ratio(&self) -> Option<f64> {
+        let ratio: f64 = self.annotations.get(names::NORMALIZATION_ANNOTATION)?.parse().ok()?;
+        (ratio.is_finite() && ratio > 0.0).then_some(ratio)
+    }
 }
 
 impl View for Node {

@@ -1,0 +1,89 @@
+//! Holds each of a node's reports back for an hour, until the peak usage that followed it is known.
+
+use std::{collections::VecDeque, time::Duration};
+
+use headroom_model::Timestamp;
+
+use crate::Shares;
+
+/// How far ahead the peak is taken. A report at exactly this distance counts.
+pub const HORIZON: Duration = Duration::from_secs(3600);
+/// With reports further apart than this, the usage between them is unknown. It is the default `degradeTimeMinutes`.
+pub const MAX_GAP: Duration = Duration::from_secs(900);
+
+/// The time from one report to the next.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Moment<T> {
+    millisecond: i64,
+    /// How long it lasted. A gap in the reports is not included.
+    pub seconds: f32,
+    peak: Shares,
+    is_complete: bool,
+    pub value: T,
+}
+
+impl<T> Moment<T> {
+    pub fn time(&self) -> Timestamp {
+        Timestamp::from_millisecond(self.millisecond).unwrap_or_default()
+    }
+
+    /// The highest usage from this report to an hour later, or `None` if the reports stop before then.
+    pub fn peak(&self) -> Option<Shares> {
+        self.is_complete.then_some(self.peak)
+    }
+}
+
+/// One node's last hour. It holds at most `HORIZON / spacing + 1` moments, however often the node reports.
+#[derive(Clone, Debug)]
+pub struct Lookahead<T> {
+    pending: VecDeque<Moment<T>>,
+    spacing: i64,
+    /// The time of the last report, in milliseconds.
+    latest: i64,
+}
+
+impl<T> Lookahead<T> {
+    /// A report that comes less than `spacing` after the start of the last moment extends that moment. It still counts
+    /// towards every peak.
+    pub fn new(spacing: Duration) -> Self {
+        Self { pending: VecDeque::new(), spacing: millis(spacing.min(MAX_GAP)).max(1), latest: i64::MIN }
+    }
+
+    /// Takes the next report, and passes each moment whose hour has ended to `done`, oldest first. Returns whether the
+    /// report starts a moment; if not, `value` is dropped. A clock that jumps back counts as a gap.
+    pub fn push(&mut self, time: Timestamp, usage: Shares, value: T, mut done: impl FnMut(Moment<T>)) -> bool {
+        let now = time.as_millisecond();
+        if !(0..=millis(MAX_GAP)).contains(&now.saturating_sub(self.latest)) {
+            self.finish(&mut done);
+        }
+        self.latest = now;
+        if let Some(last) = self.pending.back_mut() {
+            last.seconds = (now - last.millisecond) as f32 / 1000.0;
+        }
+        while let Some(moment) = self.pending.pop_front_if(|moment| now - moment.millisecond > millis(HORIZON)) {
+            done(Moment { is_complete: true, ..moment });
+        }
+        self.pending.iter_mut().for_each(|moment| moment.peak = moment.peak.zip(usage, f32::max));
+        let starts = self.pending.back().is_none_or(|last| now - last.millisecond >= self.spacing);
+        if starts {
+            self.pending.push_back(Moment { millisecond: now, seconds: 0.0, peak: usage, is_complete: false, value });
+        }
+        starts
+    }
+
+    /// The reports have stopped. Passes on every moment that is left, most of them with no peak.
+    pub fn finish(&mut self, mut done: impl FnMut(Moment<T>)) {
+        for moment in self.pending.drain(..) {
+            done(Moment { is_complete: self.latest - moment.millisecond >= millis(HORIZON), ..moment });
+        }
+    }
+
+    /// The values of the moments whose hour includes the last report, oldest first.
+    pub fn pending_mut(&mut self) -> impl DoubleEndedIterator<Item = &mut T> {
+        self.pending.iter_mut().map(|moment| &mut moment.value)
+    }
+}
+
+fn millis(duration: Duration) -> i64 {
+    duration.as_millis() as i64
+}

@@ -1,0 +1,71 @@
+//! The line, and what it means to lend past it.
+
+use headroom_model::{
+    Bytes, Compute, MilliCpu, Unit, names,
+    settings::{Section, Settings},
+    views::Node,
+};
+
+use crate::{PerResource, Shares};
+
+/// A share of capacity this small is rounding: two millicores of 100 cores.
+const ROUNDING: f32 = 2e-5;
+
+/// Where koordlet throttles batch pods' CPU and evicts them for memory, from the node's `resource-threshold-config`. It
+/// applies even where that key's `enable` is false, because nothing then protects the other pods.
+pub fn line(settings: &Settings, node: &Node) -> Shares {
+    let strategy = settings.strategy(Section::Threshold, node).value;
+    let fields = PerResource { cpu: "cpuSuppressThresholdPercent", memory: "memoryEvictThresholdPercent" };
+    fields.map(|field| strategy[field].as_f64().map_or(1.0, |percent| (percent / 100.0) as f32))
+}
+
+/// The batch amounts in the node's allocatable, in real cores: CPU normalization is undone.
+pub fn batch_lent(node: &Node) -> Compute {
+    let ratio = node.normalization_ratio().map_or(1.0, |ratio| ratio.max(1.0));
+    let [cpu, memory] = [names::BATCH_CPU, names::BATCH_MEMORY].map(|name| node.allocatable.amount(name));
+    Compute { cpu: MilliCpu(cpu).times(1.0 / ratio), memory: Bytes(memory) }
+}
+
+/// One resource of a node at one report, in shares of its capacity.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Level {
+    pub line: f32,
+    /// Above batch priority.
+    pub usage: f32,
+}
+
+impl Level {
+    /// The part of `lent` that fits under the line now.
+    pub fn usable(self, lent: f32) -> f32 {
+        lent.min(self.line - self.usage).max(0.0)
+    }
+
+    /// Whether lending `lent` now is an overrun, given the peak usage from now to an hour later.
+    pub fn overruns(self, lent: f32, peak: f32) -> bool {
+        Self { usage: peak, ..self }.is_passed_by(self.usable(lent))
+    }
+
+    /// Whether `lent` and the present usage are together past the line.
+    pub fn is_passed_by(self, lent: f32) -> bool {
+        lent > ROUNDING && lent + self.usage > self.line + ROUNDING
+    }
+}
+
+/// What one report says about a node's risk.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Reading {
+    pub capacity: Compute,
+    pub levels: PerResource<Level>,
+}
+
+impl Reading {
+    /// `above_batch` is that of the report's [`Usage`](crate::Usage), and `line` comes from [`line`].
+    pub fn new(node: &Node, line: Shares, above_batch: Compute) -> Self {
+        let capacity = Compute::from(&node.capacity);
+        Self { capacity, levels: line.zip(Shares::of(above_batch, capacity), |line, usage| Level { line, usage }) }
+    }
+
+    pub fn usage(&self) -> Shares {
+        self.levels.map(|level| level.usage)
+    }
+}
