@@ -1,6 +1,6 @@
 //! `--shadow`: reports where the stored state disagrees with ours.
 //!
-//! A shadow is a replica that never leads, so whatever its writer is left holding is a disagreement.
+//! A shadow is a replica that never leads, so every write that stays in its writer's queue is a disagreement.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -13,7 +13,7 @@ use serde_json::Value;
 use crate::difference::differences;
 
 const INTERVALS: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(10));
-/// Describing a disagreement takes a live read, so no more than this many are new to the log in one round.
+/// Describing a disagreement takes a live read, so one comparison logs at most this many.
 const DESCRIBED_AT_ONCE: usize = 50;
 
 /// The actor that reports each disagreement older than `patience`, which allows for either side's lag.
@@ -23,12 +23,12 @@ pub fn reporter(controllers: &[Child], patience: Duration) -> Child {
     let owners: Vec<_> = owners.collect();
     Child::new("shadow", Stage::Reconcilers, move |handle, child_handle, _| {
         let help = "Objects whose stored state has differed from Headroom's for longer than --shadow-patience.";
-        let lasting = handle.metrics.gauge(Page::Main, "headroom_shadow_disagreements", help, &["kind"]);
+        let disagreements = handle.metrics.gauge(Page::Main, "headroom_shadow_disagreements", help, &["kind"]);
         Ok(Reporter {
             handle: handle.clone(),
             child_handle,
             patience,
-            lasting,
+            disagreements,
             owners: owners.clone(),
             logged: BTreeSet::new(),
         })
@@ -39,7 +39,7 @@ struct Reporter {
     handle: Handle,
     child_handle: ChildHandle,
     patience: Duration,
-    lasting: GaugeVec,
+    disagreements: GaugeVec,
     /// Each kind that is written, and a controller that writes it.
     owners: Vec<(&'static Kind, String)>,
     logged: BTreeSet<(&'static Kind, Key)>,
@@ -48,11 +48,11 @@ struct Reporter {
 impl Reporter {
     fn round(&mut self, ctx: &mut Context<Self>) {
         let handle = self.handle.clone();
-        let stock = async move { Some((handle.supervisor()?.tree().await.ok()?, handle.unwritten().await)) };
-        let round = stock.into_actor(self).then(|stock, reporter, _| {
-            let (news, handle) = (reporter.take_stock(stock), reporter.handle.clone());
+        let state = async move { Some((handle.supervisor()?.tree().await.ok()?, handle.unwritten().await)) };
+        let round = state.into_actor(self).then(|state, reporter, _| {
+            let (unlogged, handle) = (reporter.update(state), reporter.handle.clone());
             fut::wrap_future(async move {
-                for disagreement in news {
+                for disagreement in unlogged {
                     let how = describe(&disagreement, &handle).await;
                     let Unwritten { kind, key, owner, .. } = disagreement;
                     tracing::warn!(kind = kind.name, object = %key, controller = owner, how, "disagreement");
@@ -76,26 +76,31 @@ impl Reporter {
     }
 
     /// Updates the metric, and returns what is yet to be logged.
-    fn take_stock(&mut self, stock: Option<(Tree, Vec<Unwritten>)>) -> Vec<Unwritten> {
+    fn update(&mut self, state: Option<(Tree, Vec<Unwritten>)>) -> Vec<Unwritten> {
         let _handling = self.child_handle.handling();
-        let (compared, mut lasting) =
-            stock.map(|(tree, unwritten)| (self.compared(&tree), unwritten)).unwrap_or_default();
+        let (compared, mut disagreements) =
+            state.map(|(tree, unwritten)| (self.compared(&tree), unwritten)).unwrap_or_default();
         let now = self.handle.clock.now();
-        lasting.retain(|it| Duration::try_from(now.duration_since(it.since)).is_ok_and(|age| age >= self.patience));
+        disagreements
+            .retain(|it| Duration::try_from(now.duration_since(it.since)).is_ok_and(|age| age >= self.patience));
 
-        let objects: BTreeSet<_> = lasting.iter().map(|it| (it.kind, it.key.clone())).collect();
+        let objects: BTreeSet<_> = disagreements.iter().map(|it| (it.kind, it.key.clone())).collect();
         for (kind, _) in &self.owners {
             // Zero would claim an agreement that nobody has checked.
             match objects.iter().filter(|(its, _)| its == kind).count() {
-                0 if !compared.contains(kind) => drop(self.lasting.remove_label_values(&[kind.name])),
-                count => self.lasting.with_label_values(&[kind.name]).set(count as f64),
+                0 if !compared.contains(kind) => drop(self.disagreements.remove_label_values(&[kind.name])),
+                count => self.disagreements.with_label_values(&[kind.name]).set(count as f64),
             }
         }
         for (kind, key) in self.logged.extract_if(.., |object| compared.contains(object.0) && !objects.contains(object))
         {
             tracing::info!(kind = kind.name, object = %key, "agreement again");
         }
-        lasting.into_iter().filter(|it| self.logged.insert((it.kind, it.key.clone()))).take(DESCRIBED_AT_ONCE).collect()
+        disagreements
+            .into_iter()
+            .filter(|it| self.logged.insert((it.kind, it.key.clone())))
+            .take(DESCRIBED_AT_ONCE)
+            .collect()
     }
 }
 

@@ -27,7 +27,7 @@ fn values(field: &Field, shape: Shape) -> String {
         Shape::Text => "string".into(),
         Shape::Quantity => "quantity".into(),
         Shape::Duration => "duration".into(),
-        Shape::Object(_) | Shape::Foreign => "object".into(),
+        Shape::Object(_) | Shape::Foreign | Shape::Any | Shape::Metadata(_) => "object".into(),
         Shape::Map(inner) => format!("map of {}", values(field, *inner)),
         Shape::List(inner) => format!("list of {}", values(field, *inner)),
     }

@@ -40,7 +40,8 @@ pub fn of(settings: &Settings) -> Vec<Warning> {
     let mut warnings = Vec::new();
     for section in Section::ALL {
         let (reason, components) = origin(section);
-        let mut findings: Vec<_> = settings.findings().iter().filter(|finding| finding.section == section).collect();
+        let mut findings: Vec<_> =
+            settings.findings().iter().filter(|finding| finding.section == Some(section)).collect();
         findings.sort_by_key(|finding| finding.effect != Effect::KeyUnusable);
         for finding in findings.iter().take(MOST_PER_KEY) {
             let message = describe(finding, settings.validity(section));

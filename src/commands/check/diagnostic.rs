@@ -38,7 +38,11 @@ impl Diagnostic {
 
     pub fn found(entry: &Entry, finding: &Finding) -> Self {
         let fault = Self::of(entry, &finding.path, &finding.cause).suggesting(finding.suggestion);
-        Self { key: Some(finding.key.clone()), effect: Some(finding.effect), ..fault }
+        Self {
+            key: finding.section.map(|_| finding.key.clone()),
+            effect: finding.section.and(Some(finding.effect)),
+            ..fault
+        }
     }
 
     pub fn suggesting(self, suggestion: Option<&str>) -> Self {

@@ -6,19 +6,23 @@ mod objects;
 #[cfg(test)]
 mod tests;
 
-use std::{io::Write, path::PathBuf, process::ExitCode};
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
 
 use anyhow::{Result, ensure};
 
 use self::objects::Report;
-use super::Output;
+use super::{Output, words::count};
 use crate::flags::Flags;
 use headroom_input::Input;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Exits with 0 if all is well, 1 if there are faults, and 2 if it could not check.")]
 pub struct Args {
-    /// YAML or JSON, or - for standard input. Give a quota tree whole; any nodes are held against the rules
+    /// YAML or JSON, or - for standard input. Give a quota tree whole; any nodes are checked against the rules
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// How to print the faults
@@ -34,25 +38,18 @@ pub fn run(args: &Args, flags: &Flags, out: &mut dyn Write) -> Result<ExitCode> 
         !report.checked.is_empty() || !report.faults.is_empty(),
         "nothing to check: the input has no SLO ConfigMap, quota, profile or node"
     );
-    match args.output {
-        Output::Text => print(&report, out)?,
-        Output::Json => writeln!(out, "{}", serde_json::to_string_pretty(&report)?)?,
-    }
+    args.output.show(&report, out)?;
     Ok(if report.faults.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn print(report: &Report, out: &mut dyn Write) -> Result<()> {
-    for fault in &report.faults {
-        writeln!(out, "{fault}")?;
+impl super::Report for Report {
+    fn print(&self, out: &mut dyn Write) -> io::Result<()> {
+        self.faults.iter().try_for_each(|fault| writeln!(out, "{fault}"))?;
+        let checked: Vec<_> = self.checked.iter().map(|(kind, number)| count(*number as u64, kind)).collect();
+        let mut line =
+            if self.faults.is_empty() { "No faults".into() } else { count(self.faults.len() as u64, "fault") };
+        line.extend((!checked.is_empty()).then(|| format!(" in {}", checked.join(", "))));
+        line.extend((self.skipped > 0).then(|| format!("; skipped {}", count(self.skipped as u64, "other object"))));
+        writeln!(out, "{line}.")
     }
-    let count = |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
-    let checked: Vec<_> = report.checked.iter().map(|(kind, number)| count(*number, kind)).collect();
-    let faults = if report.faults.is_empty() { "No faults".into() } else { count(report.faults.len(), "fault") };
-    let within = if checked.is_empty() { String::new() } else { format!(" in {}", checked.join(", ")) };
-    let skipped = if report.skipped == 0 {
-        String::new()
-    } else {
-        format!("; skipped {}", count(report.skipped, "other object"))
-    };
-    Ok(writeln!(out, "{faults}{within}{skipped}.")?)
 }

@@ -1,11 +1,11 @@
-//! Hands each object to the rules for its kind, and then holds the objects against each other.
+//! Checks each object by the rules for its kind, and then the objects against each other.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::Result;
 use headroom_model::{
     Key, Kind, Options, View, kind,
-    settings::{self, Section, Settings, nearest},
+    settings::{self, Section, Settings, nearest, within_edits},
     views::{Node, colocation_profile::ColocationProfile, quota::Quota, quota_profile::QuotaProfile},
 };
 use headroom_quota::rules::{Rule, check_all};
@@ -16,7 +16,7 @@ use super::{diagnostic::Diagnostic, manifest};
 use headroom_input::{Entry, Input, Origin};
 
 /// Each suggestion compares a name with every parent, so only this many distinct missing names get one.
-const MOST_SUGGESTIONS: usize = 20;
+const MAX_SUGGESTIONS: usize = 20;
 
 pub const KINDS: [&Kind; 5] =
     [kind::CONFIG_MAP, kind::QUOTA, kind::QUOTA_PROFILE, kind::COLOCATION_PROFILE, kind::NODE];
@@ -32,53 +32,44 @@ pub struct Report {
 
 /// A file that does not parse is a fault like any other, so that the files after it are still checked.
 pub fn check(inputs: impl Iterator<Item = Result<(String, Input)>>, options: &Options) -> Result<Report> {
-    let mut checker = Checker {
-        options,
-        report: Report::default(),
-        settings: Vec::new(),
-        quotas: BTreeMap::new(),
-        nodes: Vec::new(),
-    };
+    let mut checker = Checker::default();
     for named in inputs {
         let (file, mut input) = named?;
         for entry in input.by_ref() {
             match entry {
-                Ok(entry) => checker.object(entry),
+                Ok(entry) => checker.object(entry, options),
                 Err(error) => checker.report.faults.push(Diagnostic::at(&error.origin, error.cause)),
             }
         }
-        checker.leftovers(&Origin::file(&file), &input);
+        checker.skipped_kinds(&Origin::file(&file), &input);
     }
-    checker.quota_tree();
-    checker.nodes_against_rules();
+    checker.config_maps(options);
+    checker.quota_tree(options);
     checker.report.faults.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
     Ok(checker.report)
 }
 
-struct Checker<'a> {
-    options: &'a Options,
+#[derive(Default)]
+struct Checker {
     report: Report,
     settings: Vec<(Entry, Settings)>,
-    /// Of two with one key the later stands, as with `kubectl apply`.
+    /// Of two with one key the later wins, as with `kubectl apply`.
     quotas: BTreeMap<Key, (Entry, Arc<Quota>)>,
     nodes: Vec<(Key, Node)>,
 }
 
-impl Checker<'_> {
+impl Checker {
     fn fault(&mut self, entry: &Entry, path: impl ToString, cause: impl ToString) {
         self.report.faults.push(Diagnostic::of(entry, path, cause));
     }
 
-    fn leftovers(&mut self, file: &Origin, input: &Input) {
+    fn skipped_kinds(&mut self, file: &Origin, input: &Input) {
         for (given, count) in &input.notes().skipped {
-            let slip =
-                |kind: &&Kind| strsim::damerau_levenshtein(&given.to_lowercase(), &kind.name.to_lowercase()) <= 1;
-            match KINDS.into_iter().find(slip) {
-                Some(meant) => {
-                    let fault = Diagnostic::at(file, format_args!("there is no kind {given}"));
-                    self.report.faults.push(fault.suggesting(Some(meant.name)));
-                }
+            match within_edits(1, given, KINDS.map(|kind| kind.name)) {
                 None => self.report.skipped += *count as usize,
+                meant => {
+                    self.report.faults.push(Diagnostic::at(file, format!("there is no kind {given}")).suggesting(meant))
+                }
             }
         }
         self.report
@@ -86,23 +77,18 @@ impl Checker<'_> {
             .extend(input.notes().cut_off.iter().map(|end| Diagnostic::at(end, "the file breaks off here")));
     }
 
-    fn object(&mut self, mut entry: Entry) {
-        if entry.deleted {
-            return self.report.skipped += 1;
-        }
-        let mut object = match entry.value() {
-            Ok(object) => object,
-            Err(error) => return self.report.faults.push(Diagnostic::at(&error.origin, error.cause)),
-        };
-        // What is kept of an entry is its place, not its text.
-        entry.json = String::new();
-        if entry.kind == kind::CONFIG_MAP && !self.holds_settings(&entry, &object) {
+    fn object(&mut self, mut entry: Entry, options: &Options) {
+        if entry.deleted || entry.kind == kind::CONFIG_MAP && !holds_settings(&entry, options) {
             return self.report.skipped += 1;
         }
         *self.report.checked.entry(entry.kind.name).or_default() += 1;
-        manifest::check(&entry, &mut object, &mut self.report.faults);
+        let object = manifest::check(&entry, &mut self.report.faults);
+        // From here on, only the entry's position and name are needed.
+        entry.json = String::new();
         match entry.kind {
-            kind if kind == kind::CONFIG_MAP => self.view(entry, &object, Self::config_map),
+            kind if kind == kind::CONFIG_MAP => {
+                self.view(entry, &object, |it, entry, view| it.settings.push((entry, view)))
+            }
             kind if kind == kind::QUOTA => self.view(entry, &object, Self::quota),
             kind if kind == kind::QUOTA_PROFILE => self.view(entry, &object, Self::quota_profile),
             kind if kind == kind::COLOCATION_PROFILE => self.view(entry, &object, Self::colocation_profile),
@@ -118,24 +104,25 @@ impl Checker<'_> {
         }
     }
 
-    fn holds_settings(&self, entry: &Entry, object: &Value) -> bool {
-        entry.key.name() == self.options.slo_config.name()
-            || Section::ALL.iter().any(|section| object["data"].get(section.key()).is_some())
-    }
-
-    fn config_map(&mut self, entry: Entry, settings: Settings) {
-        let read = &self.options.slo_config;
-        // A manifest often leaves its namespace to kubectl or kustomize.
-        if entry.key != *read && entry.key.as_str() != read.name() {
-            let cause = format!("Headroom reads only {read}, unless --config-namespace or --slo-config-name is set");
-            self.fault(&entry, "metadata", cause);
+    fn config_maps(&mut self, Options { slo_config, check_rule_names, .. }: &Options) {
+        for (entry, settings) in &self.settings {
+            // A manifest often leaves its namespace to kubectl or kustomize.
+            if entry.key != *slo_config && entry.key.as_str() != slo_config.name() {
+                let cause =
+                    format!("Headroom reads only {slo_config}, unless --config-namespace or --slo-config-name is set");
+                self.report.faults.push(Diagnostic::of(entry, "metadata", cause));
+            }
+            let mut findings = settings.findings().to_vec();
+            for section in Section::ALL {
+                if *check_rule_names && section.is_validated() {
+                    findings.extend(settings.name_findings(section));
+                }
+                findings.extend(
+                    self.nodes.iter().find_map(|(key, node)| settings.conflict(section, key.name(), &node.labels)),
+                );
+            }
+            self.report.faults.extend(findings.iter().map(|found| Diagnostic::found(entry, found)));
         }
-        let named = Section::ALL.into_iter().filter(|section| self.options.check_rule_names && section.is_validated());
-        let names: Vec<_> = named.flat_map(|section| settings.name_findings(section)).collect();
-        self.report
-            .faults
-            .extend(settings.findings().iter().chain(&names).map(|found| Diagnostic::found(&entry, found)));
-        self.settings.push((entry, settings));
     }
 
     fn quota(&mut self, entry: Entry, quota: Quota) {
@@ -166,30 +153,24 @@ impl Checker<'_> {
         self.nodes.push((entry.key, node));
     }
 
-    fn quota_tree(&mut self) {
+    fn quota_tree(&mut self, options: &Options) {
         let mut suggestions = BTreeMap::new();
-        for fault in check_all(self.quotas.values().map(|(_, quota)| quota.clone()), self.options.gates) {
+        for fault in check_all(self.quotas.values().map(|(_, quota)| quota.clone()), options.gates) {
             let Some((entry, quota)) = self.quotas.get(&fault.quota) else { continue };
             let parents = self.quotas.values().filter(|(_, other)| other.place.is_parent).map(|(_, q)| q.name.as_str());
             let missing = quota.place.parent.as_ref().filter(|_| fault.rule == Rule::MissingParent);
             let value = fault.value.as_ref().map_or_else(String::new, |value| format!("is \"{value}\": "));
             let found = Diagnostic::of(entry, &fault.field, format_args!("{value}{}", fault.rule));
-            if let Some(name) = missing.filter(|_| suggestions.len() < MOST_SUGGESTIONS) {
+            if let Some(name) = missing.filter(|_| suggestions.len() < MAX_SUGGESTIONS) {
                 suggestions.entry(name).or_insert_with(|| nearest(name, parents));
             }
             self.report.faults.push(found.suggesting(missing.and_then(|name| *suggestions.get(name)?)));
         }
     }
+}
 
-    /// One node is example enough for each key.
-    fn nodes_against_rules(&mut self) {
-        for (entry, settings) in &self.settings {
-            for section in Section::ALL {
-                let conflict = |(name, node): &(Key, Node)| settings.conflict(section, name.name(), &node.labels);
-                self.report
-                    .faults
-                    .extend(self.nodes.iter().find_map(conflict).map(|found| Diagnostic::found(entry, &found)));
-            }
-        }
-    }
+fn holds_settings(entry: &Entry, options: &Options) -> bool {
+    let object = entry.value().unwrap_or_default();
+    entry.key.name() == options.slo_config.name()
+        || Section::ALL.iter().any(|it| object["data"].get(it.key()).is_some())
 }

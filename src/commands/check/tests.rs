@@ -11,7 +11,7 @@ fn check(flags: &[&str], files: &[&str]) -> Vec<String> {
         Ok((name.to_string(), Input::new(&name.to_string(), Cursor::new(text.to_string()), &objects::KINDS)))
     });
     let mut out = Vec::new();
-    print(&objects::check(inputs, &options).unwrap(), &mut out).unwrap();
+    Output::Text.show(&objects::check(inputs, &options).unwrap(), &mut out).unwrap();
     String::from_utf8(out).unwrap().lines().map(String::from).collect()
 }
 
@@ -44,7 +44,7 @@ fn a_quota_tree_is_checked_across_files() {
 }
 
 #[test]
-fn slips_that_the_api_server_would_drop_or_refuse_do_not_hide_the_rules() {
+fn mistakes_that_the_api_server_would_drop_or_refuse_do_not_hide_the_rules() {
     let labels = "Q/is-parent: true, Q/allow-lend-resource: 'false', Q/is-root: 'True'";
     assert_faults(
         &[&quota("web", labels, "Max: {}, min: {cpu: 9, memory: 4GB}, max: {cpu: 8}")],
@@ -53,7 +53,7 @@ fn slips_that_the_api_server_would_drop_or_refuse_do_not_hide_the_rules() {
             "/is-parent]: must be a string; quote it",
             "/is-root]: \"True\" is not one of true, false; did you mean true?",
             "spec.Max: unknown field; did you mean max?",
-            "spec.min[memory]: \"4GB\" is not a quantity",
+            "spec.min[memory]: expected a quantity such as \"10G\", found \"4GB\"",
             "spec.min[cpu]: is \"9\": min may not be above max",
         ],
     );
@@ -95,7 +95,7 @@ fn settings_under_a_name_that_is_not_read_are_a_fault_and_other_config_maps_are_
 }
 
 #[test]
-fn nodes_are_held_against_the_rules_and_names_are_checked_on_request() {
+fn nodes_are_checked_against_the_rules_and_names_are_checked_on_request() {
     let rules = r#"[{"nodeSelector": {"matchLabels": {"a": "x"}}}, {"nodeSelector": {"matchLabels": {"b": "x"}}}]"#;
     let settings = format!("{SETTINGS}  colocation-config: '{{\"nodeConfigs\": {rules}}}'");
     let node = "kind: Node\nmetadata: {name: n1, labels: {a: x, b: x, node.koordinator.sh/cpu-reclaim-ratio: half}}";

@@ -77,8 +77,9 @@ impl Explanation {
         let sources = |section: Section| {
             settings.sources(section, &node).into_iter().map(move |setting| Source { key: section.key(), setting })
         };
-        let broken = settings.findings().iter().filter(|it| sections.contains(&it.section));
-        let broken = broken.map(|finding| match settings.validity(finding.section) {
+        let broken =
+            settings.findings().iter().filter_map(|it| Some((it.section.filter(|its| sections.contains(its))?, it)));
+        let broken = broken.map(|(section, finding)| match settings.validity(section) {
             Validity::Current => format!("{finding}; {}", finding.effect),
             Validity::LastGood => format!("{finding}; the key's last good value applies"),
             Validity::Unknown => format!("{finding}; a manager that saw a good value of this key still uses that"),

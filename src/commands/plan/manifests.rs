@@ -18,11 +18,11 @@ pub const KINDS: [&Kind; 2] = [kind::CONFIG_MAP, kind::QUOTA];
 
 pub struct Manifests {
     entries: Vec<Entry>,
-    remarks: Remarks,
+    messages: Messages,
 }
 
 #[derive(Clone, Default, serde::Serialize)]
-pub struct Remarks {
+pub struct Messages {
     /// What the controllers would warn of, and what the webhooks would refuse.
     pub faults: Vec<String>,
     /// What the plan assumes or leaves out.
@@ -34,29 +34,24 @@ pub struct Remarks {
 
 impl Manifests {
     pub fn read(files: &[PathBuf], options: &Options) -> Result<Self> {
-        let (mut entries, mut remarks, wanted) = (Vec::new(), Remarks::default(), &options.slo_config);
+        let (mut entries, mut messages, wanted) = (Vec::new(), Messages::default(), &options.slo_config);
         for file in files {
-            let earlier = entries.len();
+            let (earlier, Messages { faults, notes, .. }) = (entries.len(), &mut messages);
             for entry in Input::open(file, kind::ALL)? {
                 let mut entry = entry?;
                 entry.place(&options.slo_config);
                 if entry.kind == kind::QUOTA || (entry.kind, &entry.key) == (kind::CONFIG_MAP, &options.slo_config) {
                     entries.push(entry);
                 } else if entry.kind == kind::CONFIG_MAP && entry.key.name() == wanted.name() {
-                    remarks.faults.push(format!("{}: the manager reads {wanted}, and not {}", entry.origin, entry.key));
+                    faults.push(format!("{}: the manager reads {wanted}, and not {}", entry.origin, entry.key));
                 } else {
-                    remarks
-                        .notes
-                        .push(format!("{}: {} {} is not part of this plan", entry.origin, entry.kind, entry.key));
+                    notes.push(format!("{}: {} {} is not part of this plan", entry.origin, entry.kind, entry.key));
                 }
             }
-            ensure!(
-                entries.len() > earlier,
-                "{} has neither the ConfigMap {wanted} nor an ElasticQuota",
-                file.display()
-            );
+            let file = file.display();
+            ensure!(entries.len() > earlier, "{file} has neither the ConfigMap {wanted} nor an ElasticQuota");
         }
-        Ok(Self { entries, remarks })
+        Ok(Self { entries, messages })
     }
 
     /// `whole` and `stored` are the objects and the quotas before any manifest. `if_unknown` stands in for a last applied
@@ -67,14 +62,15 @@ impl Manifests {
         whole: &BTreeMap<(&'static Kind, Key), Entry>,
         stored: &BTreeMap<Key, Arc<Quota>>,
         if_unknown: LastApplied,
-    ) -> Result<Remarks> {
-        let (entries, Remarks { mut faults, mut notes, mut is_uncertain }) = (&self.entries, self.remarks.clone());
+    ) -> Result<Messages> {
+        let (entries, Messages { mut faults, mut notes, mut is_uncertain }) = (&self.entries, self.messages.clone());
         let (store, gates) = (snapshot.handle.store::<Quota>(), snapshot.options.gates);
         for entry in entries {
             let mut applied = entry.clone();
             if let Some(before) = whole.get(&(entry.kind, entry.key.clone())) {
                 let (origin, key, object) = (&entry.origin, &entry.key, before.value()?);
-                let kept = beyond(&entry.value()?, &entry.applied_over(&object, LastApplied::Annotated)?.value()?);
+                let kept =
+                    extra_fields(&entry.value()?, &entry.applied_over(&object, LastApplied::Annotated)?.value()?);
                 applied = entry.applied_over(
                     &object,
                     if before.keeps_last_applied { LastApplied::Annotated } else { if_unknown },
@@ -111,12 +107,12 @@ impl Manifests {
             };
             faults.extend(broken.iter().map(|fault| format!("{}: {fault}", entry.origin)));
         }
-        Ok(Remarks { faults, notes, is_uncertain })
+        Ok(Messages { faults, notes, is_uncertain })
     }
 }
 
 /// The fields of `data` and `spec` that `object` has beyond `manifest`, as a list for people.
-fn beyond(manifest: &Value, object: &Value) -> String {
+fn extra_fields(manifest: &Value, object: &Value) -> String {
     let fields = ["data", "spec"].into_iter().flat_map(|part| differences(&manifest[part], &object[part]));
     fields.map(|difference| difference.field).collect::<Vec<_>>().join(", ")
 }

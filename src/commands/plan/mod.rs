@@ -11,7 +11,7 @@ use headroom_input::LastApplied;
 use headroom_model::views::Node;
 
 use self::{
-    compare::{Plan, Side},
+    compare::{Outcome, Plan},
     manifests::Manifests,
 };
 use super::{
@@ -38,15 +38,15 @@ pub fn run(args: &Args, flags: &Flags, out: &mut dyn Write) -> Result<ExitCode> 
     let needs = Needs { controllers: &[LENDING, QUOTA], node: None, whole: &manifests::KINDS };
     let mut snapshot = Snapshot::take(&args.source, flags, needs)?;
     ensure!(snapshot.handle.store::<Node>().count() > 0, "there are no nodes to plan for");
-    let before = Side::new(&snapshot);
+    let before = Outcome::new(&snapshot);
     let (stored, quotas) = (snapshot.whole.clone(), snapshot.handle.store().all().into_iter().collect());
     let mut plan_with = |if_unknown| {
-        let remarks = manifests.apply(&mut snapshot, &stored, &quotas, if_unknown)?;
-        anyhow::Ok(Plan::new(&before, &Side::new(&snapshot), remarks))
+        let messages = manifests.apply(&mut snapshot, &stored, &quotas, if_unknown)?;
+        anyhow::Ok(Plan::new(&before, &Outcome::new(&snapshot), messages))
     };
     let mut plan = plan_with(LastApplied::Everything)?;
     // Where the source cannot tell whether a field would be dropped or kept, the worse outcome is shown.
-    if plan.remarks.is_uncertain && plan.passes() {
+    if plan.messages.is_uncertain && plan.passes() {
         plan = Some(plan_with(LastApplied::Annotated)?).filter(|kept| !kept.passes()).unwrap_or(plan);
     }
     args.output.show(&plan, out)?;

@@ -35,8 +35,8 @@ pub fn validate_config_map<'a>(
 
     let settings = Settings::parse(&new.data);
     let found = settings.findings().iter().filter(|finding| changed(&finding.key)).cloned();
-    let (mut refused, passed): (Vec<_>, Vec<_>) =
-        found.partition(|finding| finding.refusal.is_some() && sections.contains(&finding.section));
+    let (mut refused, passed): (Vec<_>, Vec<_>) = found
+        .partition(|finding| finding.refusal.is_some() && finding.section.is_some_and(|it| sections.contains(&it)));
     if need_names {
         refused.extend(sections.iter().flat_map(|section| settings.name_findings(*section)));
     }

@@ -1,4 +1,4 @@
-//! The terms in which the schema is written.
+//! The schema language, for the SLO settings and for the manifests that `headroom check` reads.
 
 use std::fmt;
 
@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 pub struct Field {
     pub name: &'static str,
     pub shape: Shape,
+    pub is_required: bool,
     /// As JSON.
     pub default: Option<&'static str>,
     /// What the API server fills in when the object around this field is stored without it.
@@ -45,8 +46,12 @@ pub enum Shape {
     Map(&'static Shape),
     /// A higher layer replaces it whole.
     List(&'static Shape),
-    /// Somebody else's, and not read.
+    /// An object that belongs to another program. It is not read, and not passed on.
     Foreign,
+    /// Any value, passed on unchecked.
+    Any,
+    /// Labels or annotations: a map of strings, in which a name close to one of these is a typo.
+    Metadata(&'static [Field]),
 }
 
 /// Both ends are included.
@@ -79,8 +84,8 @@ impl fmt::Display for Range {
 }
 
 pub const fn field(name: &'static str, shape: Shape) -> Field {
-    let any = Range::ANY;
-    Field { name, shape, default: None, server_default: None, range: any, usable: any, storable: any, below: None }
+    let (range, usable, storable) = (Range::ANY, Range::ANY, Range::ANY);
+    Field { name, shape, is_required: false, default: None, server_default: None, range, usable, storable, below: None }
 }
 
 impl Field {
@@ -104,13 +109,17 @@ impl Field {
         Self { storable, ..self }
     }
 
-    /// A range that the controllers insist on too.
-    pub const fn required(self, range: Range) -> Self {
+    pub const fn required(self) -> Self {
+        Self { is_required: true, ..self }
+    }
+
+    /// A range that the controllers enforce too.
+    pub const fn controller_range(self, range: Range) -> Self {
         self.range(range).usable(range)
     }
 
-    /// A range that the CRD insists on too.
-    pub const fn enforced(self, range: Range) -> Self {
+    /// A range that the CRD enforces too.
+    pub const fn crd_range(self, range: Range) -> Self {
         self.range(range).storable(range)
     }
 
@@ -138,7 +147,7 @@ pub fn defaults(fields: &[Field]) -> Value {
     Value::Object(fields.iter().filter_map(default).collect())
 }
 
-/// Lays `higher` over `base`. Both are as the reader returns them, so their names are spelt as in `fields`.
+/// Merges `higher` into `base`. Both come from the reader, so their names are spelt as in `fields`.
 pub fn merge(fields: &[Field], base: &mut Value, higher: &Value) {
     let Some(base) = base.as_object_mut() else { return };
     for (field, value) in fields.iter().filter_map(|field| Some((field, higher.get(field.name)?))) {
@@ -171,8 +180,8 @@ pub fn as_stored(fields: &[Field], wanted: &Value, stored: &Value) -> Value {
         let value = match (field.shape, wanted.get(field.name)) {
             (Shape::Object(inner), Some(value)) => Some(as_stored(inner, value, stored)),
             (Shape::List(Shape::Object(inner)), Some(Value::Array(items))) => {
-                let namesake = |item: &Value| stored.as_array()?.iter().find(|other| other["name"] == item["name"]);
-                Some(items.iter().map(|item| as_stored(inner, item, namesake(item).unwrap_or(&Value::Null))).collect())
+                let same_name = |item: &Value| stored.as_array()?.iter().find(|other| other["name"] == item["name"]);
+                Some(items.iter().map(|item| as_stored(inner, item, same_name(item).unwrap_or(&Value::Null))).collect())
             }
             (_, Some(value)) => Some(value.clone()),
             (_, None) => field.server_default.map(Value::from),

@@ -1,4 +1,4 @@
-//! A fault in the settings. Warning Events, the webhooks and `headroom check` all report these.
+//! A mistake in the settings or in a manifest. Warning Events, the webhooks and `headroom check` all report these.
 
 use std::fmt;
 
@@ -9,9 +9,9 @@ use crate::escaped;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Finding {
-    /// The key that the fault belongs to, or would if it were spelt right.
+    /// The key that the mistake is in, or that a misspelt key resembles. `None` in a manifest's own fields.
     #[serde(skip)]
-    pub section: Section,
+    pub section: Option<Section>,
     /// The ConfigMap's key, or the node's label or annotation.
     pub key: String,
     /// Such as `nodeConfigs[2].degradeTimeMinutes`; empty where the whole value is meant.
@@ -20,7 +20,7 @@ pub struct Finding {
     pub suggestion: Option<&'static str>,
     /// What the controllers do about it.
     pub effect: Effect,
-    /// What the ConfigMap webhook answers; `None` if it lets the fault pass.
+    /// What the ConfigMap webhook answers; `None` if it admits the ConfigMap.
     pub refusal: Option<Refusal>,
 }
 
@@ -48,13 +48,19 @@ pub enum Refusal {
 }
 
 impl Finding {
-    pub(super) fn new(section: Section, path: &str, cause: impl Into<String>, effect: Effect) -> Self {
-        let (key, path, cause) = (section.key().into(), path.into(), cause.into());
+    pub(super) fn new(
+        section: impl Into<Option<Section>>,
+        path: &str,
+        cause: impl Into<String>,
+        effect: Effect,
+    ) -> Self {
+        let section = section.into();
+        let (key, path, cause) = (section.map_or("", Section::key).into(), path.into(), cause.into());
         Self { section, key, path, cause, suggestion: None, effect, refusal: None }
     }
 
     pub(super) fn refused(self, refusal: Refusal) -> Self {
-        Self { refusal: self.section.is_validated().then_some(refusal), ..self }
+        Self { refusal: self.section.is_some_and(Section::is_validated).then_some(refusal), ..self }
     }
 
     pub(super) fn suggesting(self, suggestion: Option<&'static str>) -> Self {
@@ -62,7 +68,7 @@ impl Finding {
     }
 }
 
-/// Where the fault is and what it is, without its [`Effect`].
+/// Where the mistake is and what it is, without its [`Effect`].
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}: ", self.key)?;
@@ -86,7 +92,7 @@ impl fmt::Display for Effect {
     }
 }
 
-/// The candidate that `given` is most likely a slip for.
+/// The candidate that `given` is most likely a typo of.
 pub fn nearest<'a>(given: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let given = excerpt(given).to_lowercase();
     let scored = candidates.into_iter().map(|candidate| {
@@ -96,6 +102,13 @@ pub fn nearest<'a>(given: &str, candidates: impl IntoIterator<Item = &'a str>) -
         (if cut_short { similarity.max(0.7) } else { similarity }, candidate)
     });
     scored.filter(|(score, _)| *score >= 0.7).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, candidate)| candidate)
+}
+
+/// The candidate that `given` differs from, but by no more than so many edits besides letter case.
+pub fn within_edits<'a>(edits: usize, given: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let distance = |it: &str| strsim::damerau_levenshtein(&given.to_lowercase(), &it.to_lowercase());
+    let candidates = candidates.into_iter().filter(|it| it.len().abs_diff(given.len()) <= edits);
+    candidates.min_by_key(|it| distance(it)).filter(|it| *it != given && distance(it) <= edits)
 }
 
 /// The start of a text that may be long, made safe to print.

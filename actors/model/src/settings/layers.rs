@@ -1,4 +1,4 @@
-//! One key, read: the cluster's strategy over the defaults, and the node rules over that.
+//! One parsed key of the ConfigMap: the cluster's strategy merged over the defaults, and the node rules over that.
 
 use std::{
     fmt,
@@ -64,9 +64,8 @@ impl Rule {
         self.selector.as_ref().is_some_and(|selector| selector.matches(labels))
     }
 
-    fn read(reader: &mut Reader, index: usize, raw: &RawValue) -> Self {
-        let (section, fields) = (reader.section, reader.section.fields());
-        let path = format!("{}[{index}]", section.rules_field());
+    fn read(reader: &mut Reader, section: Section, index: usize, raw: &RawValue) -> Self {
+        let (path, fields) = (format!("{}[{index}]", section.rules_field()), section.fields());
         let mut members = reader.members(&path, raw);
         let head = schema::RULE.iter().filter_map(|field| Some((field.name.to_owned(), members.take(field.name)?)));
         let head = reader.object(&path, schema::RULE, Members(head.collect()), &[]);
@@ -107,9 +106,9 @@ impl Layers {
         Self { section, cluster_own, cluster: Arc::new(cluster), rules }
     }
 
-    /// As much as could be read, which may be used only if no finding makes the key unusable.
+    /// The result may be partial. It must not be applied if a finding has [`Effect::KeyUnusable`].
     pub fn read(section: Section, text: &str) -> (Self, Vec<Finding>) {
-        let mut reader = Reader::new(section, Effect::KeyUnusable);
+        let mut reader = Reader::new(Some(section), Effect::KeyUnusable);
         let mut top = reader.document(text);
         let rules_field = section.rules_field();
         let rules = top.take(rules_field);
@@ -123,7 +122,8 @@ impl Layers {
         };
         reader.unusable = Effect::RuleFallsBack;
         let rules = rules.map(|raw| reader.items(rules_field, raw)).unwrap_or_default();
-        let rules = rules.into_iter().enumerate().map(|(index, raw)| Rule::read(&mut reader, index, raw)).collect();
+        let rules =
+            rules.into_iter().enumerate().map(|(index, raw)| Rule::read(&mut reader, section, index, raw)).collect();
         (Self::new(section, cluster, rules), reader.findings)
     }
 

@@ -26,8 +26,9 @@ use serde_json::Value;
 
 use self::{finding::excerpt, layers::Layers};
 pub use self::{
-    finding::{Effect, Finding, Refusal, nearest},
+    finding::{Effect, Finding, Refusal, nearest, within_edits},
     layers::Rule,
+    reader::read_manifest,
     section::Section,
     source::{Setting, Source},
     typed::{Amplification, Colocation, Lending, MidMode, Normalization, Policy},
@@ -50,8 +51,8 @@ pub enum Validity {
     Current,
     /// The key is broken, and an earlier text applies.
     LastGood,
-    /// The key has been broken since start-up. What it decides stays as stored; values given for it are the
-    /// defaults under the node's own labels and annotations, for what cannot wait.
+    /// The key has been broken since start-up, so objects keep their stored values. New nodes and withdrawals use the
+    /// defaults, with the node's own labels and annotations.
     Unknown,
 }
 
@@ -60,7 +61,7 @@ pub enum Validity {
 pub struct ForNode<T> {
     pub value: T,
     pub validity: Validity,
-    /// Faults in the node's own labels and annotations.
+    /// Mistakes in the node's own labels and annotations.
     pub problems: Vec<Finding>,
 }
 
@@ -90,10 +91,10 @@ impl Settings {
             _ => Layers::defaults(section),
         });
         findings.extend(network::check(&read[Section::Qos as usize], &read[Section::System as usize]));
-        findings.extend(switched_on_in_vain(&read[Section::Colocation as usize]));
+        findings.extend(rules_that_cannot_enable(&read[Section::Colocation as usize]));
         findings.sort_by_key(|finding| finding.section);
         let keys = read.map(|layers| {
-            let broken = findings.iter().any(|f| f.section == layers.section && f.effect == Effect::KeyUnusable);
+            let broken = findings.iter().any(|f| f.section == Some(layers.section) && f.effect == Effect::KeyUnusable);
             if broken {
                 (Validity::Unknown, Arc::new(Layers::defaults(layers.section)))
             } else {
@@ -109,7 +110,7 @@ impl Settings {
         Self { keys: keys.map(|(_, layers)| (Validity::Unknown, layers)), findings }
     }
 
-    /// Every fault in the ConfigMap as it is now, by key.
+    /// Every mistake in the ConfigMap as it is now, by key.
     pub fn findings(&self) -> &[Finding] {
         &self.findings
     }
@@ -131,12 +132,12 @@ impl Settings {
         self.layers(section).rule_for(labels)
     }
 
-    /// The fault, if more than one of the key's rules match this node.
+    /// A finding if more than one of the key's rules match this node.
     pub fn conflict(&self, section: Section, node: &str, labels: &Labels) -> Option<Finding> {
         overlap::conflict(section, self.rules(section), node, labels)
     }
 
-    /// The faults that `--node-strategy-name-need-check` adds: each rule needs a name of its own.
+    /// The findings that `--node-strategy-name-need-check` adds: each rule needs a name of its own.
     pub fn name_findings(&self, section: Section) -> Vec<Finding> {
         overlap::names(section, self.rules(section))
     }
@@ -167,20 +168,22 @@ impl Settings {
 }
 
 /// A rule can switch lending off for its nodes, but not on.
-fn switched_on_in_vain(colocation: &Layers) -> impl Iterator<Item = Finding> {
+fn rules_that_cannot_enable(colocation: &Layers) -> impl Iterator<Item = Finding> {
     let rules =
         colocation.rules.iter().filter(|rule| colocation.cluster["enable"] != true && rule.own["enable"] == true);
     let cause = "is true, but the cluster's enable is not, so the rule's nodes lend nothing";
     rules.map(move |rule| Finding::new(Section::Colocation, &format!("{}.enable", rule.path), cause, Effect::Ignored))
 }
 
-/// Other programs keep their own keys in this ConfigMap, so only a near miss is a fault.
+/// Other programs keep their own keys in this ConfigMap, so only a name close to one of ours is reported.
 fn misspelt_keys(data: &BTreeMap<String, String>) -> Vec<Finding> {
     let misspelt = |given: &String| {
-        let distance = |section: &Section| strsim::damerau_levenshtein(&given.to_lowercase(), section.key());
-        let section = Section::ALL.into_iter().min_by_key(distance)?;
-        let finding = Finding::new(section, "", "unknown key", Effect::Ignored).suggesting(Some(section.key()));
-        (given != section.key() && distance(&section) <= 3).then(|| Finding { key: excerpt(given), ..finding })
+        let meant = within_edits(3, given, Section::ALL.map(Section::key))?;
+        let section = Section::ALL.into_iter().find(|section| section.key() == meant);
+        Some(Finding {
+            key: excerpt(given),
+            ..Finding::new(section, "", "unknown key", Effect::Ignored).suggesting(Some(meant))
+        })
     };
     data.keys().filter_map(misspelt).collect()
 }

@@ -1,4 +1,4 @@
-//! The bandwidth that `resource-qos-config` promises must exist.
+//! Checks that the network requests in `resource-qos-config` fit in the node's bandwidth.
 
 use serde_json::Value;
 
@@ -8,11 +8,11 @@ use crate::{Format, Quantity};
 const CLASSES: [&str; 3] = ["lsrClass", "lsClass", "beClass"];
 const REQUESTS: [&str; 2] = ["ingressRequest", "egressRequest"];
 
-/// A rule is held against the `system-config` rule with the same selector, or else the cluster's bandwidth.
+/// A rule is checked against the `system-config` rule with the same selector, or else the cluster's bandwidth.
 pub fn check(qos: &Layers, system: &Layers) -> Vec<Finding> {
     let rules = qos.rules.iter().map(|rule| {
-        let twin = system.rules.iter().find(|twin| twin.selector == rule.selector);
-        (rule.path.as_str(), &rule.own, system.strategy(twin))
+        let counterpart = system.rules.iter().find(|counterpart| counterpart.selector == rule.selector);
+        (rule.path.as_str(), &rule.own, system.strategy(counterpart))
     });
     let strategies = [("clusterStrategy", &qos.cluster_own, &system.cluster)].into_iter().chain(rules);
     let faults = strategies.flat_map(|(path, strategy, system)| {
@@ -33,20 +33,15 @@ fn causes(strategy: &Value, bandwidth: i64) -> Vec<String> {
     if in_percent && any(Value::is_string) {
         return vec!["the network requests mix percentages and quantities; use one form".into()];
     }
-    let print = |amount| Quantity::from_units(amount, Format::Decimal);
     let excess = |name| {
         let sum = requests(name).into_iter().filter_map(units).fold(0, i64::saturating_add);
         if in_percent {
             return (sum > 100).then(|| format!("{name} adds up to {sum}% over the classes, more than 100%"));
         }
         // Without a bandwidth in the ConfigMap, each node's comes from its annotation or its agent.
-        (bandwidth > 0 && sum > bandwidth).then(|| {
-            format!(
-                "{name} adds up to {} over the classes, more than totalNetworkBandwidth, {}",
-                print(sum),
-                print(bandwidth)
-            )
-        })
+        let [asked, total] = [sum, bandwidth].map(|amount| Quantity::from_units(amount, Format::Decimal));
+        (bandwidth > 0 && sum > bandwidth)
+            .then(|| format!("{name} adds up to {asked} over the classes, more than totalNetworkBandwidth, {total}"))
     };
     REQUESTS.into_iter().filter_map(excess).collect()
 }

@@ -8,9 +8,9 @@ use super::{Effect, Finding, Refusal, Rule, Section, finding::excerpt, layers::L
 use crate::Selector;
 
 /// Comparing rules takes the square of their number, so only this many are compared.
-const MOST_RULES: usize = 1000;
+const MAX_RULES: usize = 1000;
 /// The label sets tried for one key, shared evenly among its rules.
-const MOST_EXAMPLES: usize = 4000;
+const MAX_EXAMPLES: usize = 4000;
 
 /// The states of one label that a selector accepts; `None` is the label's absence.
 #[derive(Clone)]
@@ -40,10 +40,10 @@ impl Accepted<'_> {
     }
 }
 
-type Demands<'a> = BTreeMap<&'a str, Accepted<'a>>;
+type Requirements<'a> = BTreeMap<&'a str, Accepted<'a>>;
 
-fn demands(selector: &Selector) -> Demands<'_> {
-    let mut demands = Demands::new();
+fn requirements(selector: &Selector) -> Requirements<'_> {
+    let mut requirements = Requirements::new();
     for expression in selector.expressions() {
         let (key, accepted) = match expression {
             Expression::Equal(key, value) => (key, Accepted::Only([Some(value.as_str())].into())),
@@ -55,22 +55,22 @@ fn demands(selector: &Selector) -> Demands<'_> {
             Expression::Exists(key) => (key, Accepted::AllBut([None].into())),
             Expression::DoesNotExist(key) => (key, Accepted::Only([None].into())),
         };
-        let so_far = demands.remove(key.as_str()).unwrap_or(Accepted::ANYTHING);
-        demands.insert(key, so_far.and(accepted));
+        let so_far = requirements.remove(key.as_str()).unwrap_or(Accepted::ANYTHING);
+        requirements.insert(key, so_far.and(accepted));
     }
-    demands
+    requirements
 }
 
 /// Whether every node that meets `narrow` meets `wide`.
-fn implies(narrow: &Demands, wide: &Demands) -> bool {
+fn implies(narrow: &Requirements, wide: &Requirements) -> bool {
     let anything = Accepted::ANYTHING;
     wide.iter().all(|(key, accepted)| narrow.get(key).unwrap_or(&anything).is_within(accepted))
 }
 
 pub fn check(layers: &Layers) -> Vec<Finding> {
-    let rules = &layers.rules[..layers.rules.len().min(MOST_RULES)];
+    let rules = &layers.rules[..layers.rules.len().min(MAX_RULES)];
     let mut overlaps = overlaps(rules);
-    let valid: Vec<_> = rules.iter().filter_map(|rule| Some((rule, demands(rule.selector.as_ref()?)))).collect();
+    let valid: Vec<_> = rules.iter().filter_map(|rule| Some((rule, requirements(rule.selector.as_ref()?)))).collect();
     let mut findings = Vec::new();
     for (position, (rule, own)) in valid.iter().enumerate() {
         let overlap = overlaps.remove(&rule.index);
@@ -90,10 +90,10 @@ pub fn check(layers: &Layers) -> Vec<Finding> {
     findings
 }
 
-/// For each rule that loses a node made up from some rule's selector: the winner, and that node.
+/// Tries each rule's example labels on all rules. Maps a rule that matches second to the first match and the labels.
 fn overlaps(rules: &[Rule]) -> BTreeMap<usize, (&Rule, String)> {
     let mut overlaps = BTreeMap::new();
-    for labels in rules.iter().flat_map(|rule| examples(rule).take(MOST_EXAMPLES / rules.len())) {
+    for labels in rules.iter().flat_map(|rule| examples(rule).take(MAX_EXAMPLES / rules.len())) {
         let matches = |selector: &Selector| selector.matches_with(|key| labels.get(key).copied());
         let mut matching = rules.iter().filter(|rule| rule.selector.as_ref().is_some_and(matches));
         let Some(winner) = matching.next() else { continue };
@@ -122,7 +122,7 @@ fn examples(rule: &Rule) -> impl Iterator<Item = BTreeMap<&str, &str>> {
     })
 }
 
-/// The fault of a real node that several rules match.
+/// A finding if several rules match this node.
 pub fn conflict(section: Section, rules: &[Rule], name: &str, labels: &crate::Labels) -> Option<Finding> {
     let mut matching = rules.iter().filter(|rule| rule.matches(labels));
     let (first, second) = (matching.next()?, matching.next()?);
@@ -130,7 +130,7 @@ pub fn conflict(section: Section, rules: &[Rule], name: &str, labels: &crate::La
     Some(Finding::new(section, "", cause, Effect::Applies).refused(Refusal::ExistNodeConfict))
 }
 
-/// The faults of rules that have no name, or share one.
+/// Findings for rules that have no name, or share one.
 pub fn names(section: Section, rules: &[Rule]) -> Vec<Finding> {
     let mut seen = BTreeSet::new();
     let fault = |rule: &Rule| {

@@ -1,4 +1,4 @@
-//! The labels and annotations by which one node departs from the ConfigMap.
+//! The labels and annotations that override the ConfigMap for one node.
 
 use serde_json::{Value, json};
 
@@ -73,10 +73,10 @@ impl Override {
     }
 
     fn strategy(&self, text: &str, problems: &mut Vec<Finding>) -> Option<Value> {
-        let mut reader = Reader::new(self.section, Effect::Applies);
+        let mut reader = Reader::new(Some(self.section), Effect::Applies);
         let members = reader.document(text);
         let strategy = reader.object("", self.section.fields(), members, &[]);
-        let broken = reader.is_broken();
+        let broken = reader.findings.iter().any(|finding| finding.effect == Effect::KeyUnusable);
         problems.extend(reader.findings.into_iter().map(|finding| Finding {
             key: self.name.into(),
             effect: if broken { Effect::KeyUnusable } else { finding.effect },
@@ -89,6 +89,6 @@ impl Override {
 
 fn percent(ratio: &str) -> Option<i64> {
     let ratio = ratio.parse::<f64>().ok().filter(|ratio| ratio.is_finite() && *ratio >= 0.0)?;
-    // 0.58 × 100 is 57.999… in binary; the nudge is far smaller than any digit that somebody would type.
+    // 0.58 × 100 is 57.999… in binary; the added amount is far smaller than any digit that somebody would type.
     Some((ratio * 100.0 + 1e-9) as i64)
 }

@@ -1,5 +1,7 @@
-//! Reads JSON against the schema, as Go would: names match in any letter case, the last of two wins, and null is
-//! unset. It goes on past a fault, so that one reading finds them all.
+//! Reads JSON against a schema. It continues after a mistake, so that one reading finds them all.
+//!
+//! Settings are read as Go's `encoding/json` does: names match in any letter case, the last of two wins, and null is
+//! unset. Manifests are read as the API server does, which matches names exactly.
 
 use std::fmt;
 
@@ -9,7 +11,7 @@ use serde_json::{Map, Value, value::RawValue};
 use super::{
     Effect, Finding, Refusal, Section, duration,
     field::{self, Field, Shape},
-    finding::{excerpt, nearest},
+    finding::{excerpt, nearest, within_edits},
 };
 use crate::Quantity;
 
@@ -57,15 +59,24 @@ fn is_null(raw: &RawValue) -> bool {
     raw.get() == "null"
 }
 
+/// The valid part of a manifest, and its mistakes. A value that should have been a string is made one, so that the
+/// rules for its content can still be checked.
+pub fn read_manifest(fields: &[Field], json: &str) -> (Value, Vec<Finding>) {
+    let mut reader = Reader::new(None, Effect::Applies);
+    let members = reader.document(json);
+    (reader.object("", fields, members, &[]), reader.findings)
+}
+
 pub struct Reader {
-    pub section: Section,
+    /// `None` for a manifest.
+    section: Option<Section>,
     /// What follows from a value that the controllers cannot use, in the layer being read.
     pub unusable: Effect,
     pub findings: Vec<Finding>,
 }
 
 impl Reader {
-    pub fn new(section: Section, unusable: Effect) -> Self {
+    pub fn new(section: Option<Section>, unusable: Effect) -> Self {
         Self { section, unusable, findings: Vec::new() }
     }
 
@@ -73,8 +84,8 @@ impl Reader {
         Finding::new(self.section, path, cause, effect)
     }
 
-    pub fn is_broken(&self) -> bool {
-        self.findings.iter().any(|finding| finding.effect == Effect::KeyUnusable)
+    fn is_manifest(&self) -> bool {
+        self.section.is_none()
     }
 
     fn unparsable(&mut self, path: &str, cause: String) {
@@ -110,7 +121,9 @@ impl Reader {
     pub fn object(&mut self, path: &str, fields: &[Field], members: Members, others: &[&'static str]) -> Value {
         let (mut object, mut seen) = (Value::Object(Map::new()), Vec::new());
         for (name, raw) in members.0 {
-            let Some(field) = fields.iter().find(|field| field.name.eq_ignore_ascii_case(&name)) else {
+            let is_named =
+                |field: &&Field| field.name == name || !self.is_manifest() && field.name.eq_ignore_ascii_case(&name);
+            let Some(field) = fields.iter().find(is_named) else {
                 self.unknown(path, &name, fields.iter().map(|field| field.name).chain(others.iter().copied()));
                 continue;
             };
@@ -125,14 +138,17 @@ impl Reader {
                 None => drop(object.as_object_mut().map(|object| object.remove(field.name))),
             }
         }
+        for field in fields.iter().filter(|field| field.is_required && object[field.name].is_null()) {
+            self.unparsable(&join(path, field.name), "is required".into());
+        }
         self.check_pairs(path, fields, &object);
         object
     }
 
     fn unknown(&mut self, path: &str, name: &str, known: impl Iterator<Item = &'static str>) {
-        let misplaced = path.is_empty() && self.section.fields().iter().any(|f| f.name.eq_ignore_ascii_case(name));
-        let (cause, suggestion) = match self.section.cluster_field() {
-            Some(cluster) if misplaced => (format!("belongs inside {cluster}"), None),
+        let is_strategy_field = |section: &Section| section.fields().iter().any(|f| f.name.eq_ignore_ascii_case(name));
+        let (cause, suggestion) = match self.section.filter(is_strategy_field).and_then(Section::cluster_field) {
+            Some(cluster) if path.is_empty() => (format!("belongs inside {cluster}"), None),
             _ => ("unknown field".into(), nearest(name, known)),
         };
         self.findings.push(self.finding(&join(path, name), cause, Effect::Ignored).suggesting(suggestion));
@@ -146,12 +162,9 @@ impl Reader {
                 field::merge(fields, &mut object, &self.object(path, fields, members, &[]));
                 return Some(object);
             }
-            Shape::Map(inner) => {
-                let members = self.members(path, raw).0.into_iter();
-                let entry =
-                    |(key, raw): (String, _)| self.value(&join(path, &key), field, *inner, raw).map(|v| (key, v));
-                return Some(Value::Object(members.filter_map(entry).collect()));
-            }
+            Shape::Map(inner) => return Some(self.map(path, &Field { shape: *inner, ..*field }, &[], raw)),
+            Shape::Metadata(known) => return Some(self.map(path, &field::field("", Shape::Text), known, raw)),
+            Shape::Any => return parse(raw),
             Shape::List(inner) => {
                 let items = self.items(path, raw).into_iter().enumerate();
                 return Some(
@@ -176,9 +189,32 @@ impl Reader {
                 ("a whole percentage or a quantity", scalar::<i32>(raw).or_else(|| scalar::<String>(raw)))
             }
         };
+        if parsed.is_none() && wanted == "a string" && self.is_manifest() {
+            let fix = if raw.get().starts_with(['{', '[']) { "write it as JSON text" } else { "quote it" };
+            self.unparsable(path, format!("must be a string; {fix}"));
+            return Some(raw.get().into());
+        }
         let value = self.expect(path, raw, wanted, parsed)?;
         self.check_value(path, field, &value);
         Some(value)
+    }
+
+    /// Entries that `known` does not name are read as `other`.
+    fn map(&mut self, parent: &str, other: &Field, known: &[Field], raw: &RawValue) -> Value {
+        let mut map = Map::new();
+        for (name, raw) in self.members(parent, raw).0 {
+            let path = if self.is_manifest() { format!("{parent}[{}]", excerpt(&name)) } else { join(parent, &name) };
+            let field = known.iter().find(|field| field.name == name).unwrap_or(other);
+            if let Some(meant) = within_edits(2, &name, known.iter().map(|field| field.name)) {
+                self.findings
+                    .push(self.finding(&path, "nothing reads this name", Effect::Ignored).suggesting(Some(meant)));
+            }
+            // To kubectl, null removes an entry.
+            if !(self.is_manifest() && is_null(raw)) {
+                map.extend(self.value(&path, field, field.shape, raw).map(|value| (name, value)));
+            }
+        }
+        map.into()
     }
 
     fn check_value(&mut self, path: &str, field: &Field, value: &Value) {
@@ -202,7 +238,7 @@ impl Reader {
             {
                 let finding = fault(format!("is not one of {}", words.join(", ")));
                 // Lending takes an unknown policy for the default one; the agents get theirs as it is written.
-                let ignored = self.section == Section::Colocation && effect == Effect::Applies;
+                let ignored = self.section == Some(Section::Colocation) && effect == Effect::Applies;
                 Finding { effect: if ignored { Effect::Ignored } else { effect }, ..finding }
                     .suggesting(nearest(text, words.iter().copied()))
             }

@@ -53,7 +53,7 @@ impl Section {
         }
     }
 
-    /// The field that holds the cluster's strategy; `None` where its fields stand at the top.
+    /// The field that holds the cluster's strategy; `None` where its fields are at the top level.
     pub fn cluster_field(self) -> Option<&'static str> {
         matches!(self, Self::Threshold | Self::Qos | Self::CpuBurst | Self::System).then_some("clusterStrategy")
     }

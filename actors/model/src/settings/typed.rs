@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::Percent;
 
-/// What a batch amount holds back for the pods of higher priority.
+/// How the batch formula counts prod and mid pods.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Policy {
@@ -102,7 +102,7 @@ impl Colocation {
 pub struct Normalization(pub(super) Arc<Value>);
 
 impl Normalization {
-    /// The node's label has had its say.
+    /// The node's label overrides the ConfigMap.
     pub fn enabled(&self) -> bool {
         self.0["enable"] == true
     }

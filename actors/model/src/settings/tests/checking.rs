@@ -75,7 +75,7 @@ fn the_controllers_tolerate_more_than_the_webhook() {
 }
 
 #[test]
-fn slips_that_nobody_refuses_are_reported_with_the_likely_intent() {
+fn typos_that_nobody_refuses_are_reported_with_the_likely_intent() {
     assert_one(CpuBurst, json!({"policy": "auto"}), "policy: belongs inside clusterStrategy", Ignored, None);
     assert_one(CpuBurst, json!({"nodeStrategy": []}), "did you mean nodeStrategies?", Ignored, None);
     assert_one(CpuBurst, cluster(json!({"policy": "Auto"})), "did you mean auto?", Applies, None);
