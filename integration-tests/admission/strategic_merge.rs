@@ -3,8 +3,8 @@
 use std::{fs, net::TcpListener, process::Command};
 
 use fastrand::Rng;
-use headroom_colocation_profile::{PatchBuilder, strategic};
 use headroom_harness::tools::tool;
+use headroom_patch::{PatchBuilder, strategic};
 use serde_json::{Map, Value, json};
 
 const PATCHES: u64 = 48;
@@ -185,9 +185,9 @@ fn kubectl_patch(pods: &[Value], patch: &Value) -> Result<Vec<Value>, String> {
 
 fn ours(pod: &Value, patch: &Value) -> Result<Value, strategic::PatchError> {
     let text = pod.to_string();
-    let mut draft = PatchBuilder::parse(&text).unwrap();
-    strategic::apply(&mut draft, patch)?;
-    Ok(draft.read(&[]).unwrap().unwrap())
+    let mut builder = PatchBuilder::parse(&text).unwrap();
+    strategic::apply(&mut builder, patch)?;
+    Ok(builder.read(&[]).unwrap().unwrap())
 }
 
 fn as_pod(mut fields: Value) -> Value {

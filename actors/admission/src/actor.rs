@@ -1,4 +1,4 @@
-//! The server's place under the supervisor.
+//! The supervised actor that owns the webhook server.
 
 use std::{sync::Arc, time::Duration};
 
@@ -14,28 +14,28 @@ use headroom_runtime::{Child, ChildHandle, Dependencies, Stage, Supervised, Wake
 use crate::{Listening, listen, listen_addresses, pod::RequiredLabels, quota, reporters, settings, webhooks::Webhooks};
 
 pub const NAME: &str = "webhooks";
-/// A Service goes on sending to a pod for a moment after that has been told to stop.
-const LINGER: Duration = Duration::from_secs(5);
+/// A Service keeps sending requests to a pod for a moment after SIGTERM.
+const SHUTDOWN_DELAY: Duration = Duration::from_secs(5);
 /// How long a client may take over a handshake, a request's head, or its body.
-const PATIENCE: Duration = Duration::from_secs(5);
+const READ_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The server of the paths whose gates are on, which listens once their stores have synced, and what runs beside it.
+/// The server, which listens once the stores for its enabled paths have synced, and the actors that its rules need.
 pub fn server(options: &Options) -> Vec<Child> {
     let own = options.clone();
     let server = Child::new(NAME, Stage::Webhooks, move |handle, child_handle, ctx: &mut Context<Server>| {
         let webhooks = Webhooks::new(&Dependencies::new(handle, &child_handle, ctx.address().recipient()), &own);
         let addresses = listen_addresses(own.webhook.host.as_deref(), own.webhook.port);
         let certificate = Arc::new(handle.shared::<Resolver>());
-        let listening = listen(webhooks.clone(), own.gates, &handle.metrics, &addresses, certificate, PATIENCE)
+        let listening = listen(webhooks.clone(), own.gates, &handle.metrics, &addresses, certificate, READ_TIMEOUT)
             .map_err(|error| format!("cannot listen on port {}: {error}", own.webhook.port))?;
         tracing::info!(address = %listening.address, "serving the webhooks");
         Ok(Server { webhooks, listening, child_handle })
     });
-    with_surroundings(server, options)
+    with_dependencies(server, options)
 }
 
 /// Gives `server` its watches, and adds the actors that its rules need.
-pub(crate) fn with_surroundings(mut server: Child, options: &Options) -> Vec<Child> {
+pub(crate) fn with_dependencies(mut server: Child, options: &Options) -> Vec<Child> {
     let (is_on, mut children) = (|gate| options.gates.is_on(gate), Vec::new());
     if is_on(Gate::PodMutatingWebhook) || is_on(Gate::ReservationMutatingWebhook) {
         server = server.wants(Watch::all::<ColocationProfile>()).needs(Watch::all::<PriorityClass>());
@@ -53,7 +53,7 @@ pub(crate) fn with_surroundings(mut server: Child, options: &Options) -> Vec<Chi
     children
 }
 
-/// Reviews never pass through this actor's mailbox: they are received and judged on the HTTP server's own thread.
+/// Reviews never pass through this actor's mailbox: they are handled on the HTTP server's own thread.
 struct Server {
     webhooks: Arc<Webhooks>,
     listening: Listening,
@@ -72,7 +72,7 @@ impl Actor for Server {
 impl Supervised for Server {
     fn wind_down(&mut self, ctx: &mut Context<Self>) {
         self.listening.drain();
-        ctx.run_later(LINGER, |server, _| server.listening.finish());
+        ctx.run_later(SHUTDOWN_DELAY, |server, _| server.listening.finish());
     }
 }
 

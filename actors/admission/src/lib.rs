@@ -22,7 +22,7 @@ mod verdict;
 mod webhooks;
 
 pub use actor::{NAME, server};
-pub use headroom_colocation_profile::{Json, PatchBuilder};
+pub use headroom_patch::{Json, PatchBuilder};
 pub use review::{Operation, Request, Review};
 pub use route::{Hook, ROUTES, Route, served_paths};
 pub use server::{Handler, Listening, listen, listen_addresses};

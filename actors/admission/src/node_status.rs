@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use headroom_colocation_profile::PatchBuilder;
 use headroom_model::{
     Quantity,
     json::or_default,
     names::{AMPLIFICATION_ANNOTATION, CPU, MEMORY, RAW_ALLOCATABLE_ANNOTATION as RAW_ANNOTATION},
     wire::Meta,
 };
+use headroom_patch::PatchBuilder;
 use serde::{Deserialize, de::DeserializeOwned};
 
 use crate::{Admitted, Operation, Refusal, Request, Verdict};
@@ -32,13 +32,13 @@ pub fn mutate(request: &Request) -> Verdict {
     if request.operation != Operation::Update {
         return Ok(Admitted::default());
     }
-    let mut node = request.draft()?;
+    let mut node = request.patch_builder()?;
     let is_amplified = node.annotation(AMPLIFICATION_ANNOTATION).is_some_and(|ratios| !ratios.is_empty());
     if is_amplified {
         amplify(&mut node, request.old_object()?).map_err(Refusal::internal)?;
     } else if node.annotation(RAW_ANNOTATION).is_some() {
-        // The raw amounts go back before their only record is removed, or a later ratio would multiply the amplified
-        // ones. A record that cannot be read must not stop the kubelet, which sends its own amounts anyway.
+        // Restore the raw amounts before removing their annotation, or a later ratio would multiply the amplified ones.
+        // An unreadable annotation must not block the kubelet, which sends its own amounts anyway.
         if let Ok(raw) = raw_amounts(&node, request.old_object()?) {
             raw.into_iter().for_each(|(name, amount)| node.set(&["status", "allocatable", &name], amount.to_string()));
         }
@@ -47,7 +47,7 @@ pub fn mutate(request: &Request) -> Verdict {
     Ok(node.into())
 }
 
-/// The kubelet's own CPU and memory. An amount equal to the stored one is ours, sent back by some other writer.
+/// The kubelet's own CPU and memory. An amount equal to the stored one is already amplified: another client resent it.
 fn raw_amounts(node: &PatchBuilder, old: Node) -> Result<Amounts, Refusal> {
     let incoming =
         node.read(&["status", "allocatable"]).map_err(|error| Refusal::unreadable("status.allocatable", error));

@@ -1,22 +1,20 @@
 //! Finds the profiles that select an incoming pod or Reservation, and applies them in name order.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use headroom_colocation_profile::{
-    Json, PatchBuilder, ProfileFault, admit, check_types, is_drawn, selects_labels, selects_namespace,
-};
+use headroom_colocation_profile::{ProfileFault, admit, check_types, is_sampled, selects_labels, selects_namespace};
 use headroom_model::{
     Labels,
     views::{colocation_profile::ColocationProfile, namespace::Namespace, priority_class::PriorityClass},
     wire::Meta,
 };
+use headroom_patch::{Json, PatchBuilder};
 use headroom_runtime::{Handle, Store};
-use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::{Admitted, Operation, Refusal, Request, Verdict};
 
-/// A pod can arrive right behind its namespace, and so ahead of the watch that brings it.
+/// A pod created right after its namespace can arrive before the namespace's watch event.
 const NAMESPACE_WAIT: Duration = Duration::from_secs(1);
 const NAMESPACE_POLL: Duration = Duration::from_millis(5);
 const POD_SPEC: &[&str] = &["spec"];
@@ -25,45 +23,33 @@ pub struct Profiles {
     profiles: Store<ColocationProfile>,
     namespaces: Store<Namespace>,
     classes: Store<PriorityClass>,
-    checked: Mutex<BTreeMap<String, Checked>>,
 }
 
-/// What `check_types` said of one version of a profile.
-struct Checked {
-    profile: Arc<ColocationProfile>,
-    outcome: Result<(), ProfileFault>,
-}
-
-fn blame(profile: &ColocationProfile, fault: ProfileFault) -> Refusal {
+fn profile_refusal(profile: &ColocationProfile, fault: ProfileFault) -> Refusal {
     Refusal::because(format_args!("ClusterColocationProfile {}: {fault}", profile.name))
 }
 
 impl Profiles {
     pub fn new(handle: &Handle) -> Self {
-        Self {
-            profiles: handle.store(),
-            namespaces: handle.store(),
-            classes: handle.store(),
-            checked: Mutex::default(),
-        }
+        Self { profiles: handle.store(), namespaces: handle.store(), classes: handle.store() }
     }
 
     /// The incoming pod, once its namespace is known if a profile needs that, or the wait for it is over.
     pub async fn receive_pod<'a>(&self, request: &Request<'a>) -> Result<PatchBuilder<'a>, Refusal> {
-        let (pod, is_known) = (request.draft()?, || self.namespaces.get(&request.namespace).is_some());
+        let (pod, is_known) = (request.patch_builder()?, || self.namespaces.get(&request.namespace).is_some());
         if is_known() || self.selecting(&pod).iter().all(|profile| profile.namespace_selector.is_none()) {
             return Ok(pod);
         }
-        // Many reviews can wait at once, and only their bytes are within the server's budget.
+        // Many reviews can wait at once, and the server's memory limit covers only their bodies.
         drop(pod);
         let deadline = request.deadline.min(Instant::now() + NAMESPACE_WAIT);
         while !is_known() && Instant::now() < deadline {
             tokio::time::sleep(NAMESPACE_POLL).await;
         }
-        request.draft()
+        request.patch_builder()
     }
 
-    /// Returns the profiles that select the pod, those that its lot skipped included.
+    /// Returns the profiles that select the pod, including those that their probability skipped.
     pub fn apply_to_pod(
         &self,
         pod: &mut PatchBuilder<'_>,
@@ -86,7 +72,7 @@ impl Profiles {
         if request.operation != Operation::Create {
             return Ok(Admitted::default());
         }
-        let mut reservation = request.draft()?;
+        let mut reservation = request.patch_builder()?;
         self.apply(&self.selecting(&reservation), &mut reservation, &["spec", "template", "spec"])
             .map_err(Refusal::internal)?;
         Ok(reservation.into())
@@ -122,9 +108,10 @@ impl Profiles {
         pod_spec: &[&str],
     ) -> Result<(), Refusal> {
         profiles.iter().try_for_each(|profile| {
-            // An object has no UID yet, and often no name, from which a stable draw could be made.
-            let is_drawn = is_drawn(profile, fastrand::u8(..100)).map_err(|fault| blame(profile, fault))?;
-            if is_drawn { self.apply_one(profile, object, pod_spec) } else { Ok(()) }
+            // An object has no UID yet, and often no name, from which to compute a stable number.
+            let is_sampled =
+                is_sampled(profile, fastrand::u8(..100)).map_err(|fault| profile_refusal(profile, fault))?;
+            if is_sampled { self.apply_one(profile, object, pod_spec) } else { Ok(()) }
         })
     }
 
@@ -137,8 +124,8 @@ impl Profiles {
         let class = self.classes.get(&profile.changes.priority_class_name);
         let applied = admit(object, &profile.changes, pod_spec, class.as_deref());
         // The types are a pod's, and say nothing of a Reservation.
-        let checked = applied.and_then(|()| if pod_spec == POD_SPEC { self.check_types(profile) } else { Ok(()) });
-        checked.map_err(|fault| blame(profile, fault))
+        let checked = applied.and_then(|()| if pod_spec == POD_SPEC { check_types(profile) } else { Ok(()) });
+        checked.map_err(|fault| profile_refusal(profile, fault))
     }
 
     /// The API server's own Priority plugin runs again after a mutation, and refuses what a patch has left inconsistent.
@@ -156,16 +143,5 @@ impl Profiles {
             }
             Some(_) => Ok(()),
         }
-    }
-
-    fn check_types(&self, profile: &Arc<ColocationProfile>) -> Result<(), ProfileFault> {
-        let mut checked = self.checked.lock();
-        if let Some(known) = checked.get(&profile.name).filter(|known| Arc::ptr_eq(&known.profile, profile)) {
-            return known.outcome.clone();
-        }
-        checked.retain(|name, _| self.profiles.get(name).is_some());
-        let outcome = check_types(profile);
-        checked.insert(profile.name.clone(), Checked { profile: profile.clone(), outcome: outcome.clone() });
-        outcome
     }
 }

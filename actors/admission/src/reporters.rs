@@ -1,4 +1,4 @@
-//! Warning Events for the objects that steer the webhooks, and that no webhook validates.
+//! Warning Events for the objects that configure the webhooks, and that no webhook validates.
 
 use headroom_model::{
     Key, Options,
@@ -47,7 +47,7 @@ impl Reconciler for ProfileReporter {
         let Some(profile) = self.profiles.get(name.as_str()) else { return };
         let mut faults: Vec<_> =
             headroom_colocation_profile::faults(&profile).iter().map(ToString::to_string).collect();
-        let refusal = pod::rehearse(&profile, &self.applier, &self.quotas, self.gates).err();
+        let refusal = pod::dry_run(&profile, &self.applier, &self.quotas, self.gates).err();
         faults.extend(refusal.map(|it| it.message).filter(|it| !faults.iter().any(|fault| it.contains(fault))));
         faults.iter().for_each(|fault| cx.report(headroom_colocation_profile::warning(name, fault)));
     }

@@ -2,8 +2,8 @@
 
 use std::{borrow::Cow, time::Duration};
 
-use headroom_colocation_profile::PatchBuilder;
 use headroom_model::{Encoding, Key, View};
+use headroom_patch::PatchBuilder;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tokio::time::Instant;
@@ -16,12 +16,12 @@ const MAX_DEPTH: usize = 10_010;
 /// The limit exists because a value costs far more memory parsed than written.
 const MAX_VALUES: usize = 3 << 20;
 /// The longest that a review waits for anything, and the time allowed where the URL gives no timeout.
-const LONGEST_REVIEW: Duration = Duration::from_secs(10);
+const MAX_REVIEW_TIME: Duration = Duration::from_secs(10);
 
 /// When the answer is due, given the `timeout` in the review's URL. Past that timeout the API server gives up, and
-/// `failurePolicy: Ignore` then admits the object. It is rounded up to whole seconds, so a third is kept in hand.
+/// `failurePolicy: Ignore` then admits the object. It is rounded up to whole seconds, so a third is left as margin.
 pub fn deadline(timeout: Option<Duration>) -> Instant {
-    Instant::now() + timeout.map_or(LONGEST_REVIEW, |timeout| LONGEST_REVIEW.min(timeout / 3 * 2))
+    Instant::now() + timeout.map_or(MAX_REVIEW_TIME, |timeout| MAX_REVIEW_TIME.min(timeout / 3 * 2))
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,12 +51,8 @@ impl<'a> Review<'a> {
 
 /// serde_json limits the depth of what it builds, but not of what it skips. This is apart from parsing so that the
 /// refusal carries the review's UID: without it the API server sees a failed call, which `Ignore` would let through.
-pub fn check_shape(body: &[u8]) -> Result<(), Refusal> {
-    // Few reviews are long enough, or have enough brackets, to need the walk. The compiler counts many bytes at a time.
-    let opened =
-        |chunk: &[u8]| chunk.iter().map(|byte| u8::from(matches!(byte, b'{' | b'['))).fold(0, u8::wrapping_add);
-    if body.len() <= MAX_VALUES && body.chunks(128).map(|chunk| usize::from(opened(chunk))).sum::<usize>() <= MAX_DEPTH
-    {
+pub fn check_json_limits(body: &[u8]) -> Result<(), Refusal> {
+    if body.len() <= MAX_DEPTH {
         return Ok(());
     }
     let (mut depth, mut values, mut in_string, mut bytes) = (0_usize, 0, false, body.iter());
@@ -162,7 +158,7 @@ impl<'a> Request<'a> {
     }
 
     /// The incoming object, to be edited.
-    pub fn draft(&self) -> Result<PatchBuilder<'a>, Refusal> {
+    pub fn patch_builder(&self) -> Result<PatchBuilder<'a>, Refusal> {
         read("object", self.object, PatchBuilder::parse)
     }
 

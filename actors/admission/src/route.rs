@@ -1,4 +1,4 @@
-//! The eight paths.
+//! The webhooks' URL paths.
 
 use headroom_model::{
     Kind,
@@ -26,7 +26,7 @@ pub struct Route {
     pub path: &'static str,
     pub gate: Gate,
     pub kind: &'static Kind,
-    /// The metrics' word for the kind.
+    /// The value of the metric label `object_type`.
     pub object_type: &'static str,
 }
 
@@ -59,7 +59,7 @@ impl Route {
     }
 
     /// A request about any other resource or subresource is admitted untouched.
-    pub fn judges(&self, request: &Request) -> bool {
+    pub fn handles(&self, request: &Request) -> bool {
         let sub_resources: &[&str] = match self.hook {
             Hook::MutateNodeStatus => &["status"],
             Hook::ValidatePod => &["", "resize"],
@@ -68,7 +68,7 @@ impl Route {
         request.resource.resource == self.kind.plural && sub_resources.contains(&&*request.sub_resource)
     }
 
-    /// The metrics' word for what it does.
+    /// The value of the metric label `webhook_type`.
     pub fn webhook_type(&self) -> &'static str {
         if self.path.starts_with("/mutate") { "mutate" } else { "validate" }
     }

@@ -14,7 +14,7 @@ use headroom_runtime::{
 use serde_json::{Value, json};
 
 use crate::{
-    Handler, Hook, NAME, Operation, ROUTES, Refusal, Review, Verdict, actor::with_surroundings, webhooks::Webhooks,
+    Handler, Hook, NAME, Operation, ROUTES, Refusal, Review, Verdict, actor::with_dependencies, webhooks::Webhooks,
 };
 
 pub struct Fixture {
@@ -131,7 +131,7 @@ impl Fixture {
             child_handle.ready();
             Ok(Observer(webhooks))
         });
-        Supervisor::start(&handle, with_surroundings(server, &options), None, None).unwrap();
+        Supervisor::start(&handle, with_dependencies(server, &options), None, None).unwrap();
         let (webhooks, timeout) = (webhooks.recv().await.unwrap(), Duration::from_secs(2).into());
         let fixture = Self { cluster, handle, webhooks, timeout, options };
         fixture.settle().await;

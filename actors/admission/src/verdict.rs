@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use headroom_colocation_profile::PatchBuilder;
+use headroom_patch::PatchBuilder;
 
 /// Longer values are cut in messages: an annotation can be a quarter of a megabyte.
 const SHOWN_CHARS: usize = 200;
@@ -19,8 +19,8 @@ pub struct Admitted {
 }
 
 impl From<PatchBuilder<'_>> for Admitted {
-    fn from(draft: PatchBuilder) -> Self {
-        Self { patch: draft.json_patch(), warnings: Vec::new() }
+    fn from(builder: PatchBuilder) -> Self {
+        Self { patch: builder.json_patch(), warnings: Vec::new() }
     }
 }
 

@@ -15,7 +15,7 @@ use crate::{
     pod::{self, RequiredLabels},
     profiles::Profiles,
     quota::Quotas,
-    settings::Checks,
+    settings::SettingsValidator,
     steps::{self, Steps},
 };
 
@@ -27,7 +27,7 @@ pub struct Webhooks {
     pub profiles: Profiles,
     pub quotas: Quotas,
     pub required_labels: Store<RequiredLabels>,
-    settings: Checks,
+    settings: SettingsValidator,
     durations: HistogramVec,
 }
 
@@ -38,7 +38,7 @@ impl Webhooks {
             profiles: Profiles::new(dependencies.handle),
             quotas: Quotas::new(dependencies, options),
             required_labels: dependencies.handle.store(),
-            settings: Checks::new(dependencies.handle, options),
+            settings: SettingsValidator::new(dependencies.handle, options),
             durations: steps::durations(&dependencies.handle.metrics),
         })
     }

@@ -9,9 +9,10 @@ use headroom_model::{
         priority_class::PriorityClass,
     },
 };
+use headroom_patch::{PatchBuilder, strategic};
 use serde_json::Value;
 
-use crate::{PatchBuilder, ProfileFault, strategic};
+use crate::ProfileFault;
 
 /// An absent selector matches everything, and an invalid one nothing.
 fn matches<'a>(selector: &Option<Result<Selector, SelectorError>>, label: impl Fn(&str) -> Option<&'a str>) -> bool {
@@ -26,12 +27,12 @@ pub fn selects_namespace(profile: &ColocationProfile, labels: &Labels) -> bool {
     matches(&profile.namespace_selector, |key| labels.get(key))
 }
 
-/// Whether the profile applies to an object that drew `lot`, one of 0 to 99.
-pub fn is_drawn(profile: &ColocationProfile, lot: u8) -> Result<bool, ProfileFault> {
-    profile.probability.clone().map(|percent| i32::from(lot) < percent).map_err(ProfileFault::Probability)
+/// Whether `spec.probability` includes an object whose random number is `roll`, from 0 to 99.
+pub fn is_sampled(profile: &ColocationProfile, roll: u8) -> Result<bool, ProfileFault> {
+    profile.probability.clone().map(|percent| i32::from(roll) < percent).map_err(ProfileFault::Probability)
 }
 
-/// The webhooks' steps. `pod_spec` is the path to the pod's spec; an object that has none there gets no scheduler or
+/// Applies a profile as the webhooks do. `pod_spec` is the path to the pod's spec; an object that has none there gets no scheduler or
 /// priority. `class` is the PriorityClass that the profile names, if that exists.
 pub fn admit(
     object: &mut PatchBuilder,
@@ -57,14 +58,14 @@ pub fn admit(
     patch(object, changes)
 }
 
-/// The controller's steps, for a pod that may have been through this profile before. `all` is every profile with
-/// suffixes, since another one's suffix may stand behind this one's.
+/// Applies a profile as the controller does, to a pod that may have had it applied before. `all` is every profile with
+/// suffixes, since another profile's suffix may follow this one's.
 pub(crate) fn reapply(
     pod: &mut PatchBuilder,
     changes: &Changes,
     all: &[Arc<ColocationProfile>],
 ) -> Result<(), ProfileFault> {
-    // A suffix that is already there comes off for the other steps, which then see what they saw the first time.
+    // Remove a suffix that is already there, so that the key mappings copy the same value as the first time.
     let mut suffixes = changes.label_suffixes.clone();
     for (key, suffix) in &mut suffixes {
         let Some(label) = pod.label(key).map(str::to_owned) else { continue };

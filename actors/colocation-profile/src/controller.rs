@@ -8,17 +8,18 @@ use headroom_model::{
     options::ProfileOptions,
     views::{Pod, colocation_profile::ColocationProfile, namespace::Namespace},
 };
+use headroom_patch::{PatchBuilder, merge_patch};
 use headroom_runtime::{
     Change, Child, Desired, Event, Handle, ReconcileContext, Reconciler, Subscription, Watch, cluster::ClusterError,
 };
 use serde_json::Value;
 
-use crate::{PatchBuilder, faults, settle::MatchedProfiles};
+use crate::{converge::MatchedProfiles, faults};
 
 const NAME: &str = "colocationprofile";
 const COMPONENT: &str = "colocationprofile-controller";
-/// Whatever the flag says, so that a waiting pod is not read without a pause.
-const SHORTEST_REVISIT: Duration = Duration::from_secs(1);
+/// A lower bound on the flag, so that a pending pod is not read in a busy loop.
+const MIN_RESYNC: Duration = Duration::from_secs(1);
 
 pub fn controller(options: &Options) -> Vec<Child> {
     let is_on = options.gates.is_on(Gate::ColocationProfileController);
@@ -29,12 +30,12 @@ pub(crate) fn entry(options: ProfileOptions) -> Child {
     let child = Child::reconciler(NAME, move |dependencies| Controller {
         options: options.clone(),
         handle: dependencies.handle.clone(),
-        profile_feed: dependencies.subscribe(),
+        profile_updates: dependencies.subscribe(),
         namespaces: dependencies.subscribe(),
         pods: dependencies.subscribe(),
         profiles: Vec::new(),
         waiting: BTreeMap::new(),
-        booked_until: Timestamp::MIN,
+        reserved_until: Timestamp::MIN,
     });
     child.needs(Watch::all::<ColocationProfile>()).needs(Watch::all::<Namespace>()).needs(Watch::all::<Pod>())
 }
@@ -43,12 +44,12 @@ pub fn warning(profile: &Key, fault: &impl ToString) -> Event {
     Event::warning::<ColocationProfile>(profile, COMPONENT, "InvalidProfile", fault.to_string())
 }
 
-enum Visit {
+enum Progress {
     None,
-    /// It has its place under the rate limit.
-    Booked(Timestamp),
-    Made {
-        treatment: Arc<MatchedProfiles>,
+    /// The rate limiter has reserved this time for it.
+    Reserved(Timestamp),
+    Done {
+        matched: Arc<MatchedProfiles>,
         next: Timestamp,
     },
 }
@@ -56,30 +57,30 @@ enum Visit {
 struct Controller {
     options: ProfileOptions,
     handle: Handle,
-    profile_feed: Subscription<ColocationProfile>,
+    profile_updates: Subscription<ColocationProfile>,
     namespaces: Subscription<Namespace>,
     pods: Subscription<Pod>,
     profiles: Vec<Arc<ColocationProfile>>,
-    waiting: BTreeMap<Key, Visit>,
-    booked_until: Timestamp,
+    waiting: BTreeMap<Key, Progress>,
+    reserved_until: Timestamp,
 }
 
 impl Controller {
-    /// `None` if no profile has anything for this pod.
-    fn treatment(&self, key: &Key) -> Option<MatchedProfiles> {
+    /// `None` if no profile selects this pod.
+    fn matched(&self, key: &Key) -> Option<MatchedProfiles> {
         let (pod, namespace) = (self.pods.stored(key.as_str())?, self.namespaces.get(key.namespace()?)?);
-        let treatment =
+        let matched =
             MatchedProfiles::new(&self.profiles, self.options.reconcile_by_default, &namespace.labels, &pod.uid);
-        treatment.selects(pod.view.waiting_labels.as_ref()?).then_some(treatment)
+        matched.selects(pod.view.waiting_labels.as_ref()?).then_some(matched)
     }
 
-    /// Hands out times instead of refusing, so that each of many waiting pods is woken once. A rate of zero is no limit.
-    fn book(&mut self, now: Timestamp) -> Timestamp {
+    /// Reserves the next time that the rate limit allows, so that each pod is requeued once. A rate of zero is no limit.
+    fn reserve(&mut self, now: Timestamp) -> Timestamp {
         let gap = Duration::try_from_secs_f64(self.options.update_pod_qps.recip()).unwrap_or_default();
         let earliest =
             now.checked_sub(gap.saturating_mul(self.options.update_pod_burst.saturating_sub(1))).unwrap_or(now);
-        let slot = self.booked_until.max(earliest);
-        self.booked_until = later(slot, gap);
+        let slot = self.reserved_until.max(earliest);
+        self.reserved_until = later(slot, gap);
         slot
     }
 }
@@ -91,7 +92,7 @@ fn later(time: Timestamp, by: Duration) -> Timestamp {
 impl Reconciler for Controller {
     fn observe(&mut self, cx: &mut ReconcileContext) {
         let mut profiles_changed = false;
-        self.profile_feed.drain(|update| {
+        self.profile_updates.drain(|update| {
             profiles_changed = true;
             update
                 .new
@@ -100,7 +101,7 @@ impl Reconciler for Controller {
                 .for_each(|fault| cx.report(warning(&update.key, &fault)));
         });
         if profiles_changed {
-            self.profiles = self.profile_feed.all().into_iter().map(|(_, profile)| profile).collect();
+            self.profiles = self.profile_updates.all().into_iter().map(|(_, profile)| profile).collect();
             self.waiting.keys().for_each(|pod| cx.enqueue_backlog(pod.clone()));
         }
         self.namespaces.drain(|update| {
@@ -110,7 +111,7 @@ impl Reconciler for Controller {
         });
         self.pods.drain(|update| {
             if update.new.as_ref().is_some_and(|pod| pod.waiting_labels.is_some()) {
-                self.waiting.entry(update.key.clone()).or_insert(Visit::None);
+                self.waiting.entry(update.key.clone()).or_insert(Progress::None);
                 cx.enqueue(update.key.clone());
             } else if self.waiting.remove(&update.key).is_some() {
                 cx.retract::<Pod>(update.key.clone());
@@ -119,52 +120,55 @@ impl Reconciler for Controller {
     }
 
     fn reconcile(&mut self, key: &Key, cx: &mut ReconcileContext) {
-        let Some(treatment) = self.treatment(key) else { return cx.retract::<Pod>(key.clone()) };
+        let Some(matched) = self.matched(key) else { return cx.retract::<Pod>(key.clone()) };
         let now = cx.now();
         let due = match self.waiting.get(key) {
             None => return,
-            Some(Visit::Made { treatment: last, next }) if **last == treatment && now < *next => {
+            Some(Progress::Done { matched: last, next }) if **last == matched && now < *next => {
                 return cx.enqueue_at(key.clone(), *next);
             }
-            Some(Visit::Booked(due)) => *due,
-            Some(_) => self.book(now),
+            Some(Progress::Reserved(due)) => *due,
+            Some(_) => self.reserve(now),
         };
         if now < due {
-            // Whatever still waits in the writer came from profiles that have changed since.
+            // A write that is still queued was computed from profiles that have changed since.
             cx.retract::<Pod>(key.clone());
-            self.waiting.insert(key.clone(), Visit::Booked(due));
+            self.waiting.insert(key.clone(), Progress::Reserved(due));
             return cx.enqueue_at(key.clone(), due);
         }
-        let (treatment, next) = (Arc::new(treatment), later(now, self.options.force_update_pod.max(SHORTEST_REVISIT)));
-        cx.ensure(key.clone(), Treated { pod: key.clone(), treatment: treatment.clone(), handle: self.handle.clone() });
+        let (matched, next) = (Arc::new(matched), later(now, self.options.force_update_pod.max(MIN_RESYNC)));
+        cx.ensure(
+            key.clone(),
+            ProfilesApplied { pod: key.clone(), matched: matched.clone(), handle: self.handle.clone() },
+        );
         cx.enqueue_at(key.clone(), next);
-        self.waiting.insert(key.clone(), Visit::Made { treatment, next });
+        self.waiting.insert(key.clone(), Progress::Done { matched, next });
     }
 }
 
-struct Treated {
+struct ProfilesApplied {
     pod: Key,
-    treatment: Arc<MatchedProfiles>,
+    matched: Arc<MatchedProfiles>,
     handle: Handle,
 }
 
-impl Desired for Treated {
+impl Desired for ProfilesApplied {
     type View = Pod;
 
     /// A pod's view has neither its annotations nor its spec, so the patch is made from a live read.
     fn change(&self, stored: Option<&Pod>) -> Option<Change> {
         stored?.waiting_labels.as_ref()?;
-        let (treatment, handle) = (self.treatment.clone(), self.handle.clone());
-        Some(Change::edit(move |pod: Value| {
-            let text = pod.to_string();
+        let (matched, handle) = (self.matched.clone(), self.handle.clone());
+        Some(Change::edit(move |live: Value| {
+            let text = live.to_string();
             let mut pod = PatchBuilder::parse(&text)
                 .ok()
                 .filter(|pod| pod.text(&["spec", "nodeName"]).is_none_or(str::is_empty))?;
-            treatment
-                .settle(&mut pod)
+            matched
+                .converge(&mut pod)
                 .iter()
                 .for_each(|(profile, fault)| handle.report(warning(&(*profile).into(), fault)));
-            serde_json::to_value(pod.merge_patch()?).ok()
+            merge_patch::between(&live, &pod.read(&[]).ok()??)
         }))
     }
 

@@ -1,13 +1,12 @@
 //! What can be wrong with a profile.
 
 use headroom_model::{SelectorError, label_key, label_value, names, views::colocation_profile::ColocationProfile};
-use k8s_openapi::api::core::v1::Pod;
-use serde_json::{Value, json};
-
-use crate::{
+use headroom_patch::{
     Json,
     strategic::{self, Marked, PatchError},
 };
+use k8s_openapi::api::core::v1::Pod;
+use serde_json::{Value, json};
 
 /// A profile's patch goes to Reservations too, whose spec has these.
 const RESERVATION_FIELDS: [&str; 10] = [
@@ -41,13 +40,13 @@ pub enum ProfileFault {
     Patch(#[from] PatchError),
     #[error("spec.patch does not fit a pod: {}", .0.escape_debug())]
     PatchType(String),
-    #[error("spec.patch sets {}, which is no field of a pod, so the API server may drop it", .0.escape_debug())]
+    #[error("spec.patch sets {}, which is not a field of a pod, so the API server may drop it", .0.escape_debug())]
     PatchField(String),
-    #[error("it and the profiles beside it keep undoing each other's changes, so the controller applies none of them")]
-    NeverSettles,
+    #[error("it and other profiles keep undoing each other's changes, so the controller applies none of them")]
+    NeverConverges,
 }
 
-/// Every fault that shows without a pod or a cluster to try the profile on.
+/// The faults that can be found from the profile alone.
 pub fn faults(profile: &ColocationProfile) -> Vec<ProfileFault> {
     let mut faults = Vec::new();
     for (field, selector) in [("selector", &profile.selector), ("namespaceSelector", &profile.namespace_selector)] {
@@ -105,7 +104,7 @@ fn as_pod(pod: &Json) -> Result<Pod, ProfileFault> {
 fn unknown_fields(given: &Json, known: &Value, path: &str) -> Vec<String> {
     let in_fields = given.fields().into_iter().flatten().flat_map(|(name, given)| {
         let path = if path.is_empty() { name.to_string() } else { format!("{path}.{name}") };
-        known.get(&**name).map_or_else(|| vec![path.clone()], |known| unknown_fields(given, known, &path))
+        known.get(name).map_or_else(|| vec![path.clone()], |known| unknown_fields(given, known, &path))
     });
     let items = given.items().into_iter().flatten().enumerate();
     let in_items = items.flat_map(|(index, given)| unknown_fields(given, &known[index], &format!("{path}[{index}]")));

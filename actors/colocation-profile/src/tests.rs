@@ -16,7 +16,7 @@ use headroom_model::{
 use headroom_runtime::{Clock, Handle, Leadership, Supervisor, cluster::MemoryCluster};
 use serde_json::{Value, json};
 
-use crate::{controller::entry, faults, is_drawn};
+use crate::{controller::entry, faults, is_sampled};
 
 const REVISIT: u64 = 300;
 
@@ -202,7 +202,7 @@ fn a_probability_of_p_takes_exactly_p_of_the_hundred_lots() {
     for (probability, want) in [(json!(null), 100), (json!(0), 0), (json!(1), 1), (json!("99%"), 99), (json!(150), 100)]
     {
         let profile = profile(json!({"probability": probability}));
-        assert_eq!((0..100).filter(|lot| is_drawn(&profile, *lot).unwrap()).count(), want);
+        assert_eq!((0..100).filter(|roll| is_sampled(&profile, *roll).unwrap()).count(), want);
     }
 }
 
@@ -225,7 +225,7 @@ fn each_fault_names_its_field_and_a_sound_profile_has_none() {
         (json!({"labelSuffixes": {"a": "-"}}), "spec.labelSuffixes would give"),
         (
             json!({"patch": {"spec": {"SchedulerName": "s", "ttl": "1h"}}}),
-            "spec.patch sets spec.SchedulerName, which is no",
+            "spec.patch sets spec.SchedulerName, which is not",
         ),
         (
             json!({"patch": {"spec": {"volumes": [{"name": "v", "emptydir": {}}]}}}),

@@ -6,7 +6,6 @@ pub mod gates;
 pub mod json;
 pub mod json_stream;
 pub mod kind;
-pub mod merge_patch;
 pub mod names;
 pub mod options;
 pub mod reservation;

@@ -7,10 +7,11 @@ pub mod node_slo;
 use std::sync::Arc;
 
 use headroom_model::{
-    Key, Options, View, merge_patch,
+    Key, Options, View,
     settings::{Finding, Settings},
     views::Node,
 };
+use headroom_patch::merge_patch;
 use headroom_runtime::{
     Change, Child, Desired, Event, LiveCheck, Page, Rebase, ReconcileContext, Reconciler, Store, Subscription, Watch,
     cluster::ClusterError,

@@ -1,14 +1,14 @@
 //! The two pod webhooks, step by step.
 
-mod rehearsal;
+mod dry_run;
 mod required_labels;
 mod resources;
 mod rules;
 
 use std::collections::BTreeSet;
 
+pub use dry_run::dry_run;
 use headroom_model::{class::Class, gates::Gate, names, views::pod::Wire as Pod};
-pub use rehearsal::rehearse;
 pub use required_labels::RequiredLabels;
 
 use crate::{
@@ -60,16 +60,16 @@ pub async fn validate(webhooks: &Webhooks, request: &Request<'_>, steps: &mut St
         let faults = |pod: &Pod| required.faults(&request.namespace, &pod.metadata);
         steps.done("EnhancedValidation", Refusal::all(new_faults(pod, old, faults)))?;
     }
-    // Last, so that a pod which another rule refuses takes no room from those behind it.
+    // Last, so that a pod which another rule refuses is not charged to its quota.
     if old.is_none_or(|old| old.spec != pod.spec || old.metadata != pod.metadata) {
         steps.done("EvaluateQuota", webhooks.quotas.charge(request, pod, old).await)?;
     }
-    let warning = old.is_none().then(|| not_on_lent_resources(webhooks, request, pod)).flatten();
+    let warning = old.is_none().then(|| unrenamed_resources_warning(webhooks, request, pod)).flatten();
     Ok(Admitted { warnings: warning.into_iter().collect(), patch: None })
 }
 
 /// Only validation sees the final pod: a LimitRange's defaults are applied again after the mutating webhooks.
-fn not_on_lent_resources(webhooks: &Webhooks, request: &Request, pod: &Pod) -> Option<String> {
+fn unrenamed_resources_warning(webhooks: &Webhooks, request: &Request, pod: &Pod) -> Option<String> {
     let class = Class::declared(pod.metadata.label(names::CLASS_LABEL), pod.spec.priority)?;
     let cause = resources::left_unrenamed(&pod.spec).filter(|_| matches!(class, Class::Batch | Class::Mid))?;
     let selecting = webhooks.profiles.selecting_pod(&pod.metadata, &request.namespace);
@@ -80,7 +80,7 @@ fn not_on_lent_resources(webhooks: &Webhooks, request: &Request, pod: &Pod) -> O
     })
 }
 
-/// An update is judged on what it changes. Otherwise a pod admitted under older rules could not even lose a finalizer.
+/// An update is refused only for faults that it adds. Otherwise a pod admitted under older rules could not even lose a finalizer.
 fn new_faults(pod: &Pod, old: Option<&Pod>, faults_of: impl Fn(&Pod) -> Vec<Refusal>) -> Vec<Refusal> {
     let mut faults = faults_of(pod);
     if let Some(old) = old.filter(|_| !faults.is_empty()) {

@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use headroom_colocation_profile::{Json, PatchBuilder};
 use headroom_model::{
     Format, Quantity,
     class::{Class, Qos},
@@ -14,6 +13,7 @@ use headroom_model::{
         pod::{Requirements, Spec},
     },
 };
+use headroom_patch::{Json, PatchBuilder};
 use serde::{Deserialize, Serialize};
 
 use crate::Refusal;
@@ -85,7 +85,7 @@ fn class_of(pod: &PatchBuilder) -> Result<Class, Refusal> {
     }
     let qos = pod.label(names::QOS_LABEL).and_then(Qos::from_name);
     let best_effort = match pod.text(&["status", "qosClass"]).unwrap_or_default() {
-        // Only a pod with no QoS is worth reading whole.
+        // Parse the whole spec only if the pod has no QoS label.
         "" if qos.is_none() => {
             let spec = pod.read::<Spec>(&["spec"]).map_err(|error| Refusal::unreadable("spec", error))?;
             spec.unwrap_or_default().is_best_effort().map_err(|error| Refusal::unreadable("spec", error))?
@@ -142,7 +142,7 @@ pub fn annotate(pod: &mut PatchBuilder) -> Result<(), Refusal> {
     Ok(())
 }
 
-/// Spells `gpu` out as core and memory, and says over how many GPUs a container's share is spread.
+/// Replaces `gpu` with `gpu-core` and `gpu-memory-ratio`, and sets `gpu.shared` to the number of GPUs that they span.
 pub fn share_gpus(pod: &mut PatchBuilder) -> Result<(), Refusal> {
     let containers = pod.get(&["spec", "containers"]).and_then(Json::items).into_iter().flatten();
     if !containers.filter_map(|container| container.get(&["resources"])).any(mentions_gpus) {
@@ -172,7 +172,7 @@ pub fn share_gpus(pod: &mut PatchBuilder) -> Result<(), Refusal> {
 
 fn mentions_gpus(resources: &Json) -> bool {
     let mut names = [REQUESTS, LIMITS].into_iter().filter_map(|side| resources.get(&[side])?.fields()).flatten();
-    names.any(|(name, _)| [GPU, GPU_CORE, GPU_MEMORY, GPU_MEMORY_RATIO, GPU_SHARED].contains(&&**name))
+    names.any(|(name, _)| [GPU, GPU_CORE, GPU_MEMORY, GPU_MEMORY_RATIO, GPU_SHARED].contains(&name.as_str()))
 }
 
 fn edit_resources(

@@ -28,7 +28,7 @@ fn class_name(pod: &Pod) -> &'static str {
     class(pod).map_or("none", Class::name)
 }
 
-/// Blames the field that the pod's class comes from.
+/// Names the field that the pod's class comes from.
 fn refuse_class(pod: &Pod, rule: &str) -> Refusal {
     let rule = format_args!("that makes the priority class {}, and {rule}", class_name(pod));
     match pod.metadata.label(CLASS_LABEL) {

@@ -30,7 +30,7 @@ type Amounts = BTreeMap<String, Quantity>;
 impl Quotas {
     pub fn mutate(&self, request: &Request) -> Verdict {
         let (quota, mut draft) = match request.operation {
-            Operation::Create | Operation::Update => (request.view::<Quota>()?, request.draft()?),
+            Operation::Create | Operation::Update => (request.view::<Quota>()?, request.patch_builder()?),
             Operation::Delete | Operation::Connect => return Ok(Admitted::default()),
         };
         let aligns_weight = if request.operation == Operation::Create {
@@ -169,7 +169,7 @@ fn conclude(request: &Request, faults: Vec<Violation>) -> Verdict {
 
 fn refusal(fault: &Violation, request: &Request) -> Refusal {
     // A view does not keep an annotation's text, but the request has it.
-    if let (Field::Annotation(key), Ok(quota)) = (&fault.field, request.draft()) {
+    if let (Field::Annotation(key), Ok(quota)) = (&fault.field, request.patch_builder()) {
         return Refusal::annotation(key, quota.annotation(key), headroom_model::escaped(&fault.rule.to_string()));
     }
     Refusal::because(fault.reason())

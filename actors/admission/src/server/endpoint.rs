@@ -20,23 +20,19 @@ use futures::{FutureExt, StreamExt, stream};
 use headroom_runtime::{Metrics, Page};
 use prometheus::{Gauge, Histogram, IntCounter};
 
-use super::{
-    Handler,
-    body::{Budget, Excess},
-    reply::Reply,
-};
+use super::{Handler, body::BodyLimits, reply::reply};
 use crate::{
     Admitted, Refusal, Request, Review, Route, Verdict,
-    review::{ReviewVersion, check_shape, deadline},
+    review::{ReviewVersion, check_json_limits, deadline},
 };
 
 /// Lets a rule that waits until the deadline give its own, more specific answer.
-const LAST_WORD: Duration = Duration::from_millis(50);
+const DEADLINE_GRACE: Duration = Duration::from_millis(50);
 
-pub struct Endpoint<J> {
+pub struct Endpoint<H> {
     pub route: &'static Route,
-    handler: Arc<J>,
-    budget: Arc<Budget>,
+    handler: Arc<H>,
+    limits: Arc<BodyLimits>,
     is_draining: Arc<AtomicBool>,
     requests: IntCounter,
     panics: IntCounter,
@@ -44,11 +40,11 @@ pub struct Endpoint<J> {
     latency: Histogram,
 }
 
-impl<J: Handler> Endpoint<J> {
+impl<H: Handler> Endpoint<H> {
     pub fn new(
         route: &'static Route,
-        handler: Arc<J>,
-        budget: Arc<Budget>,
+        handler: Arc<H>,
+        limits: Arc<BodyLimits>,
         is_draining: Arc<AtomicBool>,
         metrics: &Metrics,
     ) -> Self {
@@ -58,14 +54,14 @@ impl<J: Handler> Endpoint<J> {
         // Error-rate queries divide by this series, and expect it to exist.
         requests.with_label_values(&[route.path, "500"]);
         let panics = counter("controller_runtime_webhook_panics_total", "Reviews that ended in a panic.", &[]);
-        let (name, help) = ("controller_runtime_webhook_requests_in_flight", "Reviews being received or judged.");
+        let (name, help) = ("controller_runtime_webhook_requests_in_flight", "Reviews being received or handled.");
         let in_flight = metrics.gauge(Page::Main, name, help, &["webhook"]);
-        let (name, help) = ("controller_runtime_webhook_latency_seconds", "Time to receive and judge a review.");
+        let (name, help) = ("controller_runtime_webhook_latency_seconds", "Time to receive and handle a review.");
         let latency = metrics.histogram(Page::Main, name, help, &["webhook"], prometheus::DEFAULT_BUCKETS);
         Self {
             route,
             handler,
-            budget,
+            limits,
             is_draining,
             requests: requests.with_label_values(&[route.path, "200"]),
             panics: panics.with_label_values::<&str>(&[]),
@@ -78,19 +74,18 @@ impl<J: Handler> Endpoint<J> {
         let (_timer, _in_flight) = (self.latency.start_timer(), InFlight::enter(&self.in_flight));
         let timeout = head.query_string().split('&').find_map(|pair| pair.strip_prefix("timeout="));
         let deadline = deadline(timeout.and_then(|timeout| humantime::parse_duration(timeout).ok()));
-        let announced = head.headers().get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
-        let excess = if head.version() == http::Version::HTTP_2 { Excess::Discarded } else { Excess::Unread };
-        let body = self.budget.read(&mut payload, announced, excess).await;
+        let content_length = head.headers().get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
+        let body = self.limits.read(&mut payload, content_length.unwrap_or(0)).await;
         let bytes = body.as_ref().map(|body| &body.bytes[..]).map_err(Refusal::clone);
         let mut response = match bytes.and_then(|bytes| Ok((bytes, Review::parse(bytes)?))) {
             Ok((bytes, Review { api_version, mut request })) => {
                 request.deadline = deadline;
                 let verdict = self.verdict(bytes, &request).await;
-                HttpResponse::Ok().json(Reply::new(api_version, &request.uid, verdict))
+                HttpResponse::Ok().json(reply(api_version, &request.uid, verdict))
             }
             Err(refusal) => {
                 tracing::info!(path = self.route.path, reason = refusal.message, "refused a request");
-                closing_if_unread(payload, &Reply::new(ReviewVersion::V1, "", Err(refusal)))
+                closing_if_unread(payload, &reply(ReviewVersion::V1, "", Err(refusal)))
             }
         };
         // Otherwise the API server could be sending a review on this connection just as we close it.
@@ -102,18 +97,18 @@ impl<J: Handler> Endpoint<J> {
     }
 
     async fn verdict(&self, body: &[u8], request: &Request<'_>) -> Verdict {
-        if !self.route.judges(request) {
+        if !self.route.handles(request) {
             return Ok(Admitted::default());
         }
-        let judging = async {
-            check_shape(body)?;
-            let judging =
-                tokio::time::timeout_at(request.deadline + LAST_WORD, self.handler.review(self.route, request));
-            judging.await.unwrap_or_else(|_| {
+        let handling = async {
+            check_json_limits(body)?;
+            let handling =
+                tokio::time::timeout_at(request.deadline + DEADLINE_GRACE, self.handler.review(self.route, request));
+            handling.await.unwrap_or_else(|_| {
                 Err(Refusal::because("it could not be reviewed within the webhook's timeout; try again"))
             })
         };
-        let verdict = AssertUnwindSafe(judging).catch_unwind().await;
+        let verdict = AssertUnwindSafe(handling).catch_unwind().await;
         let verdict = verdict.unwrap_or_else(|_| {
             self.panics.inc();
             Err(Refusal::because("the webhook panicked; Headroom's log has the cause").internal())
@@ -128,8 +123,8 @@ impl<J: Handler> Endpoint<J> {
 
 /// actix closes an HTTP/1 connection whose unfinished payload is still held when the reply ends. Were a chunked one
 /// dropped instead, actix would wait for the rest of it without end.
-fn closing_if_unread(payload: Payload, reply: &Reply) -> HttpResponse {
-    let text = Bytes::from(serde_json::json!(reply).to_string());
+fn closing_if_unread(payload: Payload, reply: &serde_json::Value) -> HttpResponse {
+    let text = Bytes::from(reply.to_string());
     let length = text.len() as u64;
     let holding = stream::iter([text]).map(move |text| {
         let _held = &payload;

@@ -1,4 +1,4 @@
-//! The HTTPS server: one thread that receives reviews and judges them.
+//! The HTTPS server: one thread that receives and handles reviews.
 
 mod body;
 mod endpoint;
@@ -24,7 +24,7 @@ use headroom_runtime::Metrics;
 use rustls::{ServerConfig, server::ResolvesServerCert};
 use serde_json::Value;
 
-use self::{body::Budget, endpoint::Endpoint};
+use self::{body::BodyLimits, endpoint::Endpoint};
 use crate::{Request, Route, Verdict};
 
 /// Further ones wait in the kernel's queue.
@@ -87,18 +87,18 @@ impl Drop for Listening {
     }
 }
 
-/// Starts the server. It needs an actix system. `patience` is how long a client may take over each part of a request.
-pub fn listen<J: Handler>(
-    handler: Arc<J>,
+/// Starts the server. It needs an actix system. `read_timeout` is how long a client may take over each part of a request.
+pub fn listen<H: Handler>(
+    handler: Arc<H>,
     gates: Gates,
     metrics: &Metrics,
     addresses: &[SocketAddr],
     certificate: Arc<dyn ResolvesServerCert>,
-    patience: Duration,
+    read_timeout: Duration,
 ) -> io::Result<Listening> {
-    let (budget, is_draining) = (Arc::new(Budget::new(patience)), Arc::<AtomicBool>::default());
+    let (limits, is_draining) = (Arc::new(BodyLimits::new(read_timeout)), Arc::<AtomicBool>::default());
     let endpoint =
-        |route| Arc::new(Endpoint::new(route, handler.clone(), budget.clone(), is_draining.clone(), metrics));
+        |route| Arc::new(Endpoint::new(route, handler.clone(), limits.clone(), is_draining.clone(), metrics));
     let endpoints: Vec<_> = Route::served(gates).map(endpoint).collect();
     let app = move || {
         let handler = handler.clone();
@@ -120,8 +120,8 @@ pub fn listen<J: Handler>(
         .tcp_nodelay(true)
         .max_connections(MAX_CONNECTIONS)
         .keep_alive(KEEP_ALIVE)
-        .tls_handshake_timeout(patience)
-        .client_request_timeout(patience)
+        .tls_handshake_timeout(read_timeout)
+        .client_request_timeout(read_timeout)
         .h2_initial_window_size(WINDOW)
         .h2_initial_connection_window_size(WINDOW)
         .h2_max_header_list_size(MAX_HEADER_BYTES)

@@ -1,46 +1,24 @@
 //! An AdmissionReview as it goes back.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use serde::Serialize;
+use serde_json::{Value, json};
 
-use crate::{Admitted, Refusal, Verdict, review::ReviewVersion};
+use crate::{Admitted, Verdict, review::ReviewVersion};
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Reply<'a> {
-    api_version: ReviewVersion,
-    kind: &'static str,
-    response: Response<'a>,
-}
-
-#[derive(Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Response<'a> {
-    uid: &'a str,
-    allowed: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    status: Option<Refusal>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    patch_type: Option<&'static str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    patch: Option<String>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    warnings: Vec<String>,
-}
-
-impl<'a> Reply<'a> {
-    pub fn new(api_version: ReviewVersion, uid: &'a str, verdict: Verdict) -> Self {
-        let response = match verdict {
-            Ok(Admitted { patch, warnings }) => Response {
-                uid,
-                allowed: true,
-                status: None,
-                patch_type: patch.is_some().then_some("JSONPatch"),
-                patch: patch.map(|patch| BASE64_STANDARD.encode(patch)),
-                warnings,
-            },
-            Err(refusal) => Response { uid, status: Some(refusal), ..Response::default() },
-        };
-        Self { api_version, kind: "AdmissionReview", response }
+pub fn reply(api_version: ReviewVersion, uid: &str, verdict: Verdict) -> Value {
+    let mut reply = json!({"apiVersion": api_version, "kind": "AdmissionReview", "response": {"uid": uid, "allowed": verdict.is_ok()}});
+    let response = &mut reply["response"];
+    match verdict {
+        Ok(Admitted { patch, warnings }) => {
+            if let Some(patch) = patch {
+                response["patchType"] = "JSONPatch".into();
+                response["patch"] = BASE64_STANDARD.encode(patch).into();
+            }
+            if !warnings.is_empty() {
+                response["warnings"] = warnings.into();
+            }
+        }
+        Err(refusal) => response["status"] = json!(refusal),
     }
+    reply
 }

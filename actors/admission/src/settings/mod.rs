@@ -18,14 +18,14 @@ pub fn watches(server: Child, options: &Options) -> Child {
     needed.into_iter().filter(|(gate, _)| options.gates.is_on(*gate)).map(|(_, watch)| watch).fold(server, Child::needs)
 }
 
-pub struct Checks {
+pub struct SettingsValidator {
     slo_config: Key,
     need_names: bool,
     settings: Store<Settings>,
     nodes: Store<Node>,
 }
 
-impl Checks {
+impl SettingsValidator {
     pub fn new(handle: &Handle, options: &Options) -> Self {
         Self {
             slo_config: options.slo_config.clone(),

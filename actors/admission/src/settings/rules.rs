@@ -10,10 +10,10 @@ use serde_json::json;
 use crate::{Admitted, Operation, Refusal, Request, Verdict};
 
 /// An answer lists this many faults, and counts the rest.
-const MOST_LISTED: usize = 10;
+const MAX_LISTED: usize = 10;
 
-/// Only keys that the request changes are judged, so that an old fault in one key never blocks the repair of another.
-/// Faults that are let pass come back as warnings.
+/// Only keys that the request changes are validated, so that an old fault in one key never blocks the repair of another.
+/// Faults that do not refuse it are returned as warnings.
 pub fn validate_config_map<'a>(
     request: &Request,
     slo_config: &Key,
@@ -28,10 +28,10 @@ pub fn validate_config_map<'a>(
     };
     let new: Wire = request.object()?;
     let changed = |key: &str| new.data.get(key) != old.data.get(key);
-    let judged =
+    let is_changed =
         |section: &Section| changed(section.key()) && new.data.get(section.key()).is_some_and(|t| !t.is_empty());
     let sections: Vec<_> =
-        Section::ALL.into_iter().filter(|section| section.is_validated() && judged(section)).collect();
+        Section::ALL.into_iter().filter(|section| section.is_validated() && is_changed(section)).collect();
 
     let settings = Settings::parse(&new.data);
     let found = settings.findings().iter().filter(|finding| changed(&finding.key)).cloned();
@@ -78,12 +78,12 @@ fn has_exclusive_rules(settings: &Settings, section: Section) -> bool {
 }
 
 fn listed(findings: &[Finding]) -> Vec<String> {
-    let rest = findings.len().saturating_sub(MOST_LISTED);
-    let first = findings.iter().take(MOST_LISTED).map(Finding::to_string);
+    let rest = findings.len().saturating_sub(MAX_LISTED);
+    let first = findings.iter().take(MAX_LISTED).map(Finding::to_string);
     first.chain((rest > 0).then(|| format!("and {rest} more, which `headroom check` lists"))).collect()
 }
 
-/// In koord-manager's frame, which tools look for in the message.
+/// Uses koord-manager's `___{...}___` format, which tools look for in the message.
 fn refuse(findings: &[Finding]) -> Result<(), Refusal> {
     let Some(reason) = findings.iter().filter_map(|finding| finding.refusal).min() else { return Ok(()) };
     let (reason, message) = (json!(reason), json!(listed(findings).join("; ")));

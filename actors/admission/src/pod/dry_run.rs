@@ -19,7 +19,7 @@ use super::{resources, rules};
 use crate::{PatchBuilder, Refusal, profiles::Profiles};
 
 /// The other profiles that select the same pods apply too, since one may supply what another needs.
-pub fn rehearse(
+pub fn dry_run(
     profile: &Arc<ColocationProfile>,
     profiles: &Profiles,
     quotas: &Store<Quota>,

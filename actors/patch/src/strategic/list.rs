@@ -65,7 +65,7 @@ impl Strategy {
     }
 }
 
-/// Merges, and returns the ids that count as having had a place before.
+/// Merges, and returns the ids that `arrange` should treat as the list's previous order.
 fn merge_items(items: &mut Vec<Json>, strategy: Strategy, patch: &[Value]) -> Result<Vec<String>, PatchError> {
     let before = strategy.ids(items);
     let mut replaces = strategy == Strategy::Replace;
@@ -106,7 +106,7 @@ fn merge_items(items: &mut Vec<Json>, strategy: Strategy, patch: &[Value]) -> Re
 
 pub(super) fn merge(items: &mut Vec<Json>, name: &str, patch: &[Value]) -> Result<(), PatchError> {
     match Strategy::of(name) {
-        // Telling such items apart would write each one out whole.
+        // `merge_items` would serialize each whole item to get its id.
         Strategy::Replace => *items = items_of(patch, Marked::Kept),
         strategy => drop(merge_items(items, strategy, patch)?),
     }
@@ -137,7 +137,7 @@ pub(super) fn merge_in_order(
             };
             arrange(items, strategy, &order, &placed);
         }
-        (None, Some(patch)) => drop(fields.insert(name.to_owned().into(), items_of(patch, Marked::Dropped).into())),
+        (None, Some(patch)) => drop(fields.insert(name.to_owned(), items_of(patch, Marked::Dropped).into())),
         (None, None) => {}
     }
     Ok(())

@@ -42,7 +42,9 @@ fn merge_object(target: &mut Json, patch: &Map<String, Value>) -> Result<(), Pat
         };
         return Ok(());
     }
-    let Some(fields) = target.fields_mut() else { return Err(PatchError::new("meets a value that is no object")) };
+    let Some(fields) = target.fields_mut() else {
+        return Err(PatchError::new("is applied to a value that is not an object"));
+    };
     if let Some(keys) = patch.get(RETAIN_KEYS) {
         retain(fields, keys, patch)?;
     }
@@ -79,7 +81,7 @@ fn merge_field(fields: &mut Fields, name: &str, patch: &Value) -> Result<(), Pat
         _ => {}
     }
     match content(patch, Marked::Dropped) {
-        Some(value) => fields.insert(name.to_owned().into(), value),
+        Some(value) => fields.insert(name.to_owned(), value),
         None => fields.remove(name),
     };
     Ok(())
@@ -107,7 +109,7 @@ fn unknown_directive(directive: &Value) -> PatchError {
 
 /// What becomes of an object marked `$patch` in a part of the patch that has nothing to merge with.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Marked {
+pub enum Marked {
     /// Inside a replacement or a new list item.
     Kept,
     /// In a field that the target lacks. Kubernetes drops it, even if it says `replace`.
@@ -115,7 +117,7 @@ pub(crate) enum Marked {
 }
 
 /// A part of a patch as plain data, with no nulls or directives.
-pub(crate) fn content<'a>(patch: &Value, marked: Marked) -> Option<Json<'a>> {
+pub fn content<'a>(patch: &Value, marked: Marked) -> Option<Json<'a>> {
     match patch {
         Value::Null => None,
         Value::Object(fields) if marked == Marked::Dropped && fields.contains_key(PATCH) => None,
@@ -127,7 +129,7 @@ pub(crate) fn content<'a>(patch: &Value, marked: Marked) -> Option<Json<'a>> {
 
 fn content_of<'a>(fields: &Map<String, Value>, marked: Marked) -> Json<'a> {
     let data = fields.iter().filter(|(name, _)| !is_directive(name));
-    data.filter_map(|(name, value)| Some((name.clone().into(), content(value, marked)?))).collect::<Fields>().into()
+    data.filter_map(|(name, value)| Some((name.clone(), content(value, marked)?))).collect::<Fields>().into()
 }
 
 fn items_of<'a>(items: &[Value], marked: Marked) -> Vec<Json<'a>> {

@@ -1,19 +1,8 @@
-//! An object under edit. What no rule looks at stays as the bytes that came, and the patch holds only what changed.
-
-mod diff;
-mod json;
+//! An object being edited. The patch holds only what changed, so fields that Headroom does not know pass through.
 
 use std::ops::{Deref, DerefMut};
 
-use json::Plan::{self, Only, Whole};
-pub use json::{Fields, Json};
-
-const CONTAINER: Plan = Only(&[("name", Whole), ("resources", Whole)]);
-/// What the rules read of every pod.
-const FIRST_PASS: Plan = Only(&[
-    ("metadata", Only(&[("labels", Whole), ("annotations", Only(&[]))])),
-    ("spec", Only(&[("containers", CONTAINER), ("initContainers", CONTAINER)])),
-]);
+use crate::{Json, json_patch};
 
 /// Dereferences to the edited object.
 #[derive(Debug)]
@@ -25,7 +14,7 @@ pub struct PatchBuilder<'a> {
 
 impl<'a> PatchBuilder<'a> {
     pub fn parse(text: &'a str) -> serde_json::Result<Self> {
-        let original = Json::parse(text, FIRST_PASS)?;
+        let original = Json::parse(text)?;
         if original.fields().is_none() {
             return Err(serde::de::Error::custom("expected a JSON object"));
         }
@@ -50,14 +39,9 @@ impl<'a> PatchBuilder<'a> {
 
     /// The edits as the text of a JSON Patch, if there are any.
     pub fn json_patch(&self) -> Option<String> {
-        let operations = diff::json_patch(&self.original, self.edited.as_ref()?);
+        let mut operations = Vec::new();
+        json_patch::diff(String::new(), Some(&self.original), Some(self.edited.as_ref()?), &mut operations);
         serde_json::to_string(&operations).ok().filter(|_| !operations.is_empty())
-    }
-
-    /// The edits as a JSON merge patch, if there are any.
-    pub fn merge_patch(&self) -> Option<Json<'a>> {
-        let edited = self.edited.as_ref().filter(|edited| **edited != self.original)?;
-        Some(diff::merge_patch(Some(&self.original), Some(edited)))
     }
 }
 
@@ -82,35 +66,48 @@ mod tests {
 
     use super::*;
 
-    fn patch_of(draft: &PatchBuilder) -> Value {
-        serde_json::from_str(&draft.json_patch().unwrap()).unwrap()
+    fn patch_of(builder: &PatchBuilder) -> Value {
+        serde_json::from_str(&builder.json_patch().unwrap()).unwrap()
     }
 
     #[test]
     fn reading_a_field_or_setting_it_to_its_value_is_no_change() {
-        let mut draft =
+        let mut builder =
             PatchBuilder::parse(r#"{"metadata": {"labels": {"a": "b"}}, "spec": {"dns": {"x": "\u0079"}}}"#).unwrap();
-        assert_eq!(draft.text(&["spec", "dns", "x"]), Some("y"));
-        draft.set(&["spec", "dns", "x"], "y");
-        draft.set_label("a", "b");
-        assert_eq!((draft.json_patch(), draft.merge_patch()), (None, None));
+        assert_eq!(builder.text(&["spec", "dns", "x"]), Some("y"));
+        builder.set(&["spec", "dns", "x"], "y");
+        builder.set_label("a", "b");
+        assert_eq!(builder.json_patch(), None);
+    }
+
+    #[test]
+    fn numbers_keep_their_spelling_when_they_move_and_any_nesting_is_read() {
+        let (numbers, deep) = ("[1.10,1e999,123456789012345678901234567890]", "[".repeat(10_000) + &"]".repeat(10_000));
+        let text = format!(r#"{{"metadata": {{"managedFields": {deep}}}, "from": {numbers}}}"#);
+        let mut builder = PatchBuilder::parse(&text).unwrap();
+        builder.set_label("a", "b");
+        let mut moved = builder.remove(&["from"]).unwrap();
+        assert_eq!(moved.items_mut().unwrap().len(), 3);
+        builder.set(&["to"], moved);
+        let patch = builder.json_patch().unwrap();
+        assert!(patch.contains(numbers) && !patch.contains("managedFields"), "{patch}");
     }
 
     #[test]
     fn a_patch_names_only_the_changed_field_with_its_slashes_escaped() {
-        let mut draft = PatchBuilder::parse(r#"{"metadata": {"labels": {"a": "b"}, "novel": 1e999}}"#).unwrap();
-        draft.set_label("x.io/~y", "z");
-        draft.set_annotation("k", "v");
+        let mut builder = PatchBuilder::parse(r#"{"metadata": {"labels": {"a": "b"}, "novel": 1e999}}"#).unwrap();
+        builder.set_label("x.io/~y", "z");
+        builder.set_annotation("k", "v");
         let annotations = json!({"op": "add", "path": "/metadata/annotations", "value": {"k": "v"}});
         let label = json!({"op": "add", "path": "/metadata/labels/x.io~1~0y", "value": "z"});
-        assert_eq!(patch_of(&draft), json!([annotations, label]));
+        assert_eq!(patch_of(&builder), json!([annotations, label]));
     }
 
     #[test]
     fn an_item_put_in_front_of_a_list_is_one_operation() {
-        let mut draft = PatchBuilder::parse(r#"{"list": [{"n": 1}, {"n": 2}]}"#).unwrap();
-        draft.get_mut(&["list"]).and_then(Json::items_mut).unwrap().insert(0, json!({"n": 0}).into());
-        assert_eq!(patch_of(&draft), json!([{"op": "add", "path": "/list/0", "value": {"n": 0}}]));
+        let mut builder = PatchBuilder::parse(r#"{"list": [{"n": 1}, {"n": 2}]}"#).unwrap();
+        builder.get_mut(&["list"]).and_then(Json::items_mut).unwrap().insert(0, json!({"n": 0}).into());
+        assert_eq!(patch_of(&builder), json!([{"op": "add", "path": "/list/0", "value": {"n": 0}}]));
     }
 
     /// No nulls, which a merge patch cannot write.
@@ -129,14 +126,14 @@ mod tests {
         #[test]
         fn either_patch_turns_the_original_into_the_edited_object(before in any_object(), after in any_object()) {
             let text = before.to_string();
-            let mut draft = PatchBuilder::parse(&text).unwrap();
-            draft.set(&[], after.clone());
+            let mut builder = PatchBuilder::parse(&text).unwrap();
+            builder.set(&[], after.clone());
             let (mut patched, mut merged) = (before.clone(), before);
-            if let Some(operations) = draft.json_patch() {
-                json_patch::patch(&mut patched, &serde_json::from_str::<json_patch::Patch>(&operations).unwrap()).unwrap();
+            if let Some(operations) = builder.json_patch() {
+                ::json_patch::patch(&mut patched, &serde_json::from_str::<::json_patch::Patch>(&operations).unwrap()).unwrap();
             }
-            if let Some(patch) = draft.merge_patch() {
-                json_patch::merge(&mut merged, &serde_json::to_value(patch).unwrap());
+            if let Some(patch) = crate::merge_patch::between(&merged, &after) {
+                ::json_patch::merge(&mut merged, &patch);
             }
             prop_assert_eq!(&patched, &after);
             prop_assert_eq!(&merged, &after);

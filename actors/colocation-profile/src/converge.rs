@@ -1,20 +1,21 @@
-//! What the controller makes of a waiting pod: a state that the same profiles leave as it is.
+//! Applies profiles to a pending pod repeatedly, until applying them again would change nothing.
 
 use std::sync::Arc;
 
 use headroom_model::{Labels, views::colocation_profile::ColocationProfile};
+use headroom_patch::{Json, PatchBuilder};
 
-use crate::{Json, PatchBuilder, ProfileFault, apply::reapply, is_drawn, selects_labels, selects_namespace};
+use crate::{ProfileFault, apply::reapply, is_sampled, selects_labels, selects_namespace};
 
 /// One profile can write what another selects or copies, so one round may not be the last.
-const MOST_ROUNDS: usize = 8;
+const MAX_ROUNDS: usize = 8;
 
-/// The profiles as they bear on one pod.
+/// The profiles that can apply to one pod.
 #[derive(Clone, Debug, PartialEq)]
 pub struct MatchedProfiles {
-    /// A new pod under an old name is treated anew.
+    /// Tells a recreated pod from the earlier one of its name.
     uid: Box<str>,
-    /// Those that the controller applies, in name order, as far as the pod's namespace and lot allow.
+    /// Those that the controller applies, in name order, whose namespace selector and probability include the pod.
     eligible: Vec<Arc<ColocationProfile>>,
     /// All that append a suffix, the webhook's included.
     suffixing: Vec<Arc<ColocationProfile>>,
@@ -28,7 +29,7 @@ impl MatchedProfiles {
                 // Unlike in the webhook, an absent selector matches nothing.
                 && profile.selector.is_some()
                 && selects_namespace(profile, namespace)
-                && is_drawn(profile, lot(uid, &profile.name)) == Ok(true)
+                && is_sampled(profile, roll(uid, &profile.name)) == Ok(true)
         });
         let suffixing = all.iter().filter(|profile| !profile.changes.label_suffixes.is_empty());
         Self { uid: uid.into(), eligible: eligible.cloned().collect(), suffixing: suffixing.cloned().collect() }
@@ -39,9 +40,9 @@ impl MatchedProfiles {
     }
 
     /// Applies the profiles until they change nothing more. Returns those that could not be applied, by name.
-    pub fn settle(&self, pod: &mut PatchBuilder) -> Vec<(&str, ProfileFault)> {
+    pub fn converge(&self, pod: &mut PatchBuilder) -> Vec<(&str, ProfileFault)> {
         let (original, mut changing) = (Json::clone(pod), Vec::new());
-        for _ in 0..MOST_ROUNDS {
+        for _ in 0..MAX_ROUNDS {
             let (start, mut faults) = (Json::clone(pod), Vec::new());
             let selects = |profile: &&Arc<_>| selects_labels(profile, |key| start.text(&["metadata", "labels", key]));
             for profile in self.eligible.iter().filter(selects) {
@@ -58,12 +59,12 @@ impl MatchedProfiles {
             }
         }
         **pod = original;
-        changing.into_iter().map(|name| (name, ProfileFault::NeverSettles)).collect()
+        changing.into_iter().map(|name| (name, ProfileFault::NeverConverges)).collect()
     }
 }
 
-/// One of 0 to 99, the same on every replica and in every release, which the standard library's hash does not promise.
-fn lot(uid: &str, profile: &str) -> u8 {
-    let stir = |hash: u64, byte| (hash.rotate_left(23) ^ u64::from(byte)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    ((profile.bytes().chain(uid.bytes()).fold(0, stir) >> 32) % 100) as u8
+/// A hash from 0 to 99. Unlike the standard library's, it is the same on every replica and in every release.
+fn roll(uid: &str, profile: &str) -> u8 {
+    let mix = |hash: u64, byte| (hash.rotate_left(23) ^ u64::from(byte)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    ((profile.bytes().chain(uid.bytes()).fold(0, mix) >> 32) % 100) as u8
 }
