@@ -32,9 +32,7 @@ static OBJECTS: LazyLock<Vec<Value>> = LazyLock::new(|| {
 static FILES: LazyLock<[Vec<u8>; 4]> = LazyLock::new(|| {
     let (mut recording, time) = (Vec::new(), Timestamp::UNIX_EPOCH);
     format::write_header(&mut recording).unwrap();
-    OBJECTS
-        .iter()
-        .for_each(|it| format::write_event(&mut recording, format::EventType::Added, time, &it.to_string()).unwrap());
+    OBJECTS.iter().for_each(|it| format::write_event(&mut recording, "ADDED", time, &it.to_string()).unwrap());
     format::write_end(&mut recording, time).unwrap();
     let mut zipped = GzEncoder::new(Vec::new(), Compression::fast());
     zipped.write_all(&recording).unwrap();

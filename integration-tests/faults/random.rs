@@ -122,12 +122,10 @@ struct Run {
 }
 
 async fn start(cluster: &Stormy, now: Timestamp) -> Session {
-    let through = cluster.clone();
-    headroom::registry::replay(&default_options())
-        .through(|_| Arc::new(through))
-        .start(cluster.memory.clone(), now)
-        .await
-        .unwrap()
+    let controllers = headroom::registry::controllers(&default_options());
+    let session = Session::start(controllers, cluster.memory.clone(), Arc::new(cluster.clone()), now).unwrap();
+    session.idle().await.unwrap();
+    session
 }
 
 impl Run {

@@ -2,6 +2,7 @@
 
 mod backtest;
 mod cluster;
+mod declared;
 pub mod events;
 mod record;
 mod recordings;

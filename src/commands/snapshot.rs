@@ -25,13 +25,13 @@ use crate::{connect, flags::Flags};
 pub type Controllers = fn(&Options) -> Vec<Child>;
 
 pub const LENDING: Controllers = headroom_node_resource::controller;
-/// Who writes the figures is of no concern here, so koord-scheduler's Lease is not read.
+/// It does not matter here who writes ElasticQuota status, so koord-scheduler's Lease is not read.
 pub const QUOTA: Controllers =
     |options| headroom_quota::controller(&Options { quota_status: QuotaStatus::Observe, ..options.clone() });
 
 #[derive(Debug, clap::Args)]
 pub struct Source {
-    /// Read a recording or kubectl's output, as it stands at its end, and not a live cluster; - is standard input
+    /// Read the final state in a recording or in kubectl's output, not a live cluster; - is standard input
     #[arg(long, value_name = "FILE", global = true)]
     from: Option<PathBuf>,
 }
@@ -70,7 +70,7 @@ impl DerefMut for Snapshot {
     }
 }
 
-/// One node, and what the operator makes of it.
+/// One node, and the operator's decision for it.
 pub struct Decided {
     pub name: Key,
     pub node: Arc<Node>,
@@ -104,10 +104,9 @@ impl Snapshot {
         if handle.store::<Node>().count() > 0 {
             warn_without_settings(handle, &options);
         }
-        // A kind that is wholly absent was more likely left out, or looked for in the wrong place.
-        for (kind, count) in
-            [(kind::POD, handle.store::<Pod>().count()), (kind::NODE_METRIC, handle.store::<NodeMetric>().count())]
-        {
+        // A kind with no objects at all was probably left out of the input.
+        let (pods, metrics) = (handle.store::<Pod>().count(), handle.store::<NodeMetric>().count());
+        for (kind, count) in [(kind::POD, pods), (kind::NODE_METRIC, metrics)] {
             if node.is_none() && kinds.contains(&kind) && count == 0 {
                 tracing::warn!("there are no {}; if that is wrong, so are these figures", kind.plural);
             }
@@ -115,7 +114,7 @@ impl Snapshot {
         Ok(Self { stores, options })
     }
 
-    /// Every node in turn, by name.
+    /// Every node, in name order.
     pub fn decided(&self) -> impl Iterator<Item = Decided> + use<> {
         let (decider, now) = (self.decider(), self.now());
         let nodes = self.handle.store::<Node>().all().into_iter();
@@ -127,7 +126,7 @@ impl Snapshot {
         Decider::new(&self.handle, &self.options)
     }
 
-    /// The quota figures of a cluster with these nodes.
+    /// The quota ledger of a cluster with these nodes.
     pub fn ledger<'a>(&self, nodes: impl IntoIterator<Item = &'a Node>) -> Ledger {
         let (pods, quotas) = (self.handle.store::<Pod>().all(), self.handle.store::<Quota>().all());
         let nodes: Vec<&Node> = nodes.into_iter().collect();

@@ -1,4 +1,4 @@
-//! One object from a file, and where it stood.
+//! One object from a file, with its position.
 
 use std::{fmt, sync::Arc};
 
@@ -23,19 +23,12 @@ pub struct Entry {
 impl Entry {
     /// An entry that comes from no file.
     pub fn new(kind: &'static Kind, key: Key, object: &Value) -> Self {
-        Self {
-            origin: Origin::file("input"),
-            time: None,
-            deleted: false,
-            kind,
-            keeps_last_applied: true,
-            key,
-            json: object.to_string(),
-        }
+        let (origin, json) = (Origin::file("input"), object.to_string());
+        Self { origin, time: None, deleted: false, kind, keeps_last_applied: true, key, json }
     }
 
-    /// A manifest may leave its namespace to `kubectl apply -n`.
-    pub fn place(&mut self, slo_config: &Key) {
+    /// Fills in a namespace that the manifest leaves to `kubectl apply -n`.
+    pub fn default_namespace(&mut self, slo_config: &Key) {
         if self.kind.namespaced && self.key.namespace().is_none() {
             let is_settings = self.kind == kind::CONFIG_MAP && self.key.name() == slo_config.name();
             self.key = if is_settings { slo_config.clone() } else { Key::new("default", self.key.name()) };
@@ -56,7 +49,7 @@ impl Entry {
             LastApplied::Everything => json!({"data": stored["data"], "spec": stored["spec"]}),
         };
         let mut result = stored.clone();
-        drop_abandoned(&mut result, &last, &manifest);
+        remove_unapplied(&mut result, &last, &manifest);
         json_patch::merge(&mut result, &manifest);
         Ok(Self { json: result.to_string(), ..self.clone() })
     }
@@ -71,11 +64,11 @@ impl Entry {
             DecodeError::Json(error) => headroom_model::json::cause(error),
             other => other.to_string(),
         };
-        self.origin.fault(format_args!("{} {}: {cause}", self.kind, self.key))
+        self.origin.error(format_args!("{} {}: {cause}", self.kind, self.key))
     }
 }
 
-/// What to take for the manifest that was last applied to an object.
+/// Where to find the manifest that was last applied to an object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LastApplied {
     /// The one in kubectl's annotation, if there is one.
@@ -84,13 +77,14 @@ pub enum LastApplied {
     Everything,
 }
 
-fn drop_abandoned(object: &mut Value, last: &Value, manifest: &Value) {
+/// Removes the fields that `last` set and `manifest` no longer does.
+fn remove_unapplied(object: &mut Value, last: &Value, manifest: &Value) {
     let Some(fields) = object.as_object_mut() else { return };
     for (name, last) in last.as_object().into_iter().flatten() {
         match (fields.get_mut(name), manifest.get(name)) {
-            (Some(inner), Some(wanted)) => drop_abandoned(inner, last, wanted),
+            (Some(inner), Some(wanted)) => remove_unapplied(inner, last, wanted),
             // kubectl's own annotation keeps that map in every manifest.
-            (Some(inner), None) if name == "annotations" => drop_abandoned(inner, last, &Value::Null),
+            (Some(inner), None) if name == "annotations" => remove_unapplied(inner, last, &Value::Null),
             _ => drop(fields.remove(name)),
         }
     }
@@ -113,7 +107,7 @@ impl Origin {
         Self { file: self.file.clone(), line }
     }
 
-    pub fn fault(&self, cause: impl fmt::Display) -> InputError {
+    pub fn error(&self, cause: impl fmt::Display) -> InputError {
         InputError { origin: self.clone(), cause: cause.to_string() }
     }
 }

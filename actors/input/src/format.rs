@@ -7,28 +7,21 @@ use headroom_model::Timestamp;
 /// The header's field, whose value is the version.
 pub(super) const HEADER: &str = "headroomRecording";
 /// Version 2 adds the field names of each object's last applied manifest.
-pub(super) const VERSION: u64 = 2;
+const VERSION: u64 = 2;
 /// The type of the last line. A recording without one was cut off.
 pub(super) const END: &str = "END";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum EventType {
-    Added,
-    Modified,
-    Deleted,
+pub(super) fn check_version(version: u64) -> Result<(), String> {
+    let known = format!("this Headroom reads up to version {VERSION}; use a newer Headroom");
+    if version <= VERSION { Ok(()) } else { Err(format!("this recording has format version {version}, and {known}")) }
 }
 
 pub fn write_header(out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, r#"{{"{HEADER}":{VERSION}}}"#)
 }
 
-/// `object` is JSON on one line.
-pub fn write_event(out: &mut dyn Write, r#type: EventType, time: Timestamp, object: &str) -> io::Result<()> {
-    let r#type = match r#type {
-        EventType::Added => "ADDED",
-        EventType::Modified => "MODIFIED",
-        EventType::Deleted => "DELETED",
-    };
+/// `type` is ADDED, MODIFIED or DELETED, and `object` is JSON on one line.
+pub fn write_event(out: &mut dyn Write, r#type: &str, time: Timestamp, object: &str) -> io::Result<()> {
     writeln!(out, r#"{{"type":"{type}","time":"{time:.3}","object":{object}}}"#)
 }
 

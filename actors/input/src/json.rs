@@ -1,4 +1,4 @@
-//! JSON values one after another.
+//! Reads a stream of JSON documents.
 
 use headroom_model::json_stream::{Part, Splitter};
 
@@ -9,14 +9,14 @@ use super::{
 };
 
 /// etcd stores no object over 1.5 MiB, which leaves room for any indentation.
-const LARGEST_OBJECT: usize = 16 << 20;
+const MAX_OBJECT_BYTES: usize = 16 << 20;
 
 pub fn read(mut text: Text, documents: &mut Documents) -> Result<(), InputError> {
-    let (file, mut splitter) = (documents.file().clone(), Splitter::default());
+    let (file, mut splitter) = (documents.file.clone(), Splitter::default());
     let (mut fields, mut first_line, mut size) = (Fields::default(), 1, 0);
-    while text.peek().map_err(|error| file.at(text.line).fault(error))?.is_some() {
+    while text.peek().map_err(|error| file.at(text.line).error(error))?.is_some() {
         let (length, part) =
-            splitter.step(text.held()).map_err(|error| file.at(text.line_at(error.offset)).fault(error))?;
+            splitter.step(text.buffered()).map_err(|error| file.at(text.line_at(error.offset)).error(error))?;
         match part {
             Some(Part::Begin) => (first_line, size) = (text.line, 0),
             Some(Part::Field(name, value)) => {
@@ -28,19 +28,18 @@ pub fn read(mut text: Text, documents: &mut Documents) -> Result<(), InputError>
             Some(Part::End) => documents.document(first_line, std::mem::take(&mut fields))?,
             None => {}
         }
-        if size > LARGEST_OBJECT || length == 0 && text.held().len() > LARGEST_OBJECT {
-            return Err(file
-                .at(text.line)
-                .fault(format_args!("an object is larger than {} MiB", LARGEST_OBJECT >> 20)));
+        if size > MAX_OBJECT_BYTES || length == 0 && text.buffered().len() > MAX_OBJECT_BYTES {
+            let limit = MAX_OBJECT_BYTES >> 20;
+            return Err(file.at(text.line).error(format_args!("an object is larger than {limit} MiB")));
         }
         text.consume(length);
-        if length == 0 && !text.read_more().map_err(|error| file.at(text.line).fault(error))? {
+        if length == 0 && !text.read_more().map_err(|error| file.at(text.line).error(error))? {
             break;
         }
     }
     match splitter.is_between_values() {
-        false => documents.breaks_off(first_line),
-        true if text.truncated => documents.breaks_off(text.line),
+        false => documents.truncated_at(first_line),
+        true if text.truncated => documents.truncated_at(text.line),
         true => Ok(()),
     }
 }

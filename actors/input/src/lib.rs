@@ -14,9 +14,10 @@ mod yaml;
 use std::{
     collections::BTreeMap,
     io::Read,
+    iter::Flatten,
     path::Path,
-    sync::mpsc::{Receiver, SyncSender, sync_channel},
-    thread,
+    sync::mpsc::{IntoIter, sync_channel},
+    thread::{self, JoinHandle},
 };
 
 use headroom_model::{Key, Kind, Timestamp};
@@ -24,11 +25,10 @@ use headroom_model::{Key, Kind, Timestamp};
 use self::document::Documents;
 pub use self::entry::{Entry, InputError, LastApplied, Origin};
 
-/// Reports this much later than the median one still count as made by a right clock.
+/// A report dated this much after the median report is still believed.
 const CLOCK_SPREAD: std::time::Duration = std::time::Duration::from_secs(300);
 
-/// When a file with no times of its own was saved, judged by each node's last report. A minority of wrong clocks does
-/// not move it.
+/// When a dump with no event times was taken: the time of its newest report, ignoring nodes whose clocks are ahead.
 pub fn time_of_dump(reports: impl IntoIterator<Item = (Key, Timestamp)>) -> Option<Timestamp> {
     let mut reports = Vec::from_iter(reports);
     reports.sort_by_key(|(_, time)| *time);
@@ -45,15 +45,15 @@ pub fn time_of_dump(reports: impl IntoIterator<Item = (Key, Timestamp)>) -> Opti
     Some(now)
 }
 
-/// Entries cross from the reading thread this many at a time.
+/// The reader thread sends this many entries at a time.
 const BATCH: usize = 256;
 
-/// The entries of one file, in order. It ends after its first error.
+/// The entries of one file, in order, parsed on a thread of their own. It ends after its first error.
 pub struct Input {
-    messages: Receiver<Vec<Message>>,
-    batch: std::vec::IntoIter<Message>,
+    entries: Flatten<IntoIter<Vec<Entry>>>,
+    reader: Option<JoinHandle<Result<Notes, InputError>>>,
     notes: Notes,
-    name: String,
+    file: Origin,
     is_empty: bool,
 }
 
@@ -62,15 +62,10 @@ pub struct Input {
 pub struct Notes {
     /// Objects of kinds that Headroom does not read, by kind.
     pub skipped: BTreeMap<String, u64>,
-    /// Where a recording or a stream of events breaks off.
+    /// Where a recording or a stream of events is truncated.
     pub cut_off: Option<Origin>,
     /// When a recording was stopped.
     pub end: Option<Timestamp>,
-}
-
-enum Message {
-    Entry(Entry),
-    End(Result<Notes, InputError>),
 }
 
 impl Input {
@@ -78,16 +73,27 @@ impl Input {
     /// error is a terminal.
     pub fn open(path: &Path, kinds: &[&'static Kind]) -> Result<Self, InputError> {
         let name = if path == Path::new("-") { "standard input".into() } else { path.display().to_string() };
-        let bytes = source::open(path).map_err(|error| Origin::file(&name).fault(error))?;
+        let bytes = source::open(path).map_err(|error| Origin::file(&name).error(error))?;
         Ok(Self::new(&name, bytes, kinds))
     }
 
     /// `name` is what messages call it.
     pub fn new(name: &str, bytes: impl Read + Send + 'static, kinds: &[&'static Kind]) -> Self {
-        let (sender, messages) = sync_channel(2);
+        let (sender, batches) = sync_channel(2);
         let (file, kinds) = (Origin::file(name), kinds.to_vec());
-        thread::spawn(move || read(file, bytes, &kinds, &sender));
-        Self { messages, batch: Vec::new().into_iter(), notes: Notes::default(), name: name.into(), is_empty: true }
+        let mut documents = Documents::new(file.clone(), kinds, sender);
+        let reader = thread::spawn(move || {
+            let result = read(bytes, &mut documents);
+            let notes = documents.finish();
+            result.map(|()| notes)
+        });
+        Self {
+            entries: batches.into_iter().flatten(),
+            reader: Some(reader),
+            notes: Notes::default(),
+            file,
+            is_empty: true,
+        }
     }
 
     /// Known once every entry has been taken.
@@ -95,9 +101,9 @@ impl Input {
         &self.notes
     }
 
-    /// For a file that was taken for a whole cluster: refuses it if it held nothing, and warns if it was cut off.
-    pub fn conclude(&self) -> anyhow::Result<()> {
-        anyhow::ensure!(!self.is_empty, "{} has no object that Headroom reads", self.name);
+    /// For a file that should describe a whole cluster: fails if it was empty, and warns if it was cut off.
+    pub fn check_complete(&self) -> anyhow::Result<()> {
+        anyhow::ensure!(!self.is_empty, "{} has no object that Headroom reads", self.file);
         if let Some(cut) = &self.notes.cut_off {
             tracing::warn!("{cut}: the input is cut off here, and was read up to the cut");
         }
@@ -109,37 +115,19 @@ impl Iterator for Input {
     type Item = Result<Entry, InputError>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        loop {
-            match self.batch.next() {
-                Some(Message::Entry(entry)) => {
-                    self.is_empty = false;
-                    return Some(Ok(entry));
-                }
-                Some(Message::End(Ok(notes))) => self.notes = notes,
-                Some(Message::End(Err(error))) => return Some(Err(error)),
-                None => self.batch = self.messages.recv().ok()?.into_iter(),
-            }
+        if let Some(entry) = self.entries.next() {
+            self.is_empty = false;
+            return Some(Ok(entry));
         }
+        let result = self.reader.take()?.join().unwrap_or_else(|_| Err(self.file.error("the parser panicked")));
+        result.map(|notes| self.notes = notes).err().map(Err)
     }
 }
 
-fn read(file: Origin, bytes: impl Read + 'static, kinds: &[&'static Kind], sender: &SyncSender<Vec<Message>>) {
-    let mut batch = Vec::new();
-    let mut deliver = |entry| {
-        batch.push(Message::Entry(entry));
-        batch.len() < BATCH || sender.send(std::mem::take(&mut batch)).is_ok()
-    };
-    let parse = || {
-        let mut documents = Documents::new(file.clone(), kinds, &mut deliver);
-        let mut text = source::Text::new(bytes).map_err(|error| file.fault(error))?;
-        match text.peek().map_err(|error| file.fault(error))? {
-            Some(b'{' | b'[') => json::read(text, &mut documents),
-            _ => yaml::read(text, &mut documents),
-        }
-        .map(|()| documents.finish())
-    };
-    // Without its last message, half a file would pass for a whole one.
-    let end = headroom_runtime::contain(parse).unwrap_or_else(|panic| Err(file.fault(panic)));
-    batch.push(Message::End(end));
-    sender.send(batch).ok();
+fn read(bytes: impl Read + 'static, documents: &mut Documents) -> Result<(), InputError> {
+    let mut text = source::Text::new(bytes).map_err(|error| documents.file.error(error))?;
+    match text.peek().map_err(|error| documents.file.error(error))? {
+        Some(b'{' | b'[') => json::read(text, documents),
+        _ => yaml::read(text, documents),
+    }
 }

@@ -1,8 +1,8 @@
-//! From a path to UTF-8 text that is consumed piece by piece.
+//! Opens a file, and decompresses and decodes it into buffered UTF-8 text.
 
 use std::{
     fs::File,
-    io::{self, Cursor, Read},
+    io::{self, Cursor, Read, Take},
     path::Path,
 };
 
@@ -11,55 +11,36 @@ use flate2::read::MultiGzDecoder;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
-/// Recordings and dumps shrink to between a tenth and a hundredth. Only filler shrinks to a thousandth, gzip's limit.
-const MOST_EXPANSION: u64 = 500;
-/// Less than this is read whatever it expanded from.
+/// Real recordings and dumps expand 10 to 100 times. Only a decompression bomb nears gzip's limit of 1,000.
+const MAX_EXPANSION: u64 = 500;
+/// Up to this many bytes, there is no progress bar and no limit on expansion.
 const SMALL: u64 = 4 << 20;
 const CHUNK: usize = 1 << 18;
-/// A smaller file is done before a progress bar could be read.
-const LONG: u64 = 4 << 20;
 
 pub fn open(path: &Path) -> io::Result<Box<dyn Read + Send>> {
-    let showing = |bar: ProgressBar, template| {
-        let style = ProgressStyle::with_template(template).map_err(io::Error::other)?;
-        io::Result::Ok(bar.with_style(style).with_finish(ProgressFinish::AndClear))
+    let (bytes, bar, template): (Box<dyn Read + Send>, _, _) = if path == Path::new("-") {
+        (Box::new(io::stdin()), ProgressBar::no_length(), "{spinner} read {bytes}")
+    } else {
+        let file = File::open(path)?;
+        let size = file.metadata()?.len();
+        let bar = if size < SMALL { ProgressBar::hidden() } else { ProgressBar::new(size) };
+        (Box::new(file), bar, "{wide_bar} {bytes} of {total_bytes}, {eta} left")
     };
-    if path == Path::new("-") {
-        let bar = showing(ProgressBar::no_length(), "{spinner} read {bytes}")?;
-        return Ok(Box::new(bar.wrap_read(io::stdin())));
-    }
-    let file = File::open(path)?;
-    let metadata = file.metadata()?;
-    if metadata.is_dir() {
-        return Err(io::ErrorKind::IsADirectory.into());
-    }
-    let size = metadata.len();
-    if size < LONG {
-        return Ok(Box::new(file));
-    }
-    Ok(Box::new(showing(ProgressBar::new(size), "{wide_bar} {bytes} of {total_bytes}, {eta} left")?.wrap_read(file)))
+    let style = ProgressStyle::with_template(template).map_err(io::Error::other)?;
+    Ok(Box::new(bar.with_style(style).with_finish(ProgressFinish::AndClear).wrap_read(bytes)))
 }
 
-/// A reader, and how many bytes it has given.
-struct Counted<R>(R, u64);
-
-impl<R: Read> Read for Counted<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer).inspect(|count| self.1 += *count as u64)
-    }
-}
-
-/// Refuses a stream that expands past [`MOST_EXPANSION`]. The number is how many bytes it has given.
-struct Gunzip<R>(MultiGzDecoder<Counted<R>>, u64);
+/// Refuses a stream that expands past [`MAX_EXPANSION`]. Each `Take` counts bytes, down from `u64::MAX`.
+struct Gunzip<R>(Take<MultiGzDecoder<Take<R>>>);
 
 impl<R: Read> Read for Gunzip<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.1 > SMALL.max(MOST_EXPANSION * self.0.get_ref().1) {
-            let cause =
-                format!("the gzip stream expands more than {MOST_EXPANSION} times; if that is right, unpack it first");
+        let [expanded, compressed] = [self.0.limit(), self.0.get_ref().get_ref().limit()].map(|left| u64::MAX - left);
+        if expanded > SMALL.max(MAX_EXPANSION * compressed) {
+            let cause = format!("the gzip stream expands more than {MAX_EXPANSION} times; unpack it first");
             return Err(io::Error::other(cause));
         }
-        self.0.read(buffer).inspect(|count| self.1 += *count as u64)
+        self.0.read(buffer)
     }
 }
 
@@ -67,11 +48,11 @@ pub struct Text {
     reader: Box<dyn Read>,
     buffer: Vec<u8>,
     consumed: usize,
-    /// That of the first byte not yet consumed.
+    /// The line of the first byte not yet consumed.
     pub line: u64,
     /// The blanks consumed on that line, which YAML needs back.
     pub indent: usize,
-    /// Whether the gzip stream broke off.
+    /// Whether the gzip stream ended early.
     pub truncated: bool,
 }
 
@@ -81,17 +62,20 @@ impl Text {
         bytes.by_ref().take(2).read_to_end(&mut start)?;
         let gzipped = start == GZIP_MAGIC;
         let bytes = Cursor::new(start).chain(bytes);
-        let bytes: Box<dyn Read> =
-            if gzipped { Box::new(Gunzip(MultiGzDecoder::new(Counted(bytes, 0)), 0)) } else { Box::new(bytes) };
+        let bytes: Box<dyn Read> = if gzipped {
+            Box::new(Gunzip(MultiGzDecoder::new(bytes.take(u64::MAX)).take(u64::MAX)))
+        } else {
+            Box::new(bytes)
+        };
         let reader = Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes));
         Ok(Self { reader, buffer: Vec::new(), consumed: 0, line: 1, indent: 0, truncated: false })
     }
 
-    pub fn held(&self) -> &[u8] {
+    pub fn buffered(&self) -> &[u8] {
         &self.buffer[self.consumed..]
     }
 
-    /// At least doubles what is held, so that parsing a long value anew each time stays linear. False at the end.
+    /// At least doubles the buffer, so that parsing a long value again after each read stays linear. False at the end.
     pub fn read_more(&mut self) -> io::Result<bool> {
         self.buffer.drain(..std::mem::take(&mut self.consumed));
         let before = self.buffer.len();
@@ -103,9 +87,9 @@ impl Text {
         Ok(self.buffer.len() > before)
     }
 
-    /// The line of the byte at this offset in what is held.
+    /// The line of the byte at this offset in the buffer.
     pub fn line_at(&self, offset: usize) -> u64 {
-        self.line + self.held()[..offset].iter().filter(|byte| **byte == b'\n').count() as u64
+        self.line + self.buffered()[..offset].iter().filter(|byte| **byte == b'\n').count() as u64
     }
 
     pub fn consume(&mut self, count: usize) {
@@ -113,10 +97,10 @@ impl Text {
         self.consumed += count;
     }
 
-    /// Skips white space, and shows the byte after it.
+    /// Skips white space, and returns the next byte without consuming it.
     pub fn peek(&mut self) -> io::Result<Option<u8>> {
         loop {
-            match self.held().first().copied() {
+            match self.buffered().first().copied() {
                 Some(byte) if byte.is_ascii_whitespace() => {
                     self.indent = if byte == b'\n' { 0 } else { self.indent + 1 };
                     self.consume(1);

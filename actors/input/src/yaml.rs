@@ -14,50 +14,50 @@ use serde_saphyr::{Spanned, UserMessageFormatter};
 
 use super::{
     InputError,
-    document::{Documents, Fields, MOST_ITEMS},
+    document::{Documents, Fields, MAX_ITEMS},
     source::Text,
 };
 
-const LARGEST_FILE: usize = 512 << 20;
+const MAX_FILE_BYTES: usize = 512 << 20;
 
 pub fn read(mut text: Text, documents: &mut Documents) -> Result<(), InputError> {
-    let file = documents.file().clone();
-    while text.read_more().map_err(|error| file.fault(error))? {
-        if text.held().len() > LARGEST_FILE {
-            return Err(file.fault(format_args!("YAML is limited to {} MiB; use -o json", LARGEST_FILE >> 20)));
+    let file = documents.file.clone();
+    while text.read_more().map_err(|error| file.error(error))? {
+        if text.buffered().len() > MAX_FILE_BYTES {
+            return Err(file.error(format_args!("YAML is limited to {} MiB; use -o json", MAX_FILE_BYTES >> 20)));
         }
     }
     if text.truncated {
-        return Err(file.fault("the gzip stream is cut off"));
+        return Err(file.error("the gzip stream is cut off"));
     }
-    // Size bounds the counts. The library's limits on nesting stay, and so does that on what aliases may expand to.
+    // The size limit already bounds these counts. The library's limits on nesting and alias expansion still apply.
     let options = serde_saphyr::options! {
         strict_booleans: true,
         with_snippet: false,
         budget: serde_saphyr::budget! {
             max_reader_input_bytes: None,
-            max_events: LARGEST_FILE,
-            max_nodes: LARGEST_FILE,
-            max_documents: LARGEST_FILE,
-            max_aliases: LARGEST_FILE,
-            max_anchors: LARGEST_FILE,
-            max_merge_keys: LARGEST_FILE,
+            max_events: MAX_FILE_BYTES,
+            max_nodes: MAX_FILE_BYTES,
+            max_documents: MAX_FILE_BYTES,
+            max_aliases: MAX_FILE_BYTES,
+            max_anchors: MAX_FILE_BYTES,
+            max_merge_keys: MAX_FILE_BYTES,
             enforce_alias_anchor_ratio: false,
-            max_total_scalar_bytes: LARGEST_FILE,
+            max_total_scalar_bytes: MAX_FILE_BYTES,
         },
     };
     let (indent, skipped_lines) = (" ".repeat(text.indent), text.line - 1);
-    let mut whole = indent.as_bytes().chain(text.held());
+    let mut whole = indent.as_bytes().chain(text.buffered());
     for document in serde_saphyr::read_with_options::<_, Spanned<Document>>(&mut whole, options) {
         let Spanned { value, referenced, .. } = document.map_err(|error| {
             let cause = error.without_snippet().render_with_formatter(&UserMessageFormatter);
             let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
             let line = error.location().map_or(0, |place| place.line() + skipped_lines);
-            file.at(line).fault(format_args!("not valid YAML: {cause}"))
+            file.at(line).error(format_args!("not valid YAML: {cause}"))
         })?;
         let line = referenced.line() + skipped_lines;
         let Document::Object(fields, items) = value else {
-            return Err(file.at(line).fault("this is plain text, and no JSON or YAML object; kubectl needs -o json"));
+            return Err(file.at(line).error("this is plain text, not a JSON or YAML object; kubectl needs -o json"));
         };
         for Spanned { value: Json(item), referenced, .. } in items {
             documents.item(referenced.line() + skipped_lines, &fields, item)?;
@@ -69,7 +69,7 @@ pub fn read(mut text: Text, documents: &mut Documents) -> Result<(), InputError>
 
 enum Document {
     Object(Fields, Vec<Spanned<Json>>),
-    Prose,
+    PlainText,
 }
 
 /// They are held until their document ends, so their number is limited.
@@ -85,13 +85,13 @@ impl<'de> Visitor<'de> for Items {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "a list of at most {MOST_ITEMS} items")
+        write!(f, "a list of at most {MAX_ITEMS} items")
     }
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
         while let Some(item) = items.next_element()? {
-            if self.0.len() == MOST_ITEMS {
-                return Err(A::Error::invalid_length(MOST_ITEMS + 1, &self));
+            if self.0.len() == MAX_ITEMS {
+                return Err(A::Error::invalid_length(MAX_ITEMS + 1, &self));
             }
             self.0.push(item);
         }
@@ -109,13 +109,11 @@ impl<'de> Deserialize<'de> for Json {
 
 impl<'de> Deserialize<'de> for Document {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(DocumentVisitor)
+        deserializer.deserialize_any(Self::PlainText)
     }
 }
 
-struct DocumentVisitor;
-
-impl<'de> Visitor<'de> for DocumentVisitor {
+impl<'de> Visitor<'de> for Document {
     type Value = Document;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -124,7 +122,7 @@ impl<'de> Visitor<'de> for DocumentVisitor {
 
     /// serde's own error would have no line, and would quote the string, which may be the whole file.
     fn visit_str<E: Error>(self, _: &str) -> Result<Document, E> {
-        Ok(Document::Prose)
+        Ok(Document::PlainText)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Document, A::Error> {

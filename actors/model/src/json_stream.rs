@@ -17,7 +17,7 @@ pub enum Part<'a> {
 #[derive(Debug, thiserror::Error)]
 #[error("not valid JSON: {cause}")]
 pub struct SyntaxError {
-    /// Where in the given text.
+    /// The position in the text given to [`Splitter::step`].
     pub offset: usize,
     pub cause: String,
 }
@@ -47,8 +47,8 @@ impl Splitter {
         self.inside == Inside::Nothing
     }
 
-    /// Takes one step through `text`, which starts with no white space. Returns how many bytes that took, where zero
-    /// means that more text is needed, and the part that they held, if any.
+    /// Parses the next token of `text`, which must not start with white space. Returns the number of bytes consumed,
+    /// which is zero if more text is needed, and the part that they contain, if any.
     pub fn step<'a>(&mut self, text: &'a [u8]) -> Result<(usize, Option<Part<'a>>), SyntaxError> {
         let Some(&first) = text.first() else { return Ok((0, None)) };
         let expected = |offset, what| Err(SyntaxError { offset, cause: format!("expected {what}") });

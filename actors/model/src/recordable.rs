@@ -6,7 +6,7 @@ use crate::{DecodeError, Key, View};
 
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
-/// A wire form has only the fields that are read, but all labels and annotations, which can hold anything.
+/// `wire` has only the fields that are read, but every annotation. Those can hold secrets, so only Koordinator's are kept.
 pub fn recordable<V: View>(key: &Key, wire: &V::Wire) -> Result<Value, DecodeError> {
     let mut object = serde_json::to_value(wire)?;
     object["apiVersion"] = V::KIND.api_version.into();
@@ -17,7 +17,7 @@ pub fn recordable<V: View>(key: &Key, wire: &V::Wire) -> Result<Value, DecodeErr
         metadata["namespace"] = namespace.into();
     }
     let applied = metadata["annotations"][LAST_APPLIED].as_str().and_then(|text| serde_json::from_str(text).ok());
-    retain(metadata, "annotations", is_koordinators);
+    retain(metadata, "annotations", is_koordinator_annotation);
     if let Some(applied) = applied {
         metadata["annotations"][LAST_APPLIED] = field_names(&applied).to_string().into();
     }
@@ -25,7 +25,7 @@ pub fn recordable<V: View>(key: &Key, wire: &V::Wire) -> Result<Value, DecodeErr
     Ok(object)
 }
 
-fn is_koordinators(annotation: &str) -> bool {
+fn is_koordinator_annotation(annotation: &str) -> bool {
     annotation
         .split_once('/')
         .is_some_and(|(domain, _)| domain == "koordinator.sh" || domain.ends_with(".koordinator.sh"))

@@ -1,7 +1,7 @@
 //! Records what controllers read, replays it through them in virtual time, and loads snapshots. All three follow from
 //! what the controllers declare that they read and own.
 //!
-//! [`Replay::play`] does it all. A test that steers by hand calls [`Replay::start`] inside [`in_virtual_time`].
+//! [`Replay::play`] plays a whole input. A test that drives the cluster itself calls [`Replay::start`] inside [`in_virtual_time`].
 
 mod opening;
 mod rebase;
@@ -16,23 +16,21 @@ use headroom_input::{Entry, Input, InputError};
 use headroom_model::{Key, Kind, Options, Timestamp, kind};
 use headroom_runtime::{
     Child, Handle, Watch,
-    cluster::{Cluster, MemoryCluster, Written},
+    cluster::{MemoryCluster, Written},
 };
 use serde_json::Value;
 
 use self::{opening::Opening, rebase::Rebaser};
 pub use self::{
-    recorder::{Moment, recorder},
+    recorder::{Batch, recorder},
     session::{Session, log_time},
     snapshot::Snapshot,
 };
 
-/// Idle timers make even an empty day cost something, so a mistyped year must not be waited for.
-const LONGEST_DAYS: i64 = 366;
+/// Timers make even a day with no events cost CPU, so a time with a mistyped year is refused.
+const MAX_DAYS: i64 = 366;
 
-type Wrap = dyn FnOnce(Arc<MemoryCluster>) -> Arc<dyn Cluster>;
-
-/// What the controllers read, each once. Pods come before reports, which are judged by the pods known on arrival.
+/// What the controllers read, each once. Pods come before NodeMetrics, since a report is matched with the known pods.
 pub fn watches(controllers: &[Child]) -> Vec<Watch> {
     let mut watches: Vec<_> = controllers.iter().flat_map(Child::watches).cloned().collect();
     watches.sort_by_key(|watch| (kind::ALL.iter().position(|known| *known == watch.kind()), watch.view_name()));
@@ -48,10 +46,9 @@ pub struct Replay {
     controllers: Vec<Child>,
     slo_config: Key,
     candidate: Option<Entry>,
-    wrap: Box<Wrap>,
 }
 
-/// Told what happens, in order. An error ends the replay.
+/// Is told what happens, in order. An error ends the replay.
 pub trait Observer {
     /// The opening state is in, and the controllers are about to start.
     fn started(&mut self, _time: Timestamp) {}
@@ -61,25 +58,16 @@ pub trait Observer {
         Ok(())
     }
 
-    /// The input changed or removed an object, which now stands so. The opening state has no time.
-    fn took(&mut self, _time: Option<Timestamp>, _kind: &'static Kind, _key: &Key, _object: Option<&Value>) {}
+    /// The input changed or removed an object, and `object` is its new state. The opening state has no time.
+    fn applied(&mut self, _time: Option<Timestamp>, _kind: &'static Kind, _key: &Key, _object: Option<&Value>) {}
 }
 
 impl Observer for () {}
 
-impl Observer for Vec<(Timestamp, Written)> {
-    fn wrote(&mut self, time: Timestamp, written: Written) -> Result<()> {
-        self.push((time, written));
-        Ok(())
-    }
-}
-
 /// Where a replay's objects and events come from.
 pub trait Source: Iterator<Item = Result<Entry, InputError>> {
-    /// How long time goes on after the last entry; asked once that is taken.
-    fn end(&self) -> Option<Timestamp> {
-        None
-    }
+    /// When the recording stopped. It is known after the last entry.
+    fn end(&self) -> Option<Timestamp>;
 }
 
 impl Source for Input {
@@ -88,20 +76,7 @@ impl Source for Input {
     }
 }
 
-/// Any iterator of entries, as a [`Source`].
-pub struct Entries<I>(pub I);
-
-impl<I: Iterator<Item = Entry>> Iterator for Entries<I> {
-    type Item = Result<Entry, InputError>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        self.0.next().map(Ok)
-    }
-}
-
-impl<I: Iterator<Item = Entry>> Source for Entries<I> {}
-
-/// How things stood when the input ran out.
+/// The state at the end of the input.
 pub struct Outcome {
     pub cluster: Arc<MemoryCluster>,
     /// Has the stores, the metrics, and the clock at the end.
@@ -116,7 +91,7 @@ pub struct Outcome {
 
 impl Replay {
     pub fn new(controllers: Vec<Child>, options: &Options) -> Self {
-        Self { controllers, slo_config: options.slo_config.clone(), candidate: None, wrap: Box::new(|cluster| cluster) }
+        Self { controllers, slo_config: options.slo_config.clone(), candidate: None }
     }
 
     /// This manifest of the SLO ConfigMap is in force from start to end, as `kubectl apply` would have stored it.
@@ -124,19 +99,10 @@ impl Replay {
         Self { candidate, ..self }
     }
 
-    /// The actors reach the cluster through what `wrap` makes of it.
-    pub fn through(self, wrap: impl FnOnce(Arc<MemoryCluster>) -> Arc<dyn Cluster> + 'static) -> Self {
-        Self { wrap: Box::new(wrap), ..self }
-    }
-
     /// Starts the controllers on `cluster`, with the clock standing at `time`, and waits until they are idle.
     pub async fn start(self, cluster: Arc<MemoryCluster>, time: Timestamp) -> Result<Session> {
-        let session = self.launch(cluster, time)?;
+        let session = Session::start(self.controllers, cluster.clone(), cluster, time)?;
         session.idle().await.map(|()| session)
-    }
-
-    fn launch(self, cluster: Arc<MemoryCluster>, time: Timestamp) -> Result<Session> {
-        Session::start(self.controllers, cluster.clone(), (self.wrap)(cluster), time)
     }
 
     /// Plays `source` to its end. It needs a thread that runs no other async runtime.
@@ -145,24 +111,22 @@ impl Replay {
         let Opening { start, timed, changes } = Opening::load(source, &mut rebaser, observer)?;
         observer.started(start);
         in_virtual_time(async {
-            let session = self.launch(rebaser.cluster.clone(), start)?;
+            let session = Session::start(self.controllers, rebaser.cluster.clone(), rebaser.cluster.clone(), start)?;
             let clock = &session.handle.clock;
-            let reach = async |time: Timestamp, observer: &mut dyn Observer| {
+            let advance = async |time: Timestamp, observer: &mut dyn Observer| {
                 session.observe(session.pass(clock.until(time)), observer).await
             };
             session.observe(session.idle(), observer).await?;
             for entry in changes.into_iter().map(Ok).chain(source.by_ref()) {
                 let entry = entry?;
                 match entry.time {
-                    Some(time) => {
-                        reach(within_reach(start, time).map_err(|e| entry.origin.fault(e))?, observer).await?
-                    }
+                    Some(time) => advance(in_range(start, time).map_err(|e| entry.origin.error(e))?, observer).await?,
                     None => session.observe(session.idle(), observer).await?,
                 }
                 rebaser.apply(entry, Some(clock.now()), observer);
             }
             if let Some(end) = source.end().filter(|_| timed) {
-                reach(within_reach(start, end).map_err(anyhow::Error::msg)?, observer).await?;
+                advance(in_range(start, end).map_err(anyhow::Error::msg)?, observer).await?;
             }
             session.observe(session.settle(), observer).await?;
             session.stop().await?;
@@ -172,11 +136,11 @@ impl Replay {
     }
 }
 
-fn within_reach(start: Timestamp, time: Timestamp) -> Result<Timestamp, String> {
-    if time.duration_since(start).as_hours() < LONGEST_DAYS * 24 {
+fn in_range(start: Timestamp, time: Timestamp) -> Result<Timestamp, String> {
+    if time.duration_since(start).as_hours() < MAX_DAYS * 24 {
         return Ok(time);
     }
-    Err(format!("the time {time} is more than {LONGEST_DAYS} days after the start, {start}"))
+    Err(format!("the time {time} is more than {MAX_DAYS} days after the start, {start}"))
 }
 
 /// Runs `work` on this thread with tokio's clock paused: it jumps to the next timer whenever every actor is idle.

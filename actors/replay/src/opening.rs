@@ -1,31 +1,28 @@
-//! Tells what existed before the controllers started from what happened afterwards, and sets the clock.
+//! Loads the opening state, which is what exists before the controllers start, and finds the start time.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use anyhow::Result;
+use headroom_input::{Entry, time_of_dump};
 use headroom_model::{Timestamp, kind, views::NodeMetric};
 
 use super::{Observer, Rebaser, Source};
-use headroom_input::{Entry, InputError, time_of_dump};
 
 pub struct Opening {
     pub start: Timestamp,
     pub timed: bool,
-    /// Read already, and still to be played. Without times that is all the rest, as the newest report may come last.
+    /// Entries read but not yet played. In an input with no times that is all the rest, since any report can set the clock.
     pub changes: Vec<Entry>,
 }
 
 impl Opening {
-    /// The opening state is the objects that are new, up to the first change or the second time.
-    pub fn load(
-        source: &mut impl Source,
-        rebaser: &mut Rebaser,
-        observer: &mut dyn Observer,
-    ) -> Result<Self, InputError> {
+    /// The opening state is every new object up to the first change, or the first event with a later time.
+    pub fn load(source: &mut impl Source, rebaser: &mut Rebaser, observer: &mut dyn Observer) -> Result<Self> {
         let (mut first_time, mut reports, mut changes) = (None, BTreeMap::new(), Vec::new());
         let (mut kinds, mut listing) = (BTreeSet::new(), None);
         for entry in source {
             let mut entry = entry?;
-            entry.place(&rebaser.slo_config);
+            entry.default_namespace(&rebaser.slo_config);
             first_time = first_time.or(entry.time);
             if first_time.is_none() && entry.kind == kind::NODE_METRIC {
                 let time = entry.view::<NodeMetric>().ok().and_then(|metric| Some(metric.report?.time));

@@ -1,6 +1,6 @@
 //! Applies recorded changes to a cluster that the replay's own controllers write to.
 //!
-//! A recorded object has what the manager of the day wrote, or lacks it if none ran. Storing it whole would undo the
+//! A recorded object has what the manager at the time wrote, or lacks it if none ran. Storing it whole would undo the
 //! replay's writes and provoke new ones. So only what changed since the object's last entry is applied, and once an
 //! object is known, the fields that a manager alone writes are the replay's.
 
@@ -42,11 +42,10 @@ impl Rebaser {
     }
 
     pub fn apply(&mut self, mut entry: Entry, time: Option<Timestamp>, observer: &mut dyn Observer) {
-        entry.place(&self.slo_config);
+        entry.default_namespace(&self.slo_config);
         self.entries += 1;
-        if let Some(candidate) =
-            self.candidate.as_ref().filter(|_| (entry.kind, &entry.key) == (kind::CONFIG_MAP, &self.slo_config))
-        {
+        let is_settings = entry.kind == kind::CONFIG_MAP && entry.key == self.slo_config;
+        if let Some(candidate) = self.candidate.as_ref().filter(|_| is_settings) {
             let last_applied = if entry.keeps_last_applied { LastApplied::Annotated } else { LastApplied::Everything };
             let stored = entry.value().ok().filter(|_| !entry.deleted).unwrap_or_default();
             entry = candidate.applied_over(&stored, last_applied).unwrap_or_else(|_| candidate.clone());
@@ -54,22 +53,18 @@ impl Rebaser {
         if entry.deleted {
             self.recorded.remove(&(entry.kind, entry.key.clone()));
             self.cluster.delete(entry.kind, &entry.key);
-            return observer.took(time, entry.kind, &entry.key, None);
+            return observer.applied(time, entry.kind, &entry.key, None);
         }
         self.store(&entry, time, observer);
     }
 
-    fn store(
-        &mut self,
-        entry @ Entry { kind, key, json, .. }: &Entry,
-        time: Option<Timestamp>,
-        observer: &mut dyn Observer,
-    ) {
+    fn store(&mut self, entry: &Entry, time: Option<Timestamp>, observer: &mut dyn Observer) {
+        let Entry { kind, key, json, .. } = entry;
         let Some(watch) = self.watches.iter().find(|watch| watch.covers(kind, key)) else { return };
         match watch.recordable(key, json).map(|object| self.rebased(kind, key, object)) {
             Ok(None) => {}
             Ok(Some(object)) => {
-                observer.took(time, kind, key, Some(&object));
+                observer.applied(time, kind, key, Some(&object));
                 self.cluster.apply(kind, key.clone(), object);
             }
             Err(error) => {
@@ -105,7 +100,7 @@ impl Rebaser {
     }
 }
 
-/// Makes to `stored` the changes that lead from `before` to `after`. Null is absent.
+/// A three-way merge: applies to `stored` the changes from `before` to `after`. Null means absent.
 fn merge(stored: &mut Value, before: &Value, after: &Value) {
     if before == after {
         return;

@@ -1,52 +1,55 @@
 //! The actor behind `headroom record`. It watches what the given controllers read, and sends on every change.
 
-use std::sync::Arc;
+use std::{io, sync::Arc};
 
 use futures::channel::mpsc::UnboundedSender;
-use headroom_input::format::EventType;
+use headroom_input::format;
 use headroom_model::{Key, Timestamp};
 use headroom_runtime::{Child, ReconcileContext, Reconciler, RecordedChanges, Watch};
 
-/// What changed at one moment. The first has every object.
-pub struct Moment {
+/// The watch events seen at one time, as type and object. The first batch lists every object.
+pub struct Batch {
     pub time: Timestamp,
-    pub events: Vec<(EventType, Arc<str>)>,
+    pub events: Vec<(&'static str, Arc<str>)>,
 }
 
-pub fn recorder(controllers: &[Child], moments: UnboundedSender<Moment>) -> Child {
+impl Batch {
+    pub fn write(&self, out: &mut dyn io::Write) -> io::Result<()> {
+        self.events.iter().try_for_each(|(r#type, object)| format::write_event(out, r#type, self.time, object))
+    }
+}
+
+pub fn recorder(controllers: &[Child], batches: UnboundedSender<Batch>) -> Child {
     let watches: Vec<_> = crate::watches(controllers).into_iter().map(Watch::recorded).collect();
     let subscribed = watches.clone();
     let child = Child::reconciler("recorder", move |dependencies| Recorder {
         changes: subscribed.iter().map(|watch| watch.recorded_changes(dependencies)).collect(),
-        moments: moments.clone(),
-        has_opened: false,
+        batches: batches.clone(),
+        has_listed: false,
     });
     watches.into_iter().fold(child, Child::wants)
 }
 
 struct Recorder {
     changes: Vec<RecordedChanges>,
-    moments: UnboundedSender<Moment>,
-    has_opened: bool,
+    batches: UnboundedSender<Batch>,
+    has_listed: bool,
 }
 
 impl Reconciler for Recorder {
     fn observe(&mut self, cx: &mut ReconcileContext) {
         let mut events = Vec::new();
         for drain in &mut self.changes {
-            drain(&mut |old, new| {
-                events.extend(match (old, new) {
-                    (None, Some(new)) => Some((EventType::Added, new)),
-                    (Some(_), Some(new)) => Some((EventType::Modified, new)),
-                    (old, None) => old.map(|old| (EventType::Deleted, old)),
-                });
+            drain(&mut |old, new| match new {
+                Some(new) => events.push((if old.is_some() { "MODIFIED" } else { "ADDED" }, new)),
+                None => events.extend(old.map(|old| ("DELETED", old))),
             });
         }
-        if !std::mem::replace(&mut self.has_opened, true) {
-            // A replay takes the opening snapshot to end at the first change.
-            events.sort_by_key(|(r#type, _)| *r#type != EventType::Added);
+        if !std::mem::replace(&mut self.has_listed, true) {
+            // In a replay, the opening snapshot ends at the first event that is not ADDED.
+            events.sort_by_key(|(r#type, _)| *r#type != "ADDED");
         }
-        self.moments.unbounded_send(Moment { time: cx.now(), events }).ok();
+        self.batches.unbounded_send(Batch { time: cx.now(), events }).ok();
     }
 
     fn reconcile(&mut self, _: &Key, _: &mut ReconcileContext) {}

@@ -8,8 +8,7 @@ use headroom_runtime::{
     Child, Clock, Handle, Leadership, Supervisor,
     cluster::{Cluster, MemoryCluster, Written},
 };
-use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Mutex, mpsc};
 
 use super::Observer;
 
@@ -27,33 +26,28 @@ pub fn log_time() -> Timestamp {
     CLOCK.try_with(|clock| clock.borrow().now()).unwrap_or_else(|_| Timestamp::now())
 }
 
-/// Its clock stands, except during [`pass`](Self::pass). Changes made to `cluster` count as someone else's writes.
+/// Its clock is stopped, except during [`pass`](Self::pass). Changes made to `cluster` count as someone else's writes.
 pub struct Session {
     pub cluster: Arc<MemoryCluster>,
     pub handle: Handle,
     supervisor: Supervisor,
-    writes: Arc<Mutex<Vec<(Timestamp, Written)>>>,
-    wrote: Arc<Notify>,
+    writes: Mutex<mpsc::UnboundedReceiver<(Timestamp, Written)>>,
 }
 
 impl Session {
-    pub(super) fn start(
+    /// The controllers reach `cluster` through `client`, which a test can use to inject faults.
+    pub fn start(
         controllers: Vec<Child>,
         cluster: Arc<MemoryCluster>,
-        seen_as: Arc<dyn Cluster>,
+        client: Arc<dyn Cluster>,
         time: Timestamp,
     ) -> Result<Self> {
-        let handle = Handle::new(seen_as, Clock::standing_at(time), Leadership::unopposed());
-        let writes: Arc<Mutex<Vec<_>>> = Arc::default();
-        let wrote = Arc::new(Notify::new());
-        let (log, bell, clock) = (writes.clone(), wrote.clone(), handle.clock.clone());
-        cluster.on_write(move |written| {
-            log.lock().push((clock.now(), written));
-            bell.notify_one();
-        });
+        let handle = Handle::new(client, Clock::standing_at(time), Leadership::unopposed());
+        let ((sender, writes), clock) = (mpsc::unbounded_channel(), handle.clock.clone());
+        cluster.on_write(move |written| drop(sender.send((clock.now(), written))));
         CLOCK.set(handle.clock.clone());
         let supervisor = Supervisor::start(&handle, controllers, None, None)?;
-        Ok(Self { cluster, handle, supervisor, writes, wrote })
+        Ok(Self { cluster, handle, supervisor, writes: writes.into() })
     }
 
     /// Lets this much virtual time go by.
@@ -85,30 +79,23 @@ impl Session {
 
     /// The writes made since the last call, with their virtual times.
     pub fn take_writes(&self) -> Vec<(Timestamp, Written)> {
-        std::mem::take(&mut self.writes.lock())
+        std::iter::from_fn(|| self.writes.try_lock().ok()?.try_recv().ok()).collect()
     }
 
-    /// Hands on each write as it is made during `wait`. Those of a start would take more memory than the cluster.
-    pub(super) async fn observe(
-        &self,
-        wait: impl Future<Output = Result<()>>,
-        observer: &mut dyn Observer,
-    ) -> Result<()> {
-        let mut wait = pin!(wait);
-        loop {
-            let ended = tokio::select! {
+    /// Passes on each write during `wait` as it is made: buffered, those of a start would outweigh the cluster.
+    pub(super) async fn observe(&self, wait: impl Future<Output = Result<()>>, to: &mut dyn Observer) -> Result<()> {
+        let (mut wait, mut writes) = (pin!(wait), self.writes.lock().await);
+        let ended = loop {
+            tokio::select! {
                 biased;
-                ended = &mut wait => Some(ended),
-                () = self.wrote.notified() => None,
-            };
-            self.take_writes().into_iter().try_for_each(|(time, written)| observer.wrote(time, written))?;
-            if let Some(ended) = ended {
-                return ended;
+                ended = &mut wait => break ended,
+                Some((time, written)) = writes.recv() => to.wrote(time, written)?,
             }
-        }
+        };
+        std::iter::from_fn(|| writes.try_recv().ok()).try_for_each(|(time, written)| to.wrote(time, written)).and(ended)
     }
 
-    /// The stores keep their views.
+    /// The stores keep their contents.
     pub async fn stop(&self) -> Result<()> {
         self.supervisor.stop();
         Ok(self.supervisor.ended().await?)

@@ -13,7 +13,7 @@ use headroom_runtime::{
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 pub struct Snapshot {
-    /// It has the stores, and a clock that stands at the snapshot's time. It reaches no cluster.
+    /// The stores, and a clock stopped at the snapshot's time. It is connected to no cluster.
     pub handle: Handle,
     /// The whole of each object of the kinds in `keeps_whole`, so that a manifest can be applied to it.
     pub whole: BTreeMap<(&'static Kind, Key), Entry>,
@@ -34,17 +34,17 @@ impl Snapshot {
         self.handle.clock.now()
     }
 
-    /// Reads a file to its end, and takes it for the whole cluster. `slo_config` places a manifest with no namespace.
+    /// Reads a file that describes a whole cluster. `slo_config` gives the namespace of an SLO ConfigMap that has none.
     pub fn read(&mut self, input: &mut Input, slo_config: &Key) -> Result<()> {
         let mut last_time = None;
         for entry in &mut *input {
             let mut entry = entry?;
             last_time = last_time.max(entry.time);
             last_time.into_iter().for_each(|time| self.handle.clock.stand_at(time));
-            entry.place(slo_config);
+            entry.default_namespace(slo_config);
             self.load(&entry).unwrap_or_else(|error| tracing::warn!("{error}; it is left out"));
         }
-        input.conclude()?;
+        input.check_complete()?;
         self.watches.iter().for_each(|watch| watch.mark_synced(&self.handle));
         let metrics = self.handle.store::<NodeMetric>().all().into_iter();
         let reports = metrics.filter_map(|(node, metric)| Some((node, metric.report.as_ref()?.time)));
@@ -53,7 +53,7 @@ impl Snapshot {
         Ok(())
     }
 
-    /// Takes the entry as the new state of its object.
+    /// Stores the entry as the new state of its object.
     pub fn load(&mut self, entry: &Entry) -> Result<(), InputError> {
         for watch in self.watches.iter().filter(|watch| watch.covers(entry.kind, &entry.key)) {
             let json = (!entry.deleted).then_some(entry.json.as_str());
@@ -81,7 +81,7 @@ impl Snapshot {
                 Some(node) => scope.only(&node.into()),
                 None => scope,
             };
-            Some(self.fill(cluster, watch, scope, &progress))
+            Some(self.list_one(cluster, watch, scope, &progress))
         });
         let whole = try_join_all(lists).await?.into_iter().flatten();
         self.whole = whole.map(|entry| ((entry.kind, entry.key.clone()), entry)).collect();
@@ -90,16 +90,10 @@ impl Snapshot {
     }
 
     /// Returns the objects that are kept whole.
-    async fn fill(
-        &self,
-        cluster: &dyn Cluster,
-        watch: &Watch,
-        scope: Scope,
-        progress: &ProgressBar,
-    ) -> Result<Vec<Entry>> {
+    async fn list_one(&self, api: &dyn Cluster, watch: &Watch, scope: Scope, bar: &ProgressBar) -> Result<Vec<Entry>> {
         let (kind, store, mut whole) = (scope.kind, watch.store(&self.handle), Vec::new());
         // The API server's cache has an index of pods by node, and etcd has none.
-        let mut items = cluster.list(&scope, Freshness::Any);
+        let mut items = api.list(&scope, Freshness::Any);
         loop {
             let object = match items.try_next().await {
                 // A kind whose CRD is not installed has no objects, and stays unsynced as it does in the operator.
@@ -109,7 +103,7 @@ impl Snapshot {
                     Some(Listed::End(_)) | None => break,
                 },
             };
-            progress.inc(1);
+            bar.inc(1);
             if let Err(unreadable) = store.listed(&object) {
                 let name = unreadable.identity.map_or("?".into(), |identity| identity.key);
                 tracing::warn!("{kind} {name}: {}; it is left out", unreadable.error);

@@ -39,7 +39,7 @@ impl Manifests {
             let (earlier, Messages { faults, notes, .. }) = (entries.len(), &mut messages);
             for entry in Input::open(file, kind::ALL)? {
                 let mut entry = entry?;
-                entry.place(&options.slo_config);
+                entry.default_namespace(&options.slo_config);
                 if entry.kind == kind::QUOTA || (entry.kind, &entry.key) == (kind::CONFIG_MAP, &options.slo_config) {
                     entries.push(entry);
                 } else if entry.kind == kind::CONFIG_MAP && entry.key.name() == wanted.name() {

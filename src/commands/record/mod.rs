@@ -1,6 +1,6 @@
-//! `headroom record`: the operator's watchers on a live cluster, with a file where the controllers would be.
+//! `headroom record`: watches a live cluster as the operator does, and writes the events to a file.
 
-mod tape;
+mod file;
 
 use std::{io::Write, path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 
@@ -14,7 +14,7 @@ use tokio::{
     time::{Instant, interval, sleep_until},
 };
 
-use self::tape::Tape;
+use self::file::RecordingFile;
 use crate::{connect, flags::Flags, registry};
 
 /// How often the file is flushed, and so the most that a killed recorder loses.
@@ -45,19 +45,19 @@ pub fn run(args: &Args, flags: &Flags, out: &mut dyn Write) -> Result<ExitCode> 
     Ok(ExitCode::SUCCESS)
 }
 
-/// Returns what was recorded, in words.
+/// Rebatches a summary of what was recorded.
 async fn record(args: &Args, flags: &Flags, out: &mut dyn Write, progress: &ProgressBar) -> Result<String> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut stopped = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
     let handle = Handle::new(Arc::new(connect::for_command(flags).await?), Clock::default(), Leadership::standing_by());
-    let (sender, mut turns) = unbounded();
+    let (sender, mut batches) = unbounded();
     let recorder = headroom_replay::recorder(&registry::controllers(&flags.options()), sender);
     let supervisor = Supervisor::start(&handle, vec![recorder], None, None)?;
     let mut ticks = interval(TICK);
 
     let opening = loop {
         tokio::select! {
-            Some(opening) = turns.next() => break opening,
+            Some(opening) = batches.next() => break opening,
             () = stopped() => bail!("stopped before the cluster was listed; nothing was recorded"),
             _ = ticks.tick() => require_lists(&supervisor).await?,
         }
@@ -66,30 +66,27 @@ async fn record(args: &Args, flags: &Flags, out: &mut dyn Write, progress: &Prog
     require_lists(&supervisor).await?;
     let deadline = args.duration.and_then(|duration| Instant::now().checked_add(duration.into()));
     let cannot_write = || format!("cannot write {}", args.output.display());
-    let mut tape = Tape::create(&args.output, args.force, out, opening).with_context(cannot_write)?;
+    let mut file = RecordingFile::create(&args.output, args.force, out, &opening).with_context(cannot_write)?;
     loop {
         tokio::select! {
-            Some(cx) = turns.next() => tape.add(cx).with_context(cannot_write)?,
+            Some(batch) = batches.next() => file.add(&batch).with_context(cannot_write)?,
             () = stopped() => break,
             () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => break,
             ended = supervisor.ended() => ended?,
             _ = ticks.tick() => {
-                tape.flush().with_context(cannot_write)?;
-                progress.set_message(format!("recorded {}; Ctrl-C stops", tape.extent(handle.clock.now())));
+                file.flush().with_context(cannot_write)?;
+                progress.set_message(format!("recorded {}; Ctrl-C stops", file.summary(handle.clock.now())));
             }
         }
     }
-    while let Ok(cx) = turns.try_recv() {
-        tape.add(cx).with_context(cannot_write)?;
+    while let Ok(batch) = batches.try_recv() {
+        file.add(&batch).with_context(cannot_write)?;
     }
-    let end = handle.clock.now();
-    let extent = tape.extent(end);
-    tape.finish(end).with_context(cannot_write)?;
-    Ok(extent)
+    file.finish(handle.clock.now()).with_context(cannot_write)
 }
 
-/// A recording that lacks a kind would replay to wrong numbers. A CRD that is not installed has no objects to miss,
-/// and the scheduler's Lease only decides who writes quota figures.
+/// Fails if a kind cannot be listed, since the recording would replay to wrong numbers. A CRD that is not installed has
+/// no objects to miss, and koord-scheduler's Lease only decides who writes ElasticQuota status.
 async fn require_lists(supervisor: &Supervisor) -> Result<()> {
     let actors = supervisor.tree().await?.actors;
     let mut needed =

@@ -44,7 +44,7 @@ pub fn candidate(path: &Path, options: &Options) -> Result<Entry> {
     }
     let entry = found.with_context(|| format!("{} has no ConfigMap {}", path.display(), options.slo_config))?;
     match entry.view::<Settings>()?.findings().iter().find(|finding| finding.effect == Effect::KeyUnusable) {
-        Some(finding) => Err(entry.origin.fault(finding).into()),
+        Some(finding) => Err(entry.origin.error(finding).into()),
         None => Ok(Entry { time: None, deleted: false, key: options.slo_config.clone(), ..entry }),
     }
 }

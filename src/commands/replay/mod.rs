@@ -94,5 +94,5 @@ fn open(path: &Path, options: &Options) -> Result<Input> {
 
 /// Fails on an input with no objects, and warns of one that is cut off or has no SLO ConfigMap.
 fn check_input(input: &Input, outcome: &Outcome, options: &Options) -> Result<()> {
-    input.conclude().map(|()| warn_without_settings(&outcome.handle, options))
+    input.check_complete().map(|()| warn_without_settings(&outcome.handle, options))
 }

@@ -137,7 +137,7 @@ impl Observer for Timeline {
         Ok(())
     }
 
-    fn took(&mut self, time: Option<Timestamp>, kind: &'static Kind, key: &Key, object: Option<&Value>) {
+    fn applied(&mut self, time: Option<Timestamp>, kind: &'static Kind, key: &Key, object: Option<&Value>) {
         if kind == kind::NODE {
             let lent = object.map(|node| Lent(LENT.map(|name| amount(&node["status"]["allocatable"][name]))));
             self.lend(time, key, lent.unwrap_or_default());

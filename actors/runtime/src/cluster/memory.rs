@@ -1,4 +1,4 @@
-//! A cluster in memory, which plays what it is given and echoes writes back as events.
+//! An in-memory API server, for replays and tests.
 //!
 //! It keeps versions and UIDs and honours preconditions, and that is all: no defaults, validation or admission.
 
@@ -36,7 +36,7 @@ struct State {
 #[derive(Default)]
 struct Collection {
     objects: BTreeMap<Key, Raw>,
-    last_change: Option<ResourceVersion>,
+    last_version: Option<ResourceVersion>,
     watches: Vec<(Scope, UnboundedSender<Watched>)>,
 }
 
@@ -46,7 +46,7 @@ impl MemoryCluster {
         let mut state = self.0.lock();
         let collection = state.collection(kind);
         if object["metadata"]["uid"].is_null()
-            && let Some(stored) = collection.object(&key)
+            && let Some(stored) = collection.object(key.as_str())
         {
             object["metadata"]["uid"] = stored["metadata"]["uid"].clone();
         }
@@ -82,16 +82,17 @@ impl State {
 }
 
 impl Collection {
-    fn object(&self, key: &(impl std::borrow::Borrow<str> + ?Sized)) -> Option<Value> {
-        self.objects.get(key.borrow())?.parse().ok()
+    fn object(&self, key: &str) -> Option<Value> {
+        self.objects.get(key)?.parse().ok()
     }
 
     fn version(&self) -> ResourceVersion {
-        self.last_change.unwrap_or(ResourceVersion::FIRST)
+        self.last_version.unwrap_or(ResourceVersion::FIRST)
     }
 
-    fn stamp(&mut self, key: &Key, mut object: Value, event: fn(Raw) -> Watched) -> Raw {
-        self.last_change = Some(self.version().next());
+    /// Gives the object the next resource version, and sends it to the watches.
+    fn publish(&mut self, key: &Key, mut object: Value, event: fn(Raw) -> Watched) -> Raw {
+        self.last_version = Some(self.version().next());
         let metadata = &mut object["metadata"];
         metadata["resourceVersion"] = self.version().to_string().into();
         if metadata["uid"].is_null() {
@@ -105,20 +106,20 @@ impl Collection {
     }
 
     fn put(&mut self, key: Key, object: Value) -> Raw {
-        let raw = self.stamp(&key, object, Watched::Applied);
+        let raw = self.publish(&key, object, Watched::Applied);
         self.objects.insert(key, raw.clone());
         raw
     }
 
     fn remove(&mut self, key: &Key) -> Option<Raw> {
         let object = self.objects.remove(key)?.parse().ok()?;
-        Some(self.stamp(key, object, Watched::Deleted))
+        Some(self.publish(key, object, Watched::Deleted))
     }
 
     fn write(&mut self, key: &Key, write: &Write) -> Result<Raw, ClusterError> {
         let not_found = || ClusterError::refused(404, format!("{key} not found"));
-        let conflict = || ClusterError::refused(409, format!("{key} is not as the write expects"));
-        match (write, self.object(key)) {
+        let conflict = || ClusterError::refused(409, format!("the write to {key} conflicts with the stored object"));
+        match (write, self.object(key.as_str())) {
             (Write::Create(object), None) => Ok(self.put(key.clone(), object.clone())),
             (_, None) => Err(not_found()),
             (Write::Create(_), Some(_)) => Err(conflict()),
