@@ -106,10 +106,11 @@ struct InProcess(Handle);
 
 impl InProcess {
     fn start(url: &str) -> Self {
-        let connection = KubeCluster::new(kube::Config::new(url.parse().unwrap()), Deadlines::default());
+        let config = kube::Config::new(url.parse().unwrap());
         let (started, handle) = std::sync::mpsc::channel();
         let run = move || async move {
-            let handle = Handle::new(Arc::new(connection.unwrap()), Clock::default(), Leadership::unopposed());
+            let cluster = KubeCluster::new(config, Deadlines::default()).unwrap();
+            let handle = Handle::new(Arc::new(cluster), Clock::default(), Leadership::unopposed());
             let poisoned = Child::reconciler("poisoned", |dependencies| Poisoned(dependencies.subscribe()));
             let watches = [Watch::all::<Node>(), Watch::all::<NodeMetric>(), Watch::all::<Touchy>()];
             let mut children = headroom::registry::controllers(&default_options());

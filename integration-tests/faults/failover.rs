@@ -68,7 +68,7 @@ fn a_leader_that_cannot_renew_stops_writing_keeps_serving_and_stands_again() {
     let (mut campaign, mut old, mut new) = pair(Launch::webhooks);
     // Its other calls still pass, so that only its own deadline can stop it.
     let cut = Instant::now();
-    old.proxy.inflict(Fate::Drop, |call| call.resource == "leases");
+    old.proxy.inflict(Fate::Drop, |call| call.resource == "leases" && call.name == "koordinator-manager");
     // Any renewal that succeeded began before the cut.
     sleep(LeaseTiming::default().renew_deadline);
     assert!(!old.leads());

@@ -82,13 +82,15 @@ fn each_actor_restarts_after_a_panic_with_its_dependants_and_reaches_the_same_st
             let after = running(&supervisor, |tree| restarts(tree)[victim] > restarts(&before)[victim]).await;
             until(&format!("the same state after {victim} died"), repaired).await;
 
+            let mut down = vec![victim];
             for (old, new) in before.actors.iter().zip(&after.actors) {
                 let reconciles = new.stage == headroom_runtime::Stage::Reconcilers;
-                let depends = new.needs.iter().any(|need| need == victim);
+                let depends = new.needs.iter().any(|need| down.contains(&need.as_str()));
                 if new.name == victim || reconciles || !depends {
                     let expected = u64::from(new.name == victim || depends);
                     assert_eq!(new.restarts - old.restarts, expected, "restarts of {} after {victim} died", new.name);
                 }
+                down.extend((depends && reconciles).then_some(new.name.as_str()));
             }
             let status = after.actors.iter().find(|actor| actor.name == victim).expect("it is listed");
             assert_eq!(status.last_failure.as_deref(), Some("panicked: on purpose"));

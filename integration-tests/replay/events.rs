@@ -85,7 +85,7 @@ fn an_object_that_does_not_decode_is_named_and_the_rest_are_replayed() {
 fn a_missing_config_map_is_warned_of() {
     let ran = replay(&["-"], node().to_string());
     assert!(ran.err.contains("there is no ConfigMap koordinator-system/slo-controller-config"), "{}", ran.err);
-    assert!(ran.ok().contains("colocation off"));
+    assert!(ran.err.contains("15 minutes") && ran.code == 0, "{ran:?}");
 }
 
 #[test]

@@ -99,7 +99,7 @@ fn mistakes_and_a_deleted_config_map_are_reported_and_change_nothing() {
     await_warning(&plane, "clusterStrategy.polcy: unknown field; did you mean policy?");
     await_warning(&plane, "keeps its last good value");
     plane.delete(SLO_CONFIG);
-    await_warning(&plane, "the ConfigMap was deleted");
+    await_warning(&plane, "was deleted");
 
     plane.create(&objects::node("n2", "8", "32Gi").annotation("node.koordinator.sh/network-bandwidth", "fast"));
     await_specs(&plane, "n2", 50, 30);

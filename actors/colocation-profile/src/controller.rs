@@ -37,6 +37,8 @@ pub(crate) fn entry(options: ProfileOptions) -> Child {
         waiting: BTreeMap::new(),
         reserved_until: Timestamp::MIN,
     });
+    // Users write the same fields of a pod, so a replay keeps none of them as its own.
+    let child = child.owns(headroom_model::kind::POD, |_| {});
     child.needs(Watch::all::<ColocationProfile>()).needs(Watch::all::<Namespace>()).needs(Watch::all::<Pod>())
 }
 

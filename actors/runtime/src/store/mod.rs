@@ -23,7 +23,7 @@ pub use self::{
     subscription::{Subscription, Update, Wake},
     watched::AnyStore,
 };
-use self::{index::Buckets, subscription::Inbox, uid::Uid};
+use self::{index::Buckets, subscription::Mailbox, uid::Uid};
 use crate::Clock;
 
 /// What a store can hold: a [`View`], or a derived value. Storing an equal value notifies no subscriber.
@@ -63,7 +63,7 @@ struct Contents<V> {
     synced: bool,
     clock: Clock,
     indexes: Vec<Buckets<V>>,
-    inboxes: Vec<Weak<Inbox<V>>>,
+    mailboxes: Vec<Weak<Mailbox<V>>>,
 }
 
 impl<V> Clone for Store<V> {
@@ -74,8 +74,8 @@ impl<V> Clone for Store<V> {
 
 impl<V: Cached> Store<V> {
     pub fn new(clock: Clock) -> Self {
-        let (entries, indexes, inboxes) = Default::default();
-        Self(Arc::new(RwLock::new(Contents { entries, cursor: None, synced: false, clock, indexes, inboxes })))
+        let (entries, indexes, mailboxes) = Default::default();
+        Self(Arc::new(RwLock::new(Contents { entries, cursor: None, synced: false, clock, indexes, mailboxes })))
     }
 
     pub fn get(&self, key: &str) -> Option<Arc<V>> {
@@ -116,14 +116,16 @@ impl<V: Cached> Store<V> {
     pub fn mark_synced(&self) {
         let mut contents = self.0.write();
         if !std::mem::replace(&mut contents.synced, true) {
-            contents.inboxes.iter().filter_map(Weak::upgrade).for_each(|inbox| inbox.wake());
+            contents.mailboxes.iter().filter_map(Weak::upgrade).for_each(|mailbox| mailbox.wake());
         }
     }
 
     /// Sets or removes one value of a store that no watcher fills.
     pub fn publish(&self, key: Key, value: Option<V>) {
         let mut contents = self.0.write();
-        let version = contents.cursor.map_or(ResourceVersion::FIRST, ResourceVersion::next);
+        // A snapshot's entries were listed, and have the API server's versions.
+        let newest = contents.cursor.max(contents.entries.get(&key).map(|entry| entry.version));
+        let version = newest.map_or(ResourceVersion::FIRST, ResourceVersion::next);
         contents.cursor = Some(version);
         match value {
             Some(value) => contents.put(key, Uid::default(), version, Origin::Listed, |_| value),
@@ -131,7 +133,7 @@ impl<V: Cached> Store<V> {
         }
     }
 
-    /// For a publisher that starts anew: removes the values of objects that were deleted while it was not running.
+    /// For a restarted publisher: removes the values of objects that were deleted while it was not running.
     pub fn retain(&self, keep: impl Fn(&Key) -> bool) {
         self.all().into_iter().filter(|(key, _)| !keep(key)).for_each(|(key, _)| self.publish(key, None));
     }
@@ -191,6 +193,6 @@ impl<V: Cached> Contents<V> {
 
     fn notify(&mut self, update: Update<V>) {
         self.indexes.iter_mut().for_each(|index| index.update(&update));
-        self.inboxes.iter().filter_map(Weak::upgrade).for_each(|inbox| inbox.push(&update));
+        self.mailboxes.iter().filter_map(Weak::upgrade).for_each(|mailbox| mailbox.push(&update));
     }
 }
