@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use headroom_runtime::{Metrics, Page};
+use headroom_runtime::{Handle, Metrics, Page};
 use parking_lot::Mutex;
 use prometheus::{
     GaugeVec, HistogramVec, IntCounterVec,
@@ -16,17 +16,18 @@ use prometheus::{
 
 use crate::registry;
 
-const DECIDED: &str = "headroom_reconciles_total";
+const RECONCILES: &str = "headroom_reconciles_total";
 /// A reconciler does no I/O, so a panic is the only way for it to fail.
 const PANICKED: &str = "headroom_actor_object_panics_total";
 const HANDLING: &str = "headroom_actor_handling_seconds";
 
-/// Their name, and ours. Those of a work queue name their controller twice.
+/// koord-manager's name, and the Headroom metric that it is made from. A work queue's series have two labels for the
+/// controller.
 const RENAMED: &[(&str, &str)] = &[
     ("controller_runtime_reconcile_errors_total", PANICKED),
     ("controller_runtime_reconcile_panics_total", PANICKED),
     ("controller_runtime_reconcile_time_seconds", HANDLING),
-    ("workqueue_adds_total", DECIDED),
+    ("workqueue_adds_total", RECONCILES),
     ("workqueue_depth", "headroom_actor_queue_depth"),
     ("workqueue_queue_duration_seconds", "headroom_actor_queue_wait_seconds"),
     ("workqueue_retries_total", PANICKED),
@@ -40,6 +41,14 @@ const NODE_WRITES: &[(&str, &str)] =
 pub fn register(metrics: &Arc<Metrics>) -> prometheus::Result<()> {
     serve(metrics, Page::Main, "controller_runtime", controllers)?;
     serve(metrics, Page::Internal, "slo_controller", |metrics| vec![node_writes(metrics)])
+}
+
+/// For a process that takes part in leader election.
+pub fn export_leadership(handle: &Handle) {
+    let help = "1 on the replica that holds the Lease.";
+    let gauge = handle.metrics.gauge(Page::Internal, "koordinator_manager_is_leader", help, &[]);
+    let (gauge, leadership) = (gauge.with_label_values::<&str>(&[]), handle.leadership.clone());
+    handle.metrics.before_scrape("election", move || gauge.set(leadership.is_leader().into()));
 }
 
 fn serve(
@@ -73,10 +82,11 @@ impl Collector for Translated {
 }
 
 fn controllers(metrics: &Metrics) -> Vec<MetricFamily> {
-    let mut families: Vec<_> = RENAMED.iter().map(|(theirs, ours)| renamed(metrics, theirs, ours)).collect();
-    let (decided, panicked) = (read(metrics, DECIDED), read(metrics, PANICKED));
+    let mut families: Vec<_> =
+        RENAMED.iter().map(|(upstream_name, source_name)| renamed(metrics, upstream_name, source_name)).collect();
+    let (reconciles, panicked) = (read(metrics, RECONCILES), read(metrics, PANICKED));
     let mut results = Vec::new();
-    for (controller, all) in of_controllers(&decided) {
+    for (controller, all) in of_controllers(&reconciles) {
         let all = all.get_counter().get_value();
         let errors = of_controllers(&panicked).find(|(name, _)| *name == controller);
         let errors = errors.map_or(0.0, |(_, series)| series.get_counter().get_value());
@@ -85,30 +95,30 @@ fn controllers(metrics: &Metrics) -> Vec<MetricFamily> {
             results.push(([("controller", controller), ("result", result)], count));
         }
     }
-    families.push(counters("controller_runtime_reconcile_total", DECIDED, results));
+    families.push(counters("controller_runtime_reconcile_total", RECONCILES, results));
     families
 }
 
-fn renamed(metrics: &Metrics, theirs: &str, ours: &str) -> MetricFamily {
-    let source = read(metrics, ours);
-    let names: &[_] = if theirs.starts_with("workqueue") { &["controller", "name"] } else { &["controller"] };
+fn renamed(metrics: &Metrics, upstream_name: &str, source_name: &str) -> MetricFamily {
+    let source = read(metrics, source_name);
+    let names: &[_] = if upstream_name.starts_with("workqueue") { &["controller", "name"] } else { &["controller"] };
     let series = of_controllers(&source).map(|(controller, series)| {
         let mut series = series.clone();
         series.set_label(names.iter().map(|name| pair((name, controller))).collect());
         series
     });
-    family(theirs, ours, source.get_field_type(), series.collect())
+    family(upstream_name, source_name, source.get_field_type(), series.collect())
 }
 
 fn node_writes(metrics: &Metrics) -> MetricFamily {
-    let (ours, mut counts) = ("headroom_writes_total", BTreeMap::new());
-    for series in read(metrics, ours).get_metric() {
+    let (source_name, mut counts) = ("headroom_writes_total", BTreeMap::new());
+    for series in read(metrics, source_name).get_metric() {
         let status = if label(series, "result") == "ok" { "succeeded" } else { "failed" };
         if let Some((_, reason)) = NODE_WRITES.iter().find(|(kind, _)| *kind == label(series, "kind")) {
             *counts.entry([("reason", *reason), ("status", status)]).or_default() += series.get_counter().get_value();
         }
     }
-    counters("slo_controller_node_resource_reconcile_count", ours, counts)
+    counters("slo_controller_node_resource_reconcile_count", source_name, counts)
 }
 
 /// Empty until something makes it.
@@ -139,20 +149,24 @@ fn pair((name, value): (&str, &str)) -> LabelPair {
 
 type Labels<'a> = [(&'a str, &'a str); 2];
 
-fn counters<'a>(theirs: &str, ours: &str, counts: impl IntoIterator<Item = (Labels<'a>, f64)>) -> MetricFamily {
+fn counters<'a>(
+    upstream_name: &str,
+    source_name: &str,
+    counts: impl IntoIterator<Item = (Labels<'a>, f64)>,
+) -> MetricFamily {
     let series = counts.into_iter().map(|(labels, count)| {
         let (mut series, mut counter) = (Metric::from_label(labels.map(pair).into()), Counter::default());
         counter.set_value(count);
         series.set_counter(counter);
         series
     });
-    family(theirs, ours, MetricType::COUNTER, series.collect())
+    family(upstream_name, source_name, MetricType::COUNTER, series.collect())
 }
 
-fn family(theirs: &str, ours: &str, kind: MetricType, series: Vec<Metric>) -> MetricFamily {
+fn family(upstream_name: &str, source_name: &str, kind: MetricType, series: Vec<Metric>) -> MetricFamily {
     let mut family = MetricFamily::default();
-    family.set_name(theirs.into());
-    family.set_help(format!("From {ours}, under koord-manager's name."));
+    family.set_name(upstream_name.into());
+    family.set_help(format!("From {source_name}, under koord-manager's name."));
     family.set_field_type(kind);
     family.set_metric(series);
     family
@@ -174,7 +188,8 @@ mod tests {
     #[test]
     fn a_controllers_decisions_are_split_by_result_and_other_actors_are_left_out() {
         let count = |name, actor: &'static [&'static str], count| (name, &["actor"][..], actor, count);
-        let counts = [count(DECIDED, &["nodeslo"], 7), count(PANICKED, &["nodeslo"], 2), count(DECIDED, &["other"], 1)];
+        let counts =
+            [count(RECONCILES, &["nodeslo"], 7), count(PANICKED, &["nodeslo"], 2), count(RECONCILES, &["other"], 1)];
         let page = page_after(Page::Main, &counts);
         for line in [
             r#"controller_runtime_reconcile_total{controller="nodeslo",result="success"} 5"#,

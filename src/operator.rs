@@ -34,7 +34,7 @@ pub async fn start(cli: &Flags) -> Result<(Handle, Supervisor)> {
     let config = connect::operator_config(&cli.cluster).await?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), server = %config.cluster_url, "starting");
     if flags.shadow {
-        tracing::info!("this is a shadow: it compares, and writes nothing");
+        tracing::info!("shadow mode: comparing with the stored objects, and writing nothing");
     }
     if options.election_namespace.is_empty() {
         options.election_namespace.clone_from(&config.default_namespace);
@@ -47,7 +47,8 @@ pub async fn start(cli: &Flags) -> Result<(Handle, Supervisor)> {
         false => registry::webhooks(&options),
     });
     children.extend(controllers);
-    if flags.enable_leader_election && !flags.shadow {
+    let elects = flags.enable_leader_election && !flags.shadow;
+    if elects {
         children.push(election(&options));
     }
     let unopposed = !flags.enable_leader_election && !flags.shadow;
@@ -58,6 +59,9 @@ pub async fn start(cli: &Flags) -> Result<(Handle, Supervisor)> {
     handle.metrics.register(Page::Main, prometheus::process_collector::ProcessCollector::for_self())?;
     handle.metrics.register(Page::Main, logging::DROPPED_LINES.clone())?;
     compat::register(&handle.metrics)?;
+    if elects {
+        compat::export_leadership(&handle);
+    }
     let supervisor = Supervisor::start(&handle, children, flags.namespace(), Some(flags.rate_limit()))?;
     Ok((handle, supervisor))
 }

@@ -103,7 +103,7 @@ impl Cli {
             ("--controllers", &options.controllers, crate::registry::controller_names()),
             ("--noderesource-plugins", &options.plugins, headroom_node_resource::plugin_names()),
         ] {
-            list.strangers(&known).for_each(|name| tracing::warn!(flag, name, ?known, "ignoring an unknown name"));
+            list.unknown_names(&known).for_each(|name| tracing::warn!(flag, name, ?known, "ignoring an unknown name"));
         }
     }
 }

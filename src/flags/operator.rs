@@ -41,13 +41,13 @@ pub struct OperatorFlags {
     /// Writes a second, for each kind
     #[arg(long, default_value_t = QPS.get().into(), value_name = "N", allow_negative_numbers = true)]
     rest_config_qps: i64,
-    /// Writes at once, for each kind
+    /// The burst allowed above --rest-config-qps
     #[arg(long, default_value_t = BURST.get().into(), value_name = "N", allow_negative_numbers = true, hide_short_help = true)]
     rest_config_burst: i64,
     /// Watch namespaced kinds in this namespace only
     #[arg(long, default_value = "", hide_default_value = true, hide_short_help = true)]
     namespace: String,
-    /// Give up a read or write of one object after this long
+    /// The timeout for a read or write of one object
     #[arg(long, default_value = "15s", value_name = "TIME", value_parser = humantime::parse_duration, hide_short_help = true)]
     request_timeout: Duration,
     /// Reopen a list or watch that has been silent for this long
@@ -91,7 +91,7 @@ pub(super) struct ProfileFlags {
         hide_short_help = true
     )]
     by_default: bool,
-    /// How long a handled pod is left alone
+    /// The least time between two updates of one pod
     #[arg(long = "colocation-profile-force-update-pod-duration", default_value = "5m", value_name = "TIME", value_parser = go::duration, hide_short_help = true)]
     force_update: Duration,
     /// Pod updates a second
@@ -103,7 +103,7 @@ pub(super) struct ProfileFlags {
         hide_short_help = true
     )]
     qps: f64,
-    /// Pod updates at once
+    /// The burst allowed above that rate
     #[arg(
         long = "colocation-profile-update-pod-qps-burst",
         default_value_t = 100,

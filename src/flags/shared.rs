@@ -23,7 +23,7 @@ pub const NAMESPACE: &str = "koordinator-system";
 #[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "Cluster")]
 pub struct ClusterFlags {
-    /// The kubeconfig file [default: $KUBECONFIG, then the pod's service account, then ~/.kube/config]
+    /// The kubeconfig file [default: $KUBECONFIG, else ~/.kube/config or the pod's service account]
     #[arg(long, global = true, value_name = "FILE", value_parser = |path: &str| Ok::<_, String>(PathBuf::from(path)))]
     pub kubeconfig: Option<PathBuf>,
     /// The kubeconfig context [default: the current one]
@@ -55,11 +55,12 @@ pub enum LogFormat {
     Json,
 }
 
-/// Whatever changes a decision, so that a command given the operator's flags gives the operator's answers.
+/// The flags that affect what the controllers compute. A command takes them too, so that it can give the operator's
+/// answers.
 #[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "Decisions")]
 pub struct DecisionFlags {
-    /// Gates to switch, as Name=true,Other=false
+    /// Feature gates to set, as Name=true,Other=false
     #[arg(long, global = true, go_list(), value_parser = go::gate)]
     feature_gates: Vec<GateSetting>,
     /// The controllers to run; '*,-nodeslo' is all but one
@@ -68,7 +69,7 @@ pub struct DecisionFlags {
     /// The node-resource plugins to run, in the same syntax
     #[arg(long, global = true, go_list(), default_values_t = headroom_node_resource::plugin_names().into_iter().map(String::from))]
     noderesource_plugins: Vec<String>,
-    /// Whether to write quota figures; auto does unless koord-scheduler runs
+    /// Whether to write ElasticQuota status; auto does unless koord-scheduler runs
     #[arg(long, global = true, default_value = "auto", value_name = "MODE", value_parser = quota_status())]
     quota_status: QuotaStatus,
     /// The namespace of the SLO ConfigMap

@@ -82,7 +82,7 @@ impl CertBundle {
 /// Keys stay out of logs.
 impl fmt::Debug for CertBundle {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.debug_struct("Material").field("expiry", &self.expiry()).finish_non_exhaustive()
+        f.debug_struct("CertBundle").field("expiry", &self.expiry()).finish_non_exhaustive()
     }
 }
 

@@ -8,24 +8,24 @@ use headroom_model::options::WebhookOptions;
 use serde_json::{Map, Value, json};
 
 use crate::{
-    material::{bundle_of, certificates},
+    bundle::{bundle_of, certificates},
     views::Configuration,
 };
 
-/// What becomes of a webhook's `caBundle`.
+/// How a webhook's `caBundle` is updated.
 #[derive(Clone, Copy)]
-pub enum Trust<'a> {
+pub enum CaBundlePolicy<'a> {
     /// Every replica reads the one Secret, so nothing else needs trusting.
-    Exactly(&'a [u8]),
+    Replace(&'a [u8]),
     /// Another replica's files may be a renewal behind or ahead, so what was trusted last stays trusted.
-    Also(&'a [u8]),
+    Append(&'a [u8]),
 }
 
-impl Trust<'_> {
+impl CaBundlePolicy<'_> {
     fn applied_to(self, stored: Vec<u8>, injected: bool) -> Vec<u8> {
         match self {
-            Self::Exactly(bundle) => bundle.into(),
-            Self::Also(bundle) => {
+            Self::Replace(bundle) => bundle.into(),
+            Self::Append(bundle) => {
                 let (ours, mut others) = (certificates(bundle), certificates(&stored));
                 if injected || ours.iter().all(|authority| others.contains(authority)) {
                     return stored;
@@ -37,14 +37,14 @@ impl Trust<'_> {
     }
 }
 
-/// Where we are reached, and what we answer there.
+/// The address at which the API server calls us, and the paths that we serve.
 #[derive(Clone)]
-pub struct Serving {
+pub struct WebhookEndpoint {
     pub options: WebhookOptions,
     pub paths: Vec<&'static str>,
 }
 
-impl Serving {
+impl WebhookEndpoint {
     /// The name that the API server expects in our certificate.
     pub fn name(&self) -> String {
         let WebhookOptions { host, service, .. } = &self.options;
@@ -52,7 +52,7 @@ impl Serving {
     }
 
     /// Points a webhook's `clientConfig` at us, unless we do not serve its path.
-    fn direct(&self, client: &Value) -> Option<Value> {
+    fn client_config(&self, client: &Value) -> Option<Value> {
         let WebhookOptions { host, port, service, .. } = &self.options;
         if let Some(url) = client["url"].as_str() {
             return self.paths.contains(&url.parse::<http::Uri>().ok()?.path()).then(|| json!({"url": url}));
@@ -79,7 +79,7 @@ impl<const MUTATING: bool> Configuration<MUTATING> {
     }
 
     /// The merge patch that makes it right, if it is not. The present list stands in for an unreadable template.
-    pub fn patch(&self, serving: &Serving, trust: Trust) -> Option<Value> {
+    pub fn patch(&self, endpoint: &WebhookEndpoint, trust: CaBundlePolicy) -> Option<Value> {
         if self.bundle_only {
             let mut webhooks = self.webhooks.clone();
             for webhook in &mut webhooks {
@@ -93,7 +93,7 @@ impl<const MUTATING: bool> Configuration<MUTATING> {
         let unsaved = matches!(saved, Ok(None));
         let present = || self.webhooks.iter().filter_map(Value::as_object).cloned().collect();
         let template = saved.ok().flatten().unwrap_or_else(present);
-        let webhooks: Vec<_> = template.into_iter().filter_map(|hook| self.rebuild(hook, serving, trust)).collect();
+        let webhooks: Vec<_> = template.into_iter().filter_map(|hook| self.rebuild(hook, endpoint, trust)).collect();
         if unsaved {
             let annotations = json!({"template": json!(self.webhooks).to_string()});
             return Some(json!({"metadata": {"annotations": annotations}, "webhooks": webhooks}));
@@ -101,8 +101,8 @@ impl<const MUTATING: bool> Configuration<MUTATING> {
         (webhooks != self.webhooks).then(|| json!({"webhooks": webhooks}))
     }
 
-    fn rebuild(&self, mut webhook: Webhook, serving: &Serving, trust: Trust) -> Option<Value> {
-        let mut client = serving.direct(webhook.get("clientConfig")?)?;
+    fn rebuild(&self, mut webhook: Webhook, endpoint: &WebhookEndpoint, trust: CaBundlePolicy) -> Option<Value> {
+        let mut client = endpoint.client_config(webhook.get("clientConfig")?)?;
         if let Some(bundle) = self.bundle_for(webhook.get("name"), trust) {
             client["caBundle"] = bundle;
         }
@@ -111,7 +111,7 @@ impl<const MUTATING: bool> Configuration<MUTATING> {
         Some(webhook.into())
     }
 
-    fn bundle_for(&self, name: Option<&Value>, trust: Trust) -> Option<Value> {
+    fn bundle_for(&self, name: Option<&Value>, trust: CaBundlePolicy) -> Option<Value> {
         let stored = self.webhooks.iter().find(|stored| stored.get("name") == name);
         let stored = stored.or(self.webhooks.first()).and_then(|stored| stored["clientConfig"]["caBundle"].as_str());
         let stored = stored.and_then(|bundle| BASE64_STANDARD.decode(bundle).ok()).unwrap_or_default();
@@ -141,9 +141,9 @@ fn fill_defaults(webhook: &mut Webhook, mutating: bool) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{material::to_pem, views::Mutating};
+    use crate::{bundle::to_pem, views::Mutating};
 
-    fn serving(host: Option<&str>) -> Serving {
+    fn endpoint(host: Option<&str>) -> WebhookEndpoint {
         let options = WebhookOptions {
             port: 9876,
             host: host.map(String::from),
@@ -154,7 +154,7 @@ mod tests {
             mutating_configuration: "m".into(),
             validating_configuration: "v".into(),
         };
-        Serving { options, paths: vec!["/served"] }
+        WebhookEndpoint { options, paths: vec!["/served"] }
     }
 
     fn shipped() -> Mutating {
@@ -166,7 +166,7 @@ mod tests {
     }
 
     fn settled() -> Mutating {
-        let patch = shipped().patch(&serving(None), Trust::Exactly(b"ca")).unwrap();
+        let patch = shipped().patch(&endpoint(None), CaBundlePolicy::Replace(b"ca")).unwrap();
         let template = patch["metadata"]["annotations"]["template"].as_str().unwrap().into();
         Mutating { webhooks: patch["webhooks"].as_array().unwrap().clone(), template, ..Mutating::default() }
     }
@@ -179,13 +179,13 @@ mod tests {
         let service = json!({"namespace": "system", "name": "hooks", "path": "/served", "port": 443});
         assert_eq!(webhook["clientConfig"], json!({"service": service, "caBundle": "Y2E="}));
         assert_eq!(webhook["future"], 1);
-        assert_eq!(settled.patch(&serving(None), Trust::Exactly(b"ca")), None);
+        assert_eq!(settled.patch(&endpoint(None), CaBundlePolicy::Replace(b"ca")), None);
     }
 
     #[test]
     fn a_host_turns_the_service_into_a_url() {
         for (host, url) in [("127.0.0.1", "https://127.0.0.1:9876/served"), ("::1", "https://[::1]:9876/served")] {
-            let patch = shipped().patch(&serving(Some(host)), Trust::Exactly(b"")).unwrap();
+            let patch = shipped().patch(&endpoint(Some(host)), CaBundlePolicy::Replace(b"")).unwrap();
             assert_eq!(patch["webhooks"][0]["clientConfig"], json!({"url": url}));
         }
     }
@@ -193,7 +193,7 @@ mod tests {
     #[test]
     fn an_unreadable_template_is_kept_and_the_bundle_still_renewed() {
         let broken = Mutating { template: "[{".into(), ..settled() };
-        let patch = broken.patch(&serving(None), Trust::Exactly(b"new")).unwrap();
+        let patch = broken.patch(&endpoint(None), CaBundlePolicy::Replace(b"new")).unwrap();
         assert_eq!(patch["webhooks"][0]["clientConfig"]["caBundle"], "bmV3");
         assert_eq!(patch.get("metadata"), None);
     }
@@ -201,15 +201,15 @@ mod tests {
     #[test]
     fn replicas_whose_files_differ_settle_on_a_bundle_with_both_and_no_older_one() {
         let [a, b, c] = [b"a", b"b", b"c"].map(|der| to_pem("CERTIFICATE", der));
-        let both = Trust::Also(&b).applied_to(a.clone(), false);
+        let both = CaBundlePolicy::Append(&b).applied_to(a.clone(), false);
         assert_eq!(both, [&b[..], &a].concat());
-        assert_eq!(Trust::Also(&a).applied_to(both.clone(), false), both);
-        assert_eq!(Trust::Also(&c).applied_to(both, false), [&c[..], &b].concat());
+        assert_eq!(CaBundlePolicy::Append(&a).applied_to(both.clone(), false), both);
+        assert_eq!(CaBundlePolicy::Append(&c).applied_to(both, false), [&c[..], &b].concat());
     }
 
     #[test]
     fn a_bundle_is_left_to_its_injector_and_when_no_ca_is_mounted() {
-        assert_eq!(Trust::Also(&to_pem("CERTIFICATE", b"a")).applied_to(b"theirs".into(), true), b"theirs");
-        assert_eq!(Trust::Also(b"").applied_to(b"theirs".into(), false), b"theirs");
+        assert_eq!(CaBundlePolicy::Append(&to_pem("CERTIFICATE", b"a")).applied_to(b"theirs".into(), true), b"theirs");
+        assert_eq!(CaBundlePolicy::Append(b"").applied_to(b"theirs".into(), false), b"theirs");
     }
 }

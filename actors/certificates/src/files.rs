@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result};
 use tempfile::NamedTempFile;
 
-use crate::material::CertBundle;
+use crate::bundle::CertBundle;
 
 pub fn read(folder: &Path) -> Result<CertBundle> {
     let _lock = lock(folder)?;
@@ -24,15 +24,15 @@ pub fn read_mounted(folder: &Path) -> Result<CertBundle> {
     Ok(CertBundle { ca_key: Vec::new(), bundle, key: required("tls.key")?, chain: required("tls.crt")? })
 }
 
-/// With `expected`, writes only over that. Tells whether it wrote.
-pub fn write(folder: &Path, material: &CertBundle, expected: Option<&CertBundle>) -> Result<bool> {
+/// With `expected`, writes only if the files still hold that. Returns whether it wrote.
+pub fn write(folder: &Path, certs: &CertBundle, expected: Option<&CertBundle>) -> Result<bool> {
     let _lock = lock(folder)?;
     if let Some(expected) = expected
         && CertBundle::read(|name| read_if_present(&folder.join(name)))? != *expected
     {
         return Ok(false);
     }
-    for (name, content) in material.entries() {
+    for (name, content) in certs.entries() {
         let path = folder.join(name);
         replace(folder, &path, content).with_context(|| format!("cannot write {path:?}"))?;
     }
@@ -69,15 +69,15 @@ fn read_if_present(path: &Path) -> Result<Vec<u8>> {
 mod tests {
     use super::*;
 
-    fn material(key: &str) -> CertBundle {
+    fn certs(key: &str) -> CertBundle {
         CertBundle { key: key.into(), ..CertBundle::default() }
     }
 
     #[test]
     fn of_two_writers_that_found_the_directory_empty_the_second_gives_way() {
         let (folder, empty) = (tempfile::tempdir().unwrap(), CertBundle::default());
-        assert!(write(folder.path(), &material("first"), Some(&empty)).unwrap());
-        assert!(!write(folder.path(), &material("second"), Some(&empty)).unwrap());
+        assert!(write(folder.path(), &certs("first"), Some(&empty)).unwrap());
+        assert!(!write(folder.path(), &certs("second"), Some(&empty)).unwrap());
         assert_eq!(read(folder.path()).unwrap().key, b"first");
     }
 
@@ -86,7 +86,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("key.pem"), "key").unwrap();
         fs::set_permissions(folder.path().join("key.pem"), Permissions::from_mode(0o666)).unwrap();
-        write(folder.path(), &material("key"), None).unwrap();
+        write(folder.path(), &certs("key"), None).unwrap();
         for name in ["key.pem", "tls.key", "ca-key.pem"] {
             assert_eq!(fs::metadata(folder.path().join(name)).unwrap().permissions().mode() & 0o777, 0o600, "{name}");
         }

@@ -10,7 +10,7 @@ use rcgen::{
 use time::OffsetDateTime;
 use x509_parser::der_parser::parse_der;
 
-use crate::material::{CertBundle, Certificate, bundle_of, certificates, lasts_until, to_pem};
+use crate::bundle::{CertBundle, Certificate, bundle_of, certificates, lasts_until, to_pem};
 
 pub const fn days(count: i64) -> SignedDuration {
     SignedDuration::from_hours(24 * count)
@@ -28,9 +28,9 @@ pub struct Authority {
 
 impl Authority {
     /// The authority in the bundle that the stored CA key belongs to.
-    pub fn of(material: &CertBundle) -> Option<Self> {
-        let key = KeyPair::from_pem(str::from_utf8(&material.ca_key).ok()?).ok()?;
-        let certificate = certificates(&material.bundle).into_iter().find(|certificate| {
+    pub fn of(certs: &CertBundle) -> Option<Self> {
+        let key = KeyPair::from_pem(str::from_utf8(&certs.ca_key).ok()?).ok()?;
+        let certificate = certificates(&certs.bundle).into_iter().find(|certificate| {
             x509_parser::parse_x509_certificate(certificate).is_ok_and(|(_, parsed)| {
                 parsed.is_ca() && *parsed.public_key().subject_public_key.data == *key.public_key_raw()
             })
@@ -40,26 +40,26 @@ impl Authority {
 }
 
 /// With a new authority to sign from now on. The earlier ones stay trusted, and the certificate stays.
-pub fn with_new_authority(material: &CertBundle, now: Timestamp) -> Result<CertBundle> {
+pub fn with_new_authority(certs: &CertBundle, now: Timestamp) -> Result<CertBundle> {
     let mut params = params("webhook-cert-ca", &[], now)?;
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     params.key_usages.push(KeyUsagePurpose::KeyCertSign);
     let (key, ca_key) = new_key()?;
     let authority = params.self_signed(&key)?;
-    let earlier = certificates(&material.bundle);
+    let earlier = certificates(&certs.bundle);
     let earlier = earlier.iter().filter(|certificate| lasts_until(certificate, now));
-    Ok(CertBundle { ca_key, bundle: bundle_of([authority.der()].into_iter().chain(earlier)), ..material.clone() })
+    Ok(CertBundle { ca_key, bundle: bundle_of([authority.der()].into_iter().chain(earlier)), ..certs.clone() })
 }
 
-pub fn with_new_certificate(material: &CertBundle, name: &str, now: Timestamp) -> Result<CertBundle> {
-    let authority = Authority::of(material).context("the CA key belongs to no CA in the bundle")?;
+pub fn with_new_certificate(certs: &CertBundle, name: &str, now: Timestamp) -> Result<CertBundle> {
+    let authority = Authority::of(certs).context("the CA key belongs to no CA in the bundle")?;
     // A koord-manager replica calls itself as localhost to become ready.
     let mut params = params(name, &["localhost", name], now)?;
     params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
     params.use_authority_key_identifier_extension = true;
     let (pair, key) = new_key()?;
     let certificate = params.signed_by(&pair, &Issuer::from_ca_cert_der(&authority.certificate, authority.key)?)?;
-    Ok(CertBundle { key, chain: bundle_of([certificate.der()]), ..material.clone() })
+    Ok(CertBundle { key, chain: bundle_of([certificate.der()]), ..certs.clone() })
 }
 
 fn params(common_name: &str, names: &[&str], now: Timestamp) -> Result<CertificateParams> {

@@ -1,14 +1,14 @@
 //! The webhooks' certificates, and the configurations that trust them.
 
+mod bundle;
 mod configuration;
 mod files;
 mod issue;
-mod material;
 mod renewal;
 mod resolver;
 mod rotator;
-mod round;
-mod vault;
+mod store;
+mod sync;
 mod views;
 
 pub use resolver::Resolver;

@@ -1,4 +1,4 @@
-//! When to renew what. Each step can be told from what is stored, so any replica can take the next one.
+//! Decides the next step of a renewal. That depends only on what is stored, so any replica can take it.
 //!
 //! An authority is replaced in three steps, none of which fails a request: trust the new one too, present a
 //! certificate that it signed, and stop trusting the old one.
@@ -10,18 +10,18 @@ use headroom_model::Timestamp;
 use jiff::SignedDuration;
 
 use crate::{
+    bundle::{CertBundle, bundle_of, certificates, lasts_until},
     issue::{Authority, days, with_new_authority, with_new_certificate},
-    material::{CertBundle, bundle_of, certificates, lasts_until},
 };
 
-/// A little over koord-manager's six months, so that during an overlap we renew first, and gently.
+/// A little over koord-manager's six months, so that while both run we renew first, by the steps above.
 const RENEW_AHEAD: SignedDuration = days(190);
 const AUTHORITY_MUST_LAST: SignedDuration = days(366);
 /// A certificate from a replica whose clock is ahead of ours is good all the same.
 pub const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(5);
-/// For every API server to learn of a new bundle.
-pub const SPREAD: Duration = Duration::from_secs(5);
-/// For every replica to take up a new certificate, even one whose watch has stalled.
+/// The time for every API server to see a new `caBundle`.
+pub const PROPAGATION: Duration = Duration::from_secs(5);
+/// The time for every replica to serve a new certificate, even one whose watch has stalled.
 const RETIRE_AFTER: Duration = Duration::from_secs(600);
 
 /// What is stored, and how long both configurations have been seen to trust it.
@@ -34,11 +34,11 @@ pub struct RenewalInputs<'a> {
 }
 
 impl RenewalInputs<'_> {
-    fn is_usable(&self, material: &CertBundle) -> bool {
-        material.check(self.name, self.now + CLOCK_SKEW).is_ok()
+    fn is_usable(&self, certs: &CertBundle) -> bool {
+        certs.check(self.name, self.now + CLOCK_SKEW).is_ok()
     }
 
-    /// What to store instead, and what that does. It may generate RSA keys, which takes a while.
+    /// The certificates to store next, and a description of the step. It may generate RSA keys, which is slow.
     pub fn renewal(&self) -> Result<Option<(CertBundle, &'static str)>> {
         let Self { stored, name, now, .. } = *self;
         let authority = Authority::of(stored).map(|authority| [authority.certificate]);
@@ -56,7 +56,7 @@ impl RenewalInputs<'_> {
         let expiring = stored.check(name, now + RENEW_AHEAD).is_err();
         let Some(authority) = authority else { return if expiring { add_authority(stored) } else { Ok(None) } };
         if stored.check_against(&authority, name, now + CLOCK_SKEW).is_err() {
-            return if self.trusted_for >= SPREAD { issue(stored) } else { Ok(None) };
+            return if self.trusted_for >= PROPAGATION { issue(stored) } else { Ok(None) };
         }
         if expiring {
             return issue(stored);
@@ -85,7 +85,7 @@ mod tests {
     }
 
     fn next(stored: &CertBundle, on: i64, trusted_for: Duration) -> Option<CertBundle> {
-        standing(stored, on, trusted_for).renewal().unwrap().map(|(material, _)| material)
+        standing(stored, on, trusted_for).renewal().unwrap().map(|(certs, _)| certs)
     }
 
     #[test]
@@ -119,11 +119,11 @@ mod tests {
         let both = next(&FIRST, 3500, LONG).unwrap();
         assert_eq!((&both.chain, certificates(&both.bundle).len()), (&FIRST.chain, 2));
         both.check(NAME, day(3500)).unwrap();
-        assert_eq!(next(&both, 3500, SPREAD / 2), None);
+        assert_eq!(next(&both, 3500, PROPAGATION / 2), None);
 
-        let switched = next(&both, 3500, SPREAD).unwrap();
+        let switched = next(&both, 3500, PROPAGATION).unwrap();
         assert_eq!(switched.bundle, both.bundle);
-        assert_eq!(next(&switched, 3500, SPREAD), None);
+        assert_eq!(next(&switched, 3500, PROPAGATION), None);
 
         let retired = next(&switched, 3500, LONG).unwrap();
         assert_eq!((&retired.chain, certificates(&retired.bundle).len()), (&switched.chain, 1));
@@ -138,7 +138,7 @@ mod tests {
             RenewalInputs { presented: Some(&FIRST), ..standing(&empty, 1, LONG) }.renewal().unwrap().unwrap();
         assert_eq!(both.chain, FIRST.chain);
         assert_ne!(both.ca_key, FIRST.ca_key);
-        assert_ne!(next(&both, 1, SPREAD).unwrap().chain, FIRST.chain);
+        assert_ne!(next(&both, 1, PROPAGATION).unwrap().chain, FIRST.chain);
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! The actor that runs a round whenever something changes, on every replica.
+//! The actor that syncs the certificates whenever one of its objects changes. It runs on every replica.
 
 use std::{rc::Rc, time::Duration};
 
@@ -13,34 +13,34 @@ use tokio::{
 };
 
 use crate::{
-    configuration::Serving,
-    round::Rounds,
-    vault::CertStore,
+    configuration::WebhookEndpoint,
+    store::CertStore,
+    sync::CertSync,
     views::{Mutating, Secret, Validating},
 };
 
-/// Rounds that write or fail are spaced ever wider, so that a quarrel with another writer stays slow.
-const PAUSES: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(10));
-/// This long without a write or a failure, and the pauses start small again.
-const CALM: Duration = Duration::from_secs(30);
+/// Syncs that write or fail back off, so that a fight with another controller over a field stays slow.
+const BACKOFF: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(10));
+/// The backoff resets after this long without a write or a failure.
+const BACKOFF_RESET: Duration = Duration::from_secs(30);
 
 /// The actor that keeps the certificate in the [`Resolver`](crate::Resolver), and the configurations trusting it.
 pub fn rotator(options: &Options, served_paths: Vec<&'static str>) -> Vec<Child> {
     let options = &options.webhook;
-    let vault = CertStore::chosen_by(options);
+    let cert_store = CertStore::chosen_by(options);
     let mut watches = vec![
         Watch::one::<Mutating>(&options.mutating_configuration),
         Watch::one::<Validating>(&options.validating_configuration),
     ];
-    if let CertStore::Secret(key) = &vault {
+    if let CertStore::Secret(key) = &cert_store {
         watches.push(Watch::one::<Secret>(key));
     }
-    let serving = Serving { options: options.clone(), paths: served_paths };
+    let endpoint = WebhookEndpoint { options: options.clone(), paths: served_paths };
     let child =
         Child::new("certificates", Stage::Webhooks, move |handle, child_handle, ctx: &mut Context<CertRotator>| {
             let (changed, reader) = (Rc::new(Notify::new()), ctx.address().recipient());
-            let rounds = Rounds::new(handle.clone(), serving.clone(), vault.clone());
-            ctx.spawn(fut::wrap_future(keep(rounds, changed.clone(), handle.clone(), child_handle.clone())));
+            let sync = CertSync::new(handle.clone(), endpoint.clone(), cert_store.clone());
+            ctx.spawn(fut::wrap_future(run_syncs(sync, changed.clone(), handle.clone(), child_handle.clone())));
             Ok(CertRotator {
                 secret: Subscription::new(handle.store(), reader.clone(), child_handle.clone()),
                 mutating: Subscription::new(handle.store(), reader.clone(), child_handle.clone()),
@@ -51,17 +51,17 @@ pub fn rotator(options: &Options, served_paths: Vec<&'static str>) -> Vec<Child>
     vec![watches.into_iter().fold(child, Child::needs).outliving_restarts()]
 }
 
-async fn keep(mut rounds: Rounds, changed: Rc<Notify>, handle: Handle, child_handle: ChildHandle) {
+async fn run_syncs(mut sync: CertSync, changed: Rc<Notify>, handle: Handle, child_handle: ChildHandle) {
     let help = "Failures to renew the certificate or to update a webhook configuration.";
     let failures = handle.metrics.counter(Page::Main, "headroom_certificate_failures_total", help, &[]);
     let failures = failures.with_label_values::<&str>(&[]);
-    let (mut pauses, mut last_trouble) = (Backoff::new(PAUSES.0, PAUSES.1), Instant::now());
+    let (mut backoff, mut last_write_or_failure) = (Backoff::new(BACKOFF.0, BACKOFF.1), Instant::now());
     let (mut ready, mut last_reason) = (false, None);
     loop {
-        let (writes, handling) = (rounds.writes, child_handle.handling());
-        let outcome = rounds.run().await;
+        let (writes, handling) = (sync.writes, child_handle.handling());
+        let outcome = sync.run().await;
         drop(handling);
-        if !ready && rounds.is_presenting() {
+        if !ready && sync.is_presenting() {
             ready = true;
             child_handle.ready();
         }
@@ -77,20 +77,20 @@ async fn keep(mut rounds: Rounds, changed: Rc<Notify>, handle: Handle, child_han
         }
         last_reason = reason;
 
-        if last_trouble.elapsed() > CALM {
-            pauses.reset();
+        if last_write_or_failure.elapsed() > BACKOFF_RESET {
+            backoff.reset();
         }
-        let mut rest = rounds.rest();
+        let mut next_sync = sync.next_sync();
         let finished = outcome.unwrap_or(false);
-        if rounds.writes != writes {
-            last_trouble = Instant::now();
-            sleep(pauses.next_delay()).await;
-            rest = Duration::ZERO;
+        if sync.writes != writes {
+            last_write_or_failure = Instant::now();
+            sleep(backoff.next_delay()).await;
+            next_sync = Duration::ZERO;
         } else if !finished {
-            last_trouble = Instant::now();
-            rest = pauses.next_delay();
+            last_write_or_failure = Instant::now();
+            next_sync = backoff.next_delay();
         }
-        timeout(rest, changed.notified()).await.ok();
+        timeout(next_sync, changed.notified()).await.ok();
     }
 }
 

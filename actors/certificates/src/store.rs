@@ -1,4 +1,4 @@
-//! Where the material is kept.
+//! Where the certificates are stored: in a Secret, in files of ours, or in mounted files.
 
 use std::path::PathBuf;
 
@@ -9,7 +9,7 @@ use headroom_runtime::{Handle, Stored};
 use serde_json::{Map, Value, json};
 use tokio::task::spawn_blocking;
 
-use crate::{configuration::Trust, files, material::CertBundle, views::Secret};
+use crate::{bundle::CertBundle, configuration::CaBundlePolicy, files, views::Secret};
 
 #[derive(Clone)]
 pub enum CertStore {
@@ -19,8 +19,8 @@ pub enum CertStore {
     Mounted(PathBuf),
 }
 
-pub struct Kept {
-    pub material: CertBundle,
+pub struct StoredCerts {
+    pub certs: CertBundle,
     secret: Option<Stored<Secret>>,
 }
 
@@ -38,48 +38,53 @@ impl CertStore {
         }
     }
 
-    pub fn trust<'a>(&self, material: &'a CertBundle) -> Trust<'a> {
-        if matches!(self, Self::Secret(_)) { Trust::Exactly(&material.bundle) } else { Trust::Also(&material.bundle) }
+    pub fn trust<'a>(&self, certs: &'a CertBundle) -> CaBundlePolicy<'a> {
+        if matches!(self, Self::Secret(_)) {
+            CaBundlePolicy::Replace(&certs.bundle)
+        } else {
+            CaBundlePolicy::Append(&certs.bundle)
+        }
     }
 
-    pub async fn read(&self, handle: &Handle) -> Result<Kept> {
-        let material = match self.clone() {
+    pub async fn read(&self, handle: &Handle) -> Result<StoredCerts> {
+        let certs = match self.clone() {
             Self::Secret(key) => {
                 let secret = handle.store::<Secret>().stored(key.as_str());
-                return Ok(Kept {
-                    material: secret.as_ref().map(|secret| secret.view.0.clone()).unwrap_or_default(),
+                return Ok(StoredCerts {
+                    certs: secret.as_ref().map(|secret| secret.view.0.clone()).unwrap_or_default(),
                     secret,
                 });
             }
             Self::Files(folder) => spawn_blocking(move || files::read(&folder)),
             Self::Mounted(folder) => spawn_blocking(move || files::read_mounted(&folder)),
         };
-        Ok(Kept { material: material.await??, secret: None })
+        Ok(StoredCerts { certs: certs.await??, secret: None })
     }
 
-    /// Whether it has moved on from `material`, by a live read: the Secret's watch can lag behind the others.
-    pub async fn has_replaced(&self, material: &CertBundle, handle: &Handle) -> Result<bool> {
+    /// Whether the stored certificates are no longer `certs`. It reads live, since the Secret's watch can lag behind
+    /// the others.
+    pub async fn has_replaced(&self, certs: &CertBundle, handle: &Handle) -> Result<bool> {
         if let Self::Secret(key) = self {
             let secrets = handle.store::<Secret>();
             handle.refresh(&secrets, key).await.with_context(|| format!("cannot read the Secret {key}"))?;
         }
-        Ok(self.read(handle).await?.material != *material)
+        Ok(self.read(handle).await?.certs != *certs)
     }
 
-    /// Writes only over `kept`. Tells whether it did; if not, another replica came first, and its material counts.
-    pub async fn replace(&self, kept: &Kept, material: CertBundle, handle: &Handle) -> Result<bool> {
+    /// A conditional write. Returns false if another replica wrote first, whose certificates are then used.
+    pub async fn replace(&self, stored_certs: &StoredCerts, certs: CertBundle, handle: &Handle) -> Result<bool> {
         let key = match self.clone() {
             Self::Secret(key) => key,
             Self::Files(folder) => {
-                let expected = kept.material.clone();
-                return spawn_blocking(move || files::write(&folder, &material, Some(&expected))).await?;
+                let expected = stored_certs.certs.clone();
+                return spawn_blocking(move || files::write(&folder, &certs, Some(&expected))).await?;
             }
             Self::Mounted(folder) => bail!("the certificate in {folder:?} is not ours to replace"),
         };
         let encode = |(name, content): (&str, &[u8])| (name.to_owned(), Value::from(BASE64_STANDARD.encode(content)));
-        let data: Map<_, _> = material.entries().into_iter().map(encode).collect();
-        match handle.write_if_unchanged(&key, kept.secret.as_ref(), json!({"data": data})).await {
-            Err(error) if error.is(403) && kept.secret.is_none() => bail!(
+        let data: Map<_, _> = certs.entries().into_iter().map(encode).collect();
+        match handle.write_if_unchanged(&key, stored_certs.secret.as_ref(), json!({"data": data})).await {
+            Err(error) if error.is(403) && stored_certs.secret.is_none() => bail!(
                 "the Secret {key} is missing and cannot be created; with Headroom's chart, `helm upgrade` restores it: {error}"
             ),
             reply => Ok(reply.with_context(|| format!("cannot write the Secret {key}"))?.is_some()),

@@ -7,7 +7,7 @@ use headroom_model::{DecodeError, Key, Kind, View, json::or_default, kind, wire:
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::material::CertBundle;
+use crate::bundle::CertBundle;
 
 #[derive(Debug, PartialEq)]
 pub struct Secret(pub CertBundle);
@@ -27,8 +27,8 @@ impl View for Secret {
     type Wire = SecretWire;
 
     fn project(_: &Key, wire: SecretWire) -> Result<Self, DecodeError> {
-        let material = CertBundle::read(|name| BASE64_STANDARD.decode(wire.data.get(name).map_or("", String::as_str)));
-        material.map(Self).map_err(|error| DecodeError::Other(error.to_string()))
+        let certs = CertBundle::read(|name| BASE64_STANDARD.decode(wire.data.get(name).map_or("", String::as_str)));
+        certs.map(Self).map_err(|error| DecodeError::Other(error.to_string()))
     }
 }
 

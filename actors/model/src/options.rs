@@ -1,4 +1,4 @@
-//! What the flags and the environment say to the controllers and webhooks.
+//! The options of the controllers and webhooks, from the flags and the environment.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -23,7 +23,7 @@ pub struct Options {
     pub webhook: WebhookOptions,
 }
 
-/// Whether to write the ElasticQuota figures that koord-scheduler writes too.
+/// Whether to write ElasticQuota status, which koord-scheduler writes too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum QuotaStatus {
     Auto,
@@ -65,7 +65,7 @@ impl NameList {
     }
 
     /// The entries that name none of `known`.
-    pub fn strangers<'a>(&'a self, known: &'a [&str]) -> impl Iterator<Item = &'a str> {
+    pub fn unknown_names<'a>(&'a self, known: &'a [&str]) -> impl Iterator<Item = &'a str> {
         let names = self.0.iter().map(|entry| entry.strip_prefix('-').unwrap_or(entry));
         names.filter(|name| !matches!(*name, "" | "*") && !known.contains(name))
     }

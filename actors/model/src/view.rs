@@ -13,8 +13,8 @@ use crate::{
     wire::{self, Object},
 };
 
-/// What Headroom knows of one object. Equal views mean that nobody needs waking, so a view holds nothing that
-/// changes without consequence, such as a resource version or a heartbeat.
+/// The part of an object that Headroom caches. An update to an equal view notifies no subscriber, so a view leaves out
+/// fields that change without effect, such as a resource version or a heartbeat.
 pub trait View: Debug + PartialEq + Send + Sync + Sized + 'static {
     const KIND: &'static Kind;
     /// The name of its watcher. Two views of one kind each need their own.

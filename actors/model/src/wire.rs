@@ -1,5 +1,6 @@
-//! The parts that every kind's wire form shares. A struct that derives both `prost::Message` and `Deserialize`
-//! reads either encoding, so its projection is written once. Tags are those of Kubernetes' `generated.proto`.
+//! The parts that all kinds' wire structs share. A wire struct has the fields of an API object that Headroom reads. One
+//! that derives both `prost::Message` and `Deserialize` reads either encoding. Tags are those of Kubernetes'
+//! `generated.proto`.
 
 use std::collections::BTreeMap;
 

@@ -13,12 +13,12 @@ pub struct Clock(Option<Arc<Mutex<Virtual>>>);
 #[derive(Clone, Copy, Debug)]
 struct Virtual {
     reading: Timestamp,
-    /// When the reading was taken; `None` while the clock stands.
+    /// When `reading` was taken; `None` while the clock is paused.
     running_since: Option<Instant>,
 }
 
 impl Clock {
-    /// A virtual clock that stands at `time` until it is [run](Self::run).
+    /// A virtual clock that is paused at `time` until it is [run](Self::run).
     pub fn standing_at(time: Timestamp) -> Self {
         Self(Some(Arc::new(Mutex::new(Virtual { reading: time, running_since: None }))))
     }
@@ -28,7 +28,7 @@ impl Clock {
         self.set(Some(Instant::now()));
     }
 
-    /// Holds a virtual clock at its present reading.
+    /// Pauses a virtual clock at its current time.
     pub fn stand(&self) {
         self.set(None);
     }
@@ -44,7 +44,7 @@ impl Clock {
         self.0.is_some()
     }
 
-    /// Stands a virtual clock at `time`.
+    /// Sets a virtual clock to `time`, and pauses it.
     pub fn stand_at(&self, time: Timestamp) {
         if let Some(clock) = &self.0 {
             *clock.lock() = Virtual { reading: time, running_since: None };

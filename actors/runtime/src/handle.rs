@@ -1,4 +1,4 @@
-//! What every actor is built from, and what outlives any of them.
+//! The state that all actors share and that survives their restarts: the client, the clock, the stores and the metrics.
 
 use std::{
     any::{Any, TypeId},
@@ -15,7 +15,7 @@ use serde_json::Value;
 use crate::{
     AnyStore, Cached, Clock, Event, Leadership, Metrics, Page, Store, Stored, Supervisor, Unwritten,
     cluster::{Cluster, ClusterError, Raw, Target, Write},
-    writer::{Outbox, Submission},
+    writer::{Submission, WriterAddress},
 };
 
 #[derive(Clone)]
@@ -24,7 +24,7 @@ pub struct Handle {
     pub clock: Clock,
     pub leadership: Leadership,
     pub metrics: Arc<Metrics>,
-    pub(crate) outbox: Outbox,
+    pub(crate) writer_address: WriterAddress,
     pub(crate) supervisor: Arc<OnceLock<Supervisor>>,
     shared: Arc<Mutex<HashMap<TypeId, Box<dyn Any + Send>>>>,
     writes: IntCounterVec,
@@ -40,7 +40,7 @@ impl Handle {
             clock,
             leadership,
             metrics,
-            outbox: Outbox::default(),
+            writer_address: WriterAddress::default(),
             supervisor: Arc::default(),
             shared: Arc::default(),
             writes,
@@ -127,11 +127,11 @@ impl Handle {
 
     /// Logs an Event, and records it in the cluster if this replica leads.
     pub fn report(&self, event: Event) {
-        self.outbox.submit(vec![Submission::Event(event)]);
+        self.writer_address.submit(vec![Submission::Event(event)]);
     }
 
     /// What the writer would send now and has not: on a replica that never leads, every disagreement with the cluster.
     pub async fn unwritten(&self) -> Vec<Unwritten> {
-        self.outbox.unwritten().await
+        self.writer_address.unwritten().await
     }
 }

@@ -1,15 +1,16 @@
-//! The supervisor, watchers, queue, writer, Lease and the two clusters. No Koordinator rule lives here.
+//! The controller runtime: supervisor, watchers, stores, work queue, writer and leader election. It has no Koordinator
+//! rule.
 //!
 //! ```text
 //! API server ─► watchers ─► stores ─► reconcilers ─► writer ─► API server
 //! ```
 //!
-//! A controller implements [`Reconciler`] , reads [`Subscription`]s, and hands [`Desired`] values to its
-//! [`ReconcileContext`]. It is registered as a [`Child`] that names the [`Watch`]es it needs; [`Supervisor`] runs the rest.
+//! A controller implements [`Reconciler`], reads [`Subscription`]s, and hands [`Desired`] values to its
+//! [`ReconcileContext`]. It is registered as a [`Child`] that names the [`Watch`]es it needs, and [`Supervisor`] runs
+//! it.
 
 pub mod cluster;
 
-mod alarm;
 mod backoff;
 mod clock;
 mod election;
@@ -22,6 +23,7 @@ mod store;
 mod supervisor;
 #[cfg(test)]
 mod tests;
+mod wake_timer;
 mod watch;
 mod watcher;
 mod writer;
@@ -35,8 +37,8 @@ pub use panic::contain;
 pub use reconciler::{Dependencies, ReconcileContext, Reconciler};
 pub use store::{AnyStore, Assumed, Assumption, Cached, Index, Store, Stored, Subscription, Update, Wake};
 pub use supervisor::{
-    ActorStatus, BoxError, Child, ChildHandle, Owned, Rebase, RestartLimit, Stage, State, Supervised, SupervisionError,
-    Supervisor, Tree,
+    ActorStatus, BoxError, Child, ChildHandle, Owned, Rebase, Stage, State, Supervised, SupervisionError, Supervisor,
+    Tree,
 };
 pub use watch::{RecordedChanges, Watch};
 pub use writer::{Change, Desired, Event, LiveCheck, RateLimit, Unwritten};

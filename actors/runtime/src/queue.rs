@@ -1,4 +1,4 @@
-//! A queue that holds each key once, lets live changes overtake a backlog, and keeps keys for later.
+//! A work queue: each key is in it once, live changes come before a backlog, and a key can be added after a delay.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -8,19 +8,19 @@ use std::{
 use tokio::time::Instant;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Urgency {
+pub(crate) enum Priority {
     /// Something just changed.
     Live,
     /// Start-up, or an edit that touches everything.
     Backlog,
 }
 
-/// A key's place: by urgency, then by arrival.
-type Place = (Urgency, u64);
+/// Keys are ordered by priority, then by arrival.
+type Position = (Priority, u64);
 
 pub(crate) struct Queue<K> {
-    line: BTreeMap<Place, (K, Instant)>,
-    places: BTreeMap<K, Place>,
+    ready: BTreeMap<Position, (K, Instant)>,
+    positions: BTreeMap<K, Position>,
     arrivals: u64,
     schedule: BTreeSet<(Instant, K)>,
     due: BTreeMap<K, Instant>,
@@ -29,8 +29,8 @@ pub(crate) struct Queue<K> {
 impl<K> Default for Queue<K> {
     fn default() -> Self {
         Self {
-            line: BTreeMap::new(),
-            places: BTreeMap::new(),
+            ready: BTreeMap::new(),
+            positions: BTreeMap::new(),
             arrivals: 0,
             schedule: BTreeSet::new(),
             due: BTreeMap::new(),
@@ -39,19 +39,19 @@ impl<K> Default for Queue<K> {
 }
 
 impl<K: Clone + Ord> Queue<K> {
-    /// A key that already waits keeps its place, unless it has become more urgent.
-    pub fn push(&mut self, key: K, urgency: Urgency) {
-        let since = match self.places.get(&key) {
-            Some((held, _)) if *held <= urgency => return,
-            Some(place) => self.line.remove(place).map(|(_, since)| since),
+    /// A key that is already queued keeps its position, unless its priority has risen.
+    pub fn push(&mut self, key: K, priority: Priority) {
+        let since = match self.positions.get(&key) {
+            Some((held, _)) if *held <= priority => return,
+            Some(position) => self.ready.remove(position).map(|(_, since)| since),
             None => None,
         };
         self.arrivals += 1;
-        self.places.insert(key.clone(), (urgency, self.arrivals));
-        self.line.insert((urgency, self.arrivals), (key, since.unwrap_or_else(Instant::now)));
+        self.positions.insert(key.clone(), (priority, self.arrivals));
+        self.ready.insert((priority, self.arrivals), (key, since.unwrap_or_else(Instant::now)));
     }
 
-    /// The earliest of the times asked for holds.
+    /// Queues the key at `time`. If it is scheduled more than once, the earliest time applies.
     pub fn push_at(&mut self, key: K, time: Instant) {
         if self.due.get(&key).is_none_or(|due| time < *due) {
             self.unschedule(&key);
@@ -61,24 +61,24 @@ impl<K: Clone + Ord> Queue<K> {
     }
 
     /// The next key, with how long it waited. Any time set for it is forgotten.
-    pub fn pop(&mut self) -> Option<(K, Urgency, Duration)> {
-        let ((urgency, _), (key, since)) = self.line.pop_first()?;
-        self.places.remove(&key);
+    pub fn pop(&mut self) -> Option<(K, Priority, Duration)> {
+        let ((priority, _), (key, since)) = self.ready.pop_first()?;
+        self.positions.remove(&key);
         self.unschedule(&key);
-        Some((key, urgency, since.elapsed()))
+        Some((key, priority, since.elapsed()))
     }
 
     pub fn remove(&mut self, key: &K) {
-        self.places.remove(key).and_then(|place| self.line.remove(&place));
+        self.positions.remove(key).and_then(|position| self.ready.remove(&position));
         self.unschedule(key);
     }
 
-    /// Puts the keys whose time has come into line.
+    /// Queues the scheduled keys that are due.
     pub fn release_due(&mut self) {
         let now = Instant::now();
         while let Some((_, key)) = self.schedule.first().filter(|(due, _)| *due <= now).cloned() {
             self.unschedule(&key);
-            self.push(key, Urgency::Live);
+            self.push(key, Priority::Live);
         }
     }
 
@@ -87,7 +87,7 @@ impl<K: Clone + Ord> Queue<K> {
     }
 
     pub fn depth(&self) -> usize {
-        self.line.len()
+        self.ready.len()
     }
 
     fn unschedule(&mut self, key: &K) {
@@ -109,8 +109,8 @@ mod tests {
     #[test]
     fn a_live_change_overtakes_the_backlog_and_no_key_comes_twice() {
         let mut queue = Queue::default();
-        "abcb".chars().for_each(|key| queue.push(key, Urgency::Backlog));
-        "dcd".chars().for_each(|key| queue.push(key, Urgency::Live));
+        "abcb".chars().for_each(|key| queue.push(key, Priority::Backlog));
+        "dcd".chars().for_each(|key| queue.push(key, Priority::Live));
         assert_eq!(drain(&mut queue), "dcab");
     }
 

@@ -6,10 +6,10 @@ use tokio::time::Instant;
 use crate::Wake;
 
 #[derive(Default)]
-pub(crate) struct Alarm(Option<(Instant, SpawnHandle)>);
+pub(crate) struct WakeTimer(Option<(Instant, SpawnHandle)>);
 
-impl Alarm {
-    /// Has the actor woken by `time`. An earlier alarm stands, since waking early does no harm.
+impl WakeTimer {
+    /// Sends the actor a [`Wake`] at `time`. An earlier timer is kept, since waking early does no harm.
     pub fn set<A>(&mut self, time: Option<Instant>, ctx: &mut Context<A>)
     where
         A: Actor<Context = Context<A>> + Handler<Wake>,

@@ -22,7 +22,7 @@ use crate::{
 const HEALTHY_WATCH: Duration = Duration::from_secs(1);
 /// After this many watches in a row with no event or bookmark, the store is listed again: if etcd was restored under a
 /// running API server, our version lies ahead of it and watches stay silent.
-const MOST_EMPTY_WATCHES: u32 = 5;
+const MAX_EMPTY_WATCHES: u32 = 5;
 /// For this long after an outage, a list that fails pauses all writes, which could otherwise mix stores from before and
 /// after a restore. A kind that stays broken for longer must not stop the others.
 const RECOVERY: Duration = Duration::from_secs(30);
@@ -45,7 +45,7 @@ pub(crate) fn child(watch: Watch, namespace: Option<&str>) -> Child {
             listed_at: None,
             list_backoff: Backoff::new(Duration::from_millis(100), Duration::from_secs(5)),
             watch_backoff: Backoff::new(Duration::from_millis(100), Duration::from_secs(30)),
-            meters: Meters::new(handle, &watch),
+            metric_set: MetricSet::new(handle, &watch),
         })
     })
 }
@@ -74,7 +74,7 @@ struct Watcher {
     list_backoff: Backoff,
     /// Longer than `list_backoff`, since each failed watch costs the server a whole list.
     watch_backoff: Backoff,
-    meters: Meters,
+    metric_set: MetricSet,
 }
 
 impl Watcher {
@@ -85,7 +85,7 @@ impl Watcher {
 
     fn list_with(&mut self, freshness: Freshness, ctx: &mut Context<Self>) {
         if self.store.has_synced() {
-            self.meters.relists.inc();
+            self.metric_set.relists.inc();
         }
         self.phase = Phase::Listing;
         self.store.begin_list();
@@ -99,7 +99,7 @@ impl Watcher {
     }
 
     fn take(&mut self, step: Step) -> Result<(), Unreadable> {
-        *self.meters.last_heard.lock() = Instant::now();
+        *self.metric_set.last_heard.lock() = Instant::now();
         self.empty_watches = 0;
         match step {
             Step::Listed(Listed::Item(object)) => self.store.listed(&object),
@@ -107,12 +107,12 @@ impl Watcher {
                 self.store.end_list(version);
                 self.listed_at = Some(version);
                 self.list_backoff.reset();
-                self.meters.missing.set(0.0);
+                self.metric_set.missing.set(0.0);
                 self.child_handle.ready();
                 Ok(())
             }
             Step::Watched(event) => {
-                self.meters.events.inc();
+                self.metric_set.events.inc();
                 match event {
                     Watched::Applied(object) => self.store.applied(&object),
                     Watched::Deleted(object) => self.store.deleted(&object),
@@ -125,7 +125,7 @@ impl Watcher {
     fn list_failed(&mut self, error: &ClusterError, ctx: &mut Context<Self>) {
         let kind = self.scope.kind;
         if error.is(404) {
-            self.meters.missing.set(1.0);
+            self.metric_set.missing.set(1.0);
             self.child_handle
                 .waits(State::Missing, format!("the CRD {}.{} is not installed", kind.plural, kind.group()));
         } else {
@@ -134,7 +134,7 @@ impl Watcher {
         }
         let delay = self.list_backoff.next_delay().max(error.retry_after());
         if self.store.has_synced() && error.is_outage() && self.handle.cluster.steady_for() < RECOVERY {
-            self.handle.outbox.pause_until(Instant::now() + delay + CATCH_UP);
+            self.handle.writer_address.pause_until(Instant::now() + delay + CATCH_UP);
         }
         // 504 means that the server has not reached our version, as after a restore, and 410 that it has forgotten it.
         if error.is(504) || error.is(410) {
@@ -156,10 +156,10 @@ impl Watcher {
             ctx.run_later(delay, if error.is(429) { Self::watch } else { Self::list });
             return;
         }
-        *self.meters.last_heard.lock() = Instant::now();
+        *self.metric_set.last_heard.lock() = Instant::now();
         // A kind that never changes may get no bookmarks, and must not be listed over and over.
         self.empty_watches += u32::from(!healthy || self.store.cursor() != self.listed_at);
-        let next = if self.empty_watches < MOST_EMPTY_WATCHES { Self::watch } else { Self::list };
+        let next = if self.empty_watches < MAX_EMPTY_WATCHES { Self::watch } else { Self::list };
         ctx.run_later(if healthy { Duration::ZERO } else { self.watch_backoff.next_delay() }, next);
     }
 }
@@ -180,7 +180,7 @@ impl StreamHandler<Result<Step, ClusterError>> for Watcher {
         match step.map(|step| self.take(step)) {
             Ok(Ok(())) => {}
             Ok(Err(Unreadable { identity, error })) => {
-                self.meters.decode_errors.inc();
+                self.metric_set.decode_errors.inc();
                 let object = identity.as_ref().map_or("", |identity| identity.key.as_str());
                 tracing::warn!(kind = self.scope.kind.name, object, %error, "skipping an object that does not decode");
             }
@@ -191,7 +191,7 @@ impl StreamHandler<Result<Step, ClusterError>> for Watcher {
     fn finished(&mut self, ctx: &mut Context<Self>) {
         let failure = self.failure.take();
         if failure.is_some() {
-            self.meters.failures.inc();
+            self.metric_set.failures.inc();
         }
         match (self.phase, failure) {
             (Phase::Listing, None) => self.watch(ctx),
@@ -201,7 +201,7 @@ impl StreamHandler<Result<Step, ClusterError>> for Watcher {
     }
 }
 
-struct Meters {
+struct MetricSet {
     events: IntCounter,
     relists: IntCounter,
     failures: IntCounter,
@@ -210,7 +210,7 @@ struct Meters {
     last_heard: Arc<Mutex<Instant>>,
 }
 
-impl Meters {
+impl MetricSet {
     fn new(handle: &Handle, watch: &Watch) -> Self {
         let (metrics, view) = (&handle.metrics, watch.view_name());
         let counter = |name, help| metrics.counter(Page::Main, name, help, &["watcher"]).with_label_values(&[view]);
@@ -221,7 +221,7 @@ impl Meters {
             gauge("headroom_watcher_silence_seconds", "Time since the last event, bookmark or clean end of a watch.");
         let last_heard = Arc::new(Mutex::new(Instant::now()));
         let (store, heard) = (watch.store(handle), last_heard.clone());
-        metrics.before_scrape(view, move || {
+        metrics.before_scrape(&watch.watcher_name(), move || {
             objects.set(store.len() as f64);
             silence.set(heard.lock().elapsed().as_secs_f64());
         });

@@ -7,8 +7,8 @@ use tokio::time::Instant;
 /// Longer than any gap between two tries of one read.
 const REMEMBERED: Duration = Duration::from_secs(180);
 
-/// A read that begins to fail may mean an outage. One that goes on failing while others are answered is broken by
-/// itself, and must not put off every other node's withdrawal for ever.
+/// A read that starts to fail counts as an outage. One that keeps failing while others succeed does not, or a single
+/// broken path would postpone every node's withdrawal for ever.
 #[derive(Default)]
 pub(super) struct Health {
     /// When each path last failed, unless it has been answered since.

@@ -163,7 +163,8 @@ impl KubeCluster {
         attempt.within(self.deadlines.request, reply).await
     }
 
-    /// Notes how a read went. A load balancer with no server behind it answers 5xx, and an overloaded server 429.
+    /// Records whether a read failed in an outage. A load balancer with no server behind it answers 5xx, and an
+    /// overloaded server 429.
     fn note<T>(&self, url: &str, reply: &Result<T, ClusterError>) {
         let path = url.split_once('?').map_or(url, |(path, _)| path);
         match reply {
@@ -183,7 +184,8 @@ impl KubeCluster {
         let begun = async move {
             let (attempt, url) = (this.attempt()?, call.url.clone());
             let begun = attempt.within(first_byte, attempt.begin(call)).await;
-            // A server turns lists and watches away with 429 while it fills a cache, which nobody's writes wait for.
+            // A server refuses lists and watches with 429 while it fills its cache. Writes still work then, so that is
+            // no outage.
             if !begun.as_ref().is_err_and(|error| error.is(429)) {
                 this.note(&url, &begun);
             }

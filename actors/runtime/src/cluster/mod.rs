@@ -1,4 +1,4 @@
-//! The one seam between Headroom and a cluster: a real API server, or one in memory.
+//! The client interface to a cluster, with two implementations: a real API server, and one in memory.
 
 mod client;
 mod framing;
@@ -60,7 +60,7 @@ impl Raw {
     }
 }
 
-/// Which objects to list or watch. The encoding is a wish; each [`Raw`] says what it is.
+/// Which objects to list or watch. `encoding` is the one requested; each [`Raw`] has the one that the server used.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Scope {
     pub kind: &'static Kind,
@@ -97,7 +97,7 @@ impl Scope {
     }
 }
 
-/// One object, and the encoding wished for it.
+/// One object, and the encoding to request it in.
 #[derive(Clone, Debug)]
 pub struct Target {
     pub kind: &'static Kind,
@@ -165,6 +165,7 @@ impl Write {
         }
         self
     }
+
     /// Creates the target, with its type and name filled into `body`.
     pub fn create(target: &Target, mut body: Value) -> Self {
         body["apiVersion"] = target.kind.api_version.into();
@@ -199,7 +200,7 @@ pub enum ClusterError {
     /// No answer, or none in time. A write may have landed all the same.
     #[error("no answer from the API server: {0}")]
     Unreachable(String),
-    #[error("the API server's answer makes no sense: {0}")]
+    #[error("cannot parse the API server's response: {0}")]
     Garbled(String),
     #[error("{0}")]
     Other(String),

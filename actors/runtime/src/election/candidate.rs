@@ -1,4 +1,4 @@
-//! One replica's dealings with the Lease, by client-go's rules, so that it excludes a koord-manager replica too.
+//! Acquires, renews and releases the Lease by client-go's rules, so that it also excludes a koord-manager replica.
 
 use std::time::Duration;
 
@@ -40,14 +40,14 @@ impl Candidate {
     }
 
     /// Takes or renews the Lease, if it may.
-    pub async fn stand(&mut self) -> Result<LeaseState, ClusterError> {
+    pub async fn acquire_or_renew(&mut self) -> Result<LeaseState, ClusterError> {
         // The holder renews without reading first; the version in the patch makes that safe.
-        if self.holds() && self.claim().await.is_ok() {
+        if self.holds() && self.acquire().await.is_ok() {
             return Ok(LeaseState::Leading);
         }
         match self.read().await? {
             Some(left) if !self.holds() && !left.is_zero() => Ok(LeaseState::Following(left)),
-            _ => self.claim().await.map(|()| LeaseState::Leading),
+            _ => self.acquire().await.map(|()| LeaseState::Leading),
         }
     }
 
@@ -57,12 +57,12 @@ impl Candidate {
         if self.holds() && self.write(vacant.clone()).await.is_ok() {
             return Ok(());
         }
-        // A claim whose reply was lost may have made us the holder, or moved the version.
+        // An update whose reply was lost may have made us the holder, or changed the version.
         self.read().await?;
         if self.holds() { self.write(vacant).await } else { Ok(()) }
     }
 
-    /// Of the Lease as last read or written.
+    /// The resource version of the Lease as last read or written.
     pub fn version(&self) -> Option<ResourceVersion> {
         self.seen.as_ref()?.0.metadata.resource_version.as_deref().and_then(ResourceVersion::parse)
     }
@@ -87,7 +87,7 @@ impl Candidate {
         Ok(held.then(|| Duration::from_secs(seconds.try_into().unwrap_or(0)).saturating_sub(since.elapsed())))
     }
 
-    async fn claim(&mut self) -> Result<(), ClusterError> {
+    async fn acquire(&mut self) -> Result<(), ClusterError> {
         let mut spec = json!({
             "holderIdentity": self.identity,
             "leaseDurationSeconds": self.timing.duration.as_secs(),

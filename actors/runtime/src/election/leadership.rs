@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use crate::Wake;
 
-/// It ends by the clock and not by a message, so a leader that was cut off or suspended knows without being told.
+/// Leadership expires at a deadline, so a leader that was partitioned or suspended stops writing without any message.
 #[derive(Clone)]
 pub struct Leadership(Arc<Mutex<Inner>>);
 
@@ -31,7 +31,7 @@ impl Leadership {
         Self::with(Term::Endless)
     }
 
-    /// Not leading until an election says so, which without one is never.
+    /// Not leading until an election is won. A process with no election, such as a shadow, never leads.
     pub fn standing_by() -> Self {
         Self::with(Term::None)
     }
@@ -51,13 +51,13 @@ impl Leadership {
     /// Runs `work` for as long as this replica leads. A request that is still connecting at the deadline would
     /// otherwise go out under the next leader.
     pub(crate) async fn during<T>(&self, work: impl Future<Output = T>) -> Option<T> {
-        match select(pin!(self.lapse()), pin!(work)).await {
+        match select(pin!(self.expired()), pin!(work)).await {
             Either::Left(_) => None,
             Either::Right((done, _)) => Some(done),
         }
     }
 
-    async fn lapse(&self) {
+    async fn expired(&self) {
         loop {
             let term = self.0.lock().term;
             match term {

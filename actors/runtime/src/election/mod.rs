@@ -1,4 +1,4 @@
-//! The actor that stands for leader. It gates the writer and nothing else, and losing never ends the process.
+//! Leader election. Only the writer depends on the result, and losing the Lease does not end the process.
 
 mod candidate;
 mod leadership;
@@ -12,9 +12,9 @@ use tokio::time::{Instant, timeout};
 use self::candidate::{Candidate, LeaseState, holder};
 pub use self::leadership::Leadership;
 use crate::{
-    Backoff, Child, ChildHandle, Event, Handle, Page, Stage, Supervised, Wake,
-    alarm::Alarm,
+    Backoff, Child, ChildHandle, Event, Handle, Stage, Supervised, Wake,
     cluster::{ClusterError, Scope, Watched},
+    wake_timer::WakeTimer,
 };
 
 const RELEASE_DEADLINE: Duration = Duration::from_millis(1500);
@@ -28,7 +28,7 @@ pub struct LeaseTiming {
     pub retry: Duration,
 }
 
-/// koord-manager's.
+/// The same as koord-manager's.
 impl Default for LeaseTiming {
     fn default() -> Self {
         Self {
@@ -43,10 +43,7 @@ impl Default for LeaseTiming {
 pub fn election(lease: Key, identity: String, timing: LeaseTiming) -> Child {
     Child::new("election", Stage::Election, move |handle, child_handle, _| {
         let handle = handle.with_own_client();
-        let help = "1 on the replica that holds the Lease.";
-        let gauge = handle.metrics.gauge(Page::Internal, "koordinator_manager_is_leader", help, &[]);
-        let (gauge, leadership) = (gauge.with_label_values::<&str>(&[]), handle.leadership.clone());
-        handle.metrics.before_scrape("election", move || gauge.set(leadership.is_leader().into()));
+
         Ok(Election {
             candidate: Some(Candidate::new(handle.clone(), lease.clone(), identity.clone(), timing)),
             handle,
@@ -54,7 +51,7 @@ pub fn election(lease: Key, identity: String, timing: LeaseTiming) -> Child {
             lease: lease.clone(),
             identity: identity.clone(),
             timing,
-            alarm: Alarm::default(),
+            wake_timer: WakeTimer::default(),
             next: Next::Wait,
             led: false,
             version: None,
@@ -67,7 +64,7 @@ pub fn election(lease: Key, identity: String, timing: LeaseTiming) -> Child {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Next {
     Wait,
-    StandAgain,
+    TryAgain,
     Release,
 }
 
@@ -77,9 +74,9 @@ struct Election {
     lease: Key,
     identity: String,
     timing: LeaseTiming,
-    /// Away while an attempt is under way.
+    /// `None` while an attempt is under way.
     candidate: Option<Candidate>,
-    alarm: Alarm,
+    wake_timer: WakeTimer,
     next: Next,
     led: bool,
     /// Where a new watch begins.
@@ -101,41 +98,43 @@ impl Election {
         }
         self.next = Next::Wait;
         // Half the deadline, so that one hung request leaves time for another try.
-        let (begun, patience) = (Instant::now(), self.timing.renew_deadline / 2);
+        let (begun, attempt_timeout) = (Instant::now(), self.timing.renew_deadline / 2);
         let supervisor = self.handle.supervisor().cloned();
         let lease_state = async move {
             // A replica whose reconcilers are stuck must let the Lease expire, so that another takes over.
             let stuck = match supervisor {
-                Some(supervisor) => timeout(patience, supervisor.tree()).await.is_err(),
+                Some(supervisor) => timeout(attempt_timeout, supervisor.tree()).await.is_err(),
                 None => false,
             };
             let lease_state = match stuck {
                 true => Err("this replica's reconcilers do not answer"),
-                false => timeout(patience, candidate.stand()).await.map_err(|_| "the Lease took too long"),
+                false => {
+                    timeout(attempt_timeout, candidate.acquire_or_renew()).await.map_err(|_| "the request timed out")
+                }
             };
             (lease_state.unwrap_or_else(|cause| Err(ClusterError::Other(cause.into()))), candidate)
         };
         ctx.spawn(lease_state.into_actor(self).map(move |(lease_state, candidate), election, ctx| {
             election.version = candidate.version();
             election.candidate = Some(candidate);
-            let rest = election.conclude(lease_state, begun);
-            election.alarm.set(Some(Instant::now() + rest), ctx);
+            let delay = election.on_attempt(lease_state, begun);
+            election.wake_timer.set(Some(Instant::now() + delay), ctx);
             election.act(Next::Wait, ctx);
         }));
     }
 
-    /// Returns how long to rest before the next attempt.
-    fn conclude(&mut self, lease_state: Result<LeaseState, ClusterError>, begun: Instant) -> Duration {
+    /// Returns the delay before the next attempt.
+    fn on_attempt(&mut self, lease_state: Result<LeaseState, ClusterError>, begun: Instant) -> Duration {
         let _handling = self.child_handle.handling();
-        let (leadership, mut rest) = (&self.handle.leadership, self.timing.retry);
+        let (leadership, mut delay) = (&self.handle.leadership, self.timing.retry);
         match lease_state {
             Ok(LeaseState::Leading) if self.next == Next::Release => {}
             Ok(LeaseState::Leading) => leadership.extend(begun + self.timing.renew_deadline),
             Ok(LeaseState::Following(left)) => {
                 leadership.resign();
-                rest = rest.min(left);
+                delay = delay.min(left);
             }
-            Err(error) if error.is(409) => tracing::debug!("another replica got to the Lease first"),
+            Err(error) if error.is(409) => tracing::debug!("another replica updated the Lease first"),
             Err(error) => tracing::warn!(lease = %self.lease, %error, "cannot take or renew the Lease"),
         }
         match (std::mem::replace(&mut self.led, leadership.is_leader()), self.led) {
@@ -144,10 +143,10 @@ impl Election {
                 self.handle
                     .report(Event::normal(kind::LEASE, &self.lease, &self.identity, "LeaderElection", message).anew());
             }
-            (true, false) => tracing::warn!("not leading, and writing nothing until the Lease is won again"),
+            (true, false) => tracing::warn!("lost leadership; no writes until the Lease is acquired again"),
             _ => {}
         }
-        rest
+        delay
     }
 
     /// Never from version 0, which some servers take for a streaming list and end at once with an error.
@@ -166,7 +165,7 @@ impl Actor for Election {
     fn started(&mut self, ctx: &mut Context<Self>) {
         self.child_handle.ready();
         self.watch(ctx);
-        self.act(Next::StandAgain, ctx);
+        self.act(Next::TryAgain, ctx);
     }
 }
 
@@ -182,27 +181,27 @@ impl Handler<Wake> for Election {
     type Result = ();
 
     fn handle(&mut self, _: Wake, ctx: &mut Context<Self>) {
-        self.act(Next::StandAgain, ctx);
+        self.act(Next::TryAgain, ctx);
     }
 }
 
-/// The watch only hurries the next attempt; every decision rests on a live read.
+/// A watch event only triggers an early attempt. Each attempt reads or writes the Lease itself.
 impl StreamHandler<Result<Watched, ClusterError>> for Election {
     fn handle(&mut self, event: Result<Watched, ClusterError>, ctx: &mut Context<Self>) {
         if event.is_ok() {
             self.rewatch.reset();
         }
-        let news = match event {
+        let is_urgent = match event {
             Ok(Watched::Applied(lease)) => lease.parse().is_ok_and(|lease| {
                 let holder = holder(&lease);
                 holder.is_empty() || (self.led && holder != self.identity)
             }),
-            // Hurrying the standbys here would only help them to overlap with a leader that is still writing.
+            // A standby waits as usual after a deletion, since the old leader may still be writing.
             Ok(Watched::Deleted(_)) => self.led,
             Ok(Watched::Bookmark(_)) | Err(_) => false,
         };
-        if news {
-            self.act(Next::StandAgain, ctx);
+        if is_urgent {
+            self.act(Next::TryAgain, ctx);
         }
     }
 

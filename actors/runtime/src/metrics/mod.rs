@@ -66,7 +66,7 @@ impl Metrics {
         self.families.lock().get(name)?.downcast_ref().cloned()
     }
 
-    /// For a collector that is made once in the life of the process.
+    /// For a collector that is made only once in the process.
     pub fn register(&self, page: Page, collector: impl Collector + 'static) -> prometheus::Result<()> {
         self.registry(page).register(Box::new(collector))
     }

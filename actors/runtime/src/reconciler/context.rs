@@ -7,8 +7,8 @@ use tokio::time::Instant;
 
 use crate::{
     Desired, Event, Handle,
-    queue::{Queue, Urgency},
-    writer::{Claim, Intent, Submission},
+    queue::{Priority, Queue},
+    writer::{PendingWrite, Submission, WriteKey},
 };
 
 /// No timer is shorter, so that one set for the past cannot spin, and none is longer, so that none overflows.
@@ -18,16 +18,16 @@ pub struct ReconcileContext {
     pub(super) owner: &'static str,
     pub(super) handle: Handle,
     pub(super) queue: Queue<Key>,
-    /// That of the work at hand, which whatever it causes inherits.
-    pub(super) urgency: Urgency,
+    /// The priority of the key being reconciled. Keys and writes that it causes get the same.
+    pub(super) priority: Priority,
     pub(super) submissions: Vec<Submission>,
 }
 
 impl ReconcileContext {
     pub(super) fn new(owner: &'static str, handle: Handle) -> Self {
-        // An earlier life's wishes may rest on objects that have gone since, which this life will never hear of.
+        // Writes queued before a restart may concern objects that were deleted since, of which no update will come.
         let submissions = vec![Submission::RetractAll(owner)];
-        Self { owner, handle, queue: Queue::default(), urgency: Urgency::Backlog, submissions }
+        Self { owner, handle, queue: Queue::default(), priority: Priority::Backlog, submissions }
     }
 
     pub fn now(&self) -> Timestamp {
@@ -35,36 +35,36 @@ impl ReconcileContext {
     }
 
     pub fn enqueue(&mut self, key: Key) {
-        self.queue.push(key, self.urgency);
+        self.queue.push(key, self.priority);
     }
 
     /// For a change that touches many keys at once: these and their writes yield to live changes.
     pub fn enqueue_backlog(&mut self, key: Key) {
-        self.queue.push(key, Urgency::Backlog);
+        self.queue.push(key, Priority::Backlog);
     }
 
-    /// Reconciles `key` at `time` at the latest. The earliest time asked for holds, and reconciling clears it.
+    /// Reconciles `key` no later than `time`. A reconcile before then cancels the timer.
     pub fn enqueue_at(&mut self, key: Key, time: Timestamp) {
         let delay = self.handle.clock.until(time).clamp(TIMER_RANGE.0, TIMER_RANGE.1);
         self.queue.push_at(key, Instant::now() + delay);
     }
 
-    /// Has the writer bring the object to this state, in place of whatever this reconciler wanted for it before.
+    /// Asks the writer to bring the object to this state. It replaces this reconciler's earlier request for the object.
     pub fn ensure<D: Desired>(&mut self, key: Key, desired: D) {
-        let intent = Intent::new(self.handle.store(), &key, desired);
-        self.submissions.push(Submission::Ensure(self.claim::<D::View>(key), intent, self.urgency));
+        let pending = PendingWrite::new(self.handle.store(), &key, desired);
+        self.submissions.push(Submission::Ensure(self.write_key::<D::View>(key), pending, self.priority));
     }
 
-    /// Like [`ensure`](Self::ensure), for a write that is in no hurry.
+    /// Like [`ensure`](Self::ensure), at backlog priority.
     pub fn ensure_in_backlog<D: Desired>(&mut self, key: Key, desired: D) {
-        let urgency = std::mem::replace(&mut self.urgency, Urgency::Backlog);
+        let priority = std::mem::replace(&mut self.priority, Priority::Backlog);
         self.ensure(key, desired);
-        self.urgency = urgency;
+        self.priority = priority;
     }
 
-    /// Takes back what this reconciler wanted for the object, if it is not yet written.
+    /// Cancels this reconciler's pending write to the object.
     pub fn retract<V: View>(&mut self, key: Key) {
-        self.submissions.push(Submission::Retract(self.claim::<V>(key)));
+        self.submissions.push(Submission::Retract(self.write_key::<V>(key)));
     }
 
     /// Logs an Event, and records it in the cluster if this replica leads.
@@ -72,13 +72,13 @@ impl ReconcileContext {
         self.submissions.push(Submission::Event(event));
     }
 
-    fn claim<V: View>(&self, key: Key) -> Claim {
-        Claim { kind: V::KIND, key, owner: self.owner }
+    fn write_key<V: View>(&self, key: Key) -> WriteKey {
+        WriteKey { kind: V::KIND, key, owner: self.owner }
     }
 
     pub(super) fn submit(&mut self) {
         if !self.submissions.is_empty() {
-            self.handle.outbox.submit(std::mem::take(&mut self.submissions));
+            self.handle.writer_address.submit(std::mem::take(&mut self.submissions));
         }
     }
 }

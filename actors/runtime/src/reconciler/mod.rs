@@ -1,4 +1,5 @@
-//! The actor that every controller runs in: feeds in, one key at a time, desired state out.
+//! The actor that runs a [`Reconciler`]: it takes store updates, reconciles queued keys, and sends the writer the
+//! results.
 
 mod context;
 
@@ -11,20 +12,21 @@ use tokio::time::{Duration, Instant};
 
 pub use self::context::ReconcileContext;
 use crate::{
-    Backoff, Cached, Child, ChildHandle, Handle, Page, Stage, Subscription, Supervised, Wake, alarm::Alarm,
-    queue::Urgency, writer,
+    Backoff, Cached, Child, ChildHandle, Handle, Page, Stage, Subscription, Supervised, Wake, queue::Priority,
+    wake_timer::WakeTimer, writer,
 };
 
 /// Keys reconciled before the other actors get the thread. A count and not a time, so that a replay repeats.
-const KEYS_PER_TURN: usize = 128;
+const KEYS_PER_BATCH: usize = 128;
 
 /// A controller's decisions. It does no I/O, and runs on every replica, so that a standby is warm.
 pub trait Reconciler: Unpin + 'static {
-    /// Drains every feed into its own indexes, and enqueues the keys concerned. That must include an update of any
-    /// object that it writes: this is how drift and lost replies are repaired.
+    /// Drains every subscription, and enqueues the affected keys, as controller-runtime's event handlers do. An update
+    /// of an object that it writes must be enqueued too, which repairs drift and lost replies.
     fn observe(&mut self, cx: &mut ReconcileContext);
 
-    /// Decides one key. If it panics, its writes are dropped and the key is set aside to be tried again later.
+    /// Computes the desired state for one key. If it panics, its writes are dropped and the key is requeued with
+    /// backoff.
     fn reconcile(&mut self, key: &Key, cx: &mut ReconcileContext);
 }
 
@@ -32,16 +34,16 @@ pub trait Reconciler: Unpin + 'static {
 pub struct Dependencies<'a> {
     pub handle: &'a Handle,
     child_handle: &'a ChildHandle,
-    reader: Recipient<Wake>,
+    subscriber: Recipient<Wake>,
 }
 
 impl<'a> Dependencies<'a> {
-    pub fn new(handle: &'a Handle, child_handle: &'a ChildHandle, reader: Recipient<Wake>) -> Self {
-        Self { handle, child_handle, reader }
+    pub fn new(handle: &'a Handle, child_handle: &'a ChildHandle, subscriber: Recipient<Wake>) -> Self {
+        Self { handle, child_handle, subscriber }
     }
 
     pub fn subscribe<V: Cached>(&self) -> Subscription<V> {
-        Subscription::new(self.handle.store(), self.reader.clone(), self.child_handle.clone())
+        Subscription::new(self.handle.store(), self.subscriber.clone(), self.child_handle.clone())
     }
 }
 
@@ -65,7 +67,7 @@ impl Child {
                 failing: BTreeMap::new(),
                 rebuilds: retries(),
                 is_rebuilding: false,
-                alarm: Alarm::default(),
+                wake_timer: WakeTimer::default(),
                 yielding: false,
                 reconciles: reconciles.with_label_values(&[name]),
             })
@@ -87,7 +89,7 @@ struct ReconcilerActor {
     failing: BTreeMap<Key, Backoff>,
     rebuilds: Backoff,
     is_rebuilding: bool,
-    alarm: Alarm,
+    wake_timer: WakeTimer,
     /// Whether the next batch of keys is already scheduled.
     yielding: bool,
     reconciles: IntCounter,
@@ -101,13 +103,13 @@ impl ReconcilerActor {
         self.reconciler =
             (self.factory)(&Dependencies::new(&self.cx.handle, &self.child_handle, ctx.address().recipient()));
         self.cx = ReconcileContext::new(self.cx.owner, self.cx.handle.clone());
-        self.take_turn(Urgency::Backlog, ctx);
+        self.process(Priority::Backlog, ctx);
         if !self.is_rebuilding {
             self.rebuilds.reset();
         }
     }
-    fn take_turn(&mut self, urgency: Urgency, ctx: &mut Context<Self>) {
-        self.cx.urgency = urgency;
+    fn process(&mut self, priority: Priority, ctx: &mut Context<Self>) {
+        self.cx.priority = priority;
         let observing = self.child_handle.handling();
         self.reconciler.observe(&mut self.cx);
         drop(observing);
@@ -116,19 +118,19 @@ impl ReconcilerActor {
         }
 
         self.cx.queue.release_due();
-        for _ in 0..KEYS_PER_TURN {
-            let Some((key, urgency, wait)) = self.cx.queue.pop() else { break };
+        for _ in 0..KEYS_PER_BATCH {
+            let Some((key, priority, wait)) = self.cx.queue.pop() else { break };
             self.child_handle.waited_in_queue(wait);
-            self.cx.urgency = urgency;
+            self.cx.priority = priority;
             self.reconcile(key);
         }
         self.cx.submit();
         self.child_handle.set_queue_depth(self.cx.queue.depth());
-        self.alarm.set(self.cx.queue.next_due(), ctx);
+        self.wake_timer.set(self.cx.queue.next_due(), ctx);
 
         self.yielding = self.cx.queue.depth() > 0;
         if self.yielding {
-            let again = |(), shell: &mut Self, ctx: &mut Context<Self>| shell.take_turn(Urgency::Live, ctx);
+            let again = |(), actor: &mut Self, ctx: &mut Context<Self>| actor.process(Priority::Live, ctx);
             ctx.spawn(tokio::task::yield_now().into_actor(self).map(again));
         }
     }
@@ -151,7 +153,7 @@ impl Actor for ReconcilerActor {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        self.take_turn(Urgency::Backlog, ctx);
+        self.process(Priority::Backlog, ctx);
         self.child_handle.ready();
     }
 }
@@ -163,7 +165,7 @@ impl Handler<Wake> for ReconcilerActor {
 
     fn handle(&mut self, _: Wake, ctx: &mut Context<Self>) {
         if !self.yielding {
-            self.take_turn(Urgency::Live, ctx);
+            self.process(Priority::Live, ctx);
         }
     }
 }

@@ -18,7 +18,7 @@ use crate::Handle;
 const IN_FLIGHT: Duration = Duration::from_secs(3);
 const POLL: Duration = Duration::from_millis(10);
 /// Beyond this many, the oldest assumptions end early.
-const MOST: usize = 16_384;
+const MAX_ASSUMPTIONS: usize = 16_384;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Assumption<T> {
@@ -108,7 +108,10 @@ impl<T> Assumed<T> {
     /// Ends the assumptions that have outlived their lifetime, and returns them.
     pub fn expire(&mut self, now: Timestamp) -> Vec<Assumption<T>> {
         let mut ended = Vec::new();
-        while self.made.front().is_some_and(|(time, _)| *time + self.lifetime <= now || self.made.len() > MOST)
+        while self
+            .made
+            .front()
+            .is_some_and(|(time, _)| *time + self.lifetime <= now || self.made.len() > MAX_ASSUMPTIONS)
             && let Some((time, key)) = self.made.pop_front()
         {
             ended.extend(self.forget(&key, |assumption| assumption.time <= time));

@@ -32,12 +32,12 @@ impl<V> Update<V> {
     }
 }
 
-pub(super) struct Inbox<V> {
+pub(super) struct Mailbox<V> {
     waiting: Mutex<BTreeMap<Key, Update<V>>>,
     subscriber: Recipient<Wake>,
 }
 
-impl<V> Inbox<V> {
+impl<V> Mailbox<V> {
     pub fn push(&self, Update { key, old, new }: &Update<V>) {
         let mut updates = self.waiting.lock();
         if updates.is_empty() {
@@ -60,20 +60,20 @@ impl<V> Inbox<V> {
 pub struct Subscription<V> {
     store: Store<V>,
     snapshot: Vec<(Key, Arc<V>)>,
-    inbox: Arc<Inbox<V>>,
+    mailbox: Arc<Mailbox<V>>,
     child_handle: ChildHandle,
 }
 
 impl<V: Cached> Subscription<V> {
     /// `subscriber` is woken when an update arrives, and when the store first syncs.
     pub fn new(store: Store<V>, subscriber: Recipient<Wake>, child_handle: ChildHandle) -> Self {
-        let inbox = Arc::new(Inbox { waiting: Mutex::default(), subscriber });
+        let mailbox = Arc::new(Mailbox { waiting: Mutex::default(), subscriber });
         let mut contents = store.0.write();
-        contents.inboxes.retain(|inbox| inbox.strong_count() > 0);
-        contents.inboxes.push(Arc::downgrade(&inbox));
+        contents.mailboxes.retain(|mailbox| mailbox.strong_count() > 0);
+        contents.mailboxes.push(Arc::downgrade(&mailbox));
         let snapshot = contents.snapshot();
         drop(contents);
-        Self { store, snapshot, inbox, child_handle }
+        Self { store, snapshot, mailbox, child_handle }
     }
 
     /// Hands over the updates since the last call. The first call begins with every object, as a creation.
@@ -83,7 +83,7 @@ impl<V: Cached> Subscription<V> {
     pub fn drain(&mut self, mut each: impl FnMut(&Update<V>)) {
         let snapshot = std::mem::take(&mut self.snapshot).into_iter();
         let snapshot = snapshot.map(|(key, view)| Update { key, old: None, new: Some(view) });
-        let updates = std::mem::take(&mut *self.inbox.waiting.lock());
+        let updates = std::mem::take(&mut *self.mailbox.waiting.lock());
         for update in snapshot.chain(updates.into_values()) {
             if self.child_handle.contain(&update.key, || each(&update)).is_none() {
                 self.child_handle.miss_update();

@@ -2,7 +2,7 @@
 
 use uuid::Uuid;
 
-/// Those that the API server gives are UUIDs, and need no allocation. A file can have any text.
+/// The API server's UIDs are UUIDs, kept as 16 bytes to save an allocation for each object. A file can have any text.
 #[derive(PartialEq)]
 pub(crate) enum Uid {
     Canonical(Uuid),

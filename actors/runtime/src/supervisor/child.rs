@@ -1,4 +1,4 @@
-//! A supervised actor's specification, and how one life of it is run.
+//! How a supervised actor is declared, built and run.
 
 use std::{panic::AssertUnwindSafe, sync::Arc};
 
@@ -17,7 +17,8 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 pub enum Stage {
     Endpoints,
     Watchers,
-    /// The process is ready only while those of this stage that [outlive restarts](Child::outliving_restarts) run.
+    /// The process is ready only while this stage's children that [outlive restarts](Child::outliving_restarts) are
+    /// running.
     Webhooks,
     Election,
     Writer,
@@ -38,12 +39,12 @@ pub(super) enum Signal {
 }
 
 /// Builds the actor and runs it to its end; an error is why it died.
-type Live =
+type Run =
     dyn Fn(Handle, ChildHandle, UnboundedReceiver<Signal>) -> LocalBoxFuture<'static, Result<(), String>> + Send + Sync;
 
 /// What a child waits for before it starts.
 #[derive(Clone)]
-pub(super) struct Link {
+pub(super) struct Dependency {
     pub to: String,
     /// A kind that is not installed or not permitted does not hold the child back.
     pub optional: bool,
@@ -54,14 +55,14 @@ pub(super) struct Link {
 pub struct Child {
     pub(super) name: String,
     pub(super) stage: Stage,
-    pub(super) links: Vec<Link>,
+    pub(super) dependencies: Vec<Dependency>,
     pub(super) watches: Vec<Watch>,
     owned: Vec<Owned>,
     /// The children that publish what it reads.
     pub(super) publishers: Vec<Child>,
-    pub(super) restarts_with_links: bool,
+    pub(super) restarts_with_dependencies: bool,
     pub(super) own_thread: bool,
-    pub(super) live: Arc<Live>,
+    pub(super) run_instance: Arc<Run>,
 }
 
 impl Child {
@@ -71,7 +72,7 @@ impl Child {
         stage: Stage,
         factory: impl Fn(&Handle, ChildHandle, &mut Context<A>) -> Result<A, BoxError> + Send + Sync + 'static,
     ) -> Self {
-        let live = move |handle: Handle, child_handle, signals| {
+        let run_instance = move |handle: Handle, child_handle, signals| {
             let mut ctx = Context::new();
             let built =
                 contain(|| factory(&handle, child_handle, &mut ctx).map_err(|error| error.to_string())).flatten();
@@ -80,13 +81,13 @@ impl Child {
         Self {
             name: name.into(),
             stage,
-            links: Vec::new(),
+            dependencies: Vec::new(),
             watches: Vec::new(),
             owned: Vec::new(),
             publishers: Vec::new(),
-            restarts_with_links: true,
+            restarts_with_dependencies: true,
             own_thread: false,
-            live: Arc::new(live),
+            run_instance: Arc::new(run_instance),
         }
     }
 
@@ -121,31 +122,31 @@ impl Child {
         self.watching(watch, false)
     }
 
-    /// Like [`needs`](Self::needs), but it starts without a kind that is not installed or not permitted.
-    /// [`Store::is_synced`](crate::Store::is_synced) tells which is the case, and its feed wakes when that changes.
+    /// Like [`needs`](Self::needs), but it also starts if the kind is not installed or is forbidden. The store is then
+    /// not [synced](crate::Store::is_synced), and subscribers are woken if it syncs later.
     pub fn wants(self, watch: Watch) -> Self {
         self.watching(watch, true)
     }
 
     fn watching(mut self, watch: Watch, optional: bool) -> Self {
-        self.links.push(Link { to: watch.watcher_name(), optional });
+        self.dependencies.push(Dependency { to: watch.watcher_name(), optional });
         self.watches.push(watch);
         self
     }
 
     /// It starts only once the named child runs.
     pub fn after(mut self, name: &str) -> Self {
-        self.links.push(Link { to: name.into(), optional: false });
+        self.dependencies.push(Dependency { to: name.into(), optional: false });
         self
     }
 
-    /// It keeps running, on the last synced views, while what it waited for restarts.
+    /// It is not restarted with its dependencies, and meanwhile uses the views that the stores last had.
     pub fn outliving_restarts(mut self) -> Self {
-        self.restarts_with_links = false;
+        self.restarts_with_dependencies = false;
         self
     }
 
-    /// A busy reconciler cannot delay it.
+    /// It runs on a thread of its own, so that a busy reconciler cannot delay it.
     pub fn on_own_thread(mut self) -> Self {
         self.own_thread = true;
         self
@@ -153,11 +154,11 @@ impl Child {
 }
 
 async fn run<A: Supervised>(actor: A, mut ctx: Context<A>, signals: UnboundedReceiver<Signal>) -> Result<(), String> {
-    let obey = |signal, actor: &mut A, ctx: &mut Context<A>| match signal {
+    let on_signal = |signal, actor: &mut A, ctx: &mut Context<A>| match signal {
         Signal::Stop => actor.wind_down(ctx),
         Signal::Run(work) => work(),
     };
-    ctx.spawn(fut::wrap_stream(signals).map(obey).finish());
+    ctx.spawn(fut::wrap_stream(signals).map(on_signal).finish());
     let mut running = ctx.into_future(actor);
     let ended = AssertUnwindSafe(&mut running).catch_unwind().await.map_err(panic_message);
     // actix polls a live actor once more as it drops it, which can panic again.

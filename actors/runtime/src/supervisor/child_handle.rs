@@ -1,4 +1,4 @@
-//! What a running child holds of its supervisor: a way to say how it is, and its meters.
+//! A running child's handle to its supervisor, for reporting its state and recording its metrics.
 
 use std::{
     sync::{
@@ -8,11 +8,11 @@ use std::{
     time::Duration,
 };
 
-use actix::{Addr, Message};
+use actix::Addr;
 use headroom_model::Key;
 use prometheus::{Gauge, Histogram, HistogramTimer, IntCounter};
 
-use super::{State, SupervisorActor};
+use super::{Notice, State, SupervisorActor};
 use crate::{Metrics, Page, contain};
 
 const SECONDS: &[f64] = &[0.000_1, 0.001, 0.01, 0.1, 1.0, 10.0, 100.0];
@@ -21,59 +21,49 @@ const SECONDS: &[f64] = &[0.000_1, 0.001, 0.01, 0.1, 1.0, 10.0, 100.0];
 pub struct ChildHandle {
     pub(super) supervisor: Addr<SupervisorActor>,
     pub(super) id: InstanceId,
-    pub(super) meters: Arc<Meters>,
+    pub(super) metric_set: Arc<MetricSet>,
     pub(super) missed_update: Arc<AtomicBool>,
 }
 
-/// One life of one child, so that word from an earlier life is not taken for the present one's.
+/// Identifies one start of one child, so that a late message from before a restart is ignored.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct InstanceId {
     pub child: usize,
     pub start: u64,
 }
 
-pub(super) struct Report {
-    pub id: InstanceId,
-    pub state: State,
-    pub reason: Option<String>,
-}
-
-impl Message for Report {
-    type Result = ();
-}
-
 impl ChildHandle {
     pub fn name(&self) -> &str {
-        &self.meters.actor
+        &self.metric_set.actor
     }
 
     pub fn ready(&self) {
-        self.supervisor.do_send(Report { id: self.id, state: State::Running, reason: None });
+        self.supervisor.do_send(Notice::State(self.id, State::Running, None));
     }
 
-    /// It cannot do its job yet, and keeps trying. Children that do not need it start meanwhile.
+    /// Reports that the child is retrying something that failed. Children that do not depend on it start meanwhile.
     pub fn waits(&self, state: State, reason: String) {
-        self.supervisor.do_send(Report { id: self.id, state, reason: Some(reason) });
+        self.supervisor.do_send(Notice::State(self.id, state, Some(reason)));
     }
 
     /// Counts one message, and times it until the guard is dropped.
     pub fn handling(&self) -> HistogramTimer {
-        self.meters.messages.inc();
-        self.meters.handling.start_timer()
+        self.metric_set.messages.inc();
+        self.metric_set.handling.start_timer()
     }
 
     pub fn set_queue_depth(&self, depth: usize) {
-        self.meters.queue_depth.set(depth as f64);
+        self.metric_set.queue_depth.set(depth as f64);
     }
 
     pub fn waited_in_queue(&self, wait: Duration) {
-        self.meters.queue_wait.observe(wait.as_secs_f64());
+        self.metric_set.queue_wait.observe(wait.as_secs_f64());
     }
 
     /// Runs the work for one object. A panic is logged and counted, and the actor goes on.
     pub fn contain<T>(&self, object: &Key, work: impl FnOnce() -> T) -> Option<T> {
         let report = |cause: &String| {
-            self.meters.panics.inc();
+            self.metric_set.panics.inc();
             tracing::error!(actor = self.name(), %object, cause, "handling an object panicked, and will be retried");
         };
         contain(work).inspect_err(report).ok()
@@ -89,7 +79,7 @@ impl ChildHandle {
     }
 }
 
-pub(super) struct Meters {
+pub(super) struct MetricSet {
     actor: String,
     states: Vec<(State, Gauge)>,
     pub restarts: IntCounter,
@@ -100,22 +90,25 @@ pub(super) struct Meters {
     queue_wait: Histogram,
 }
 
-impl Meters {
+impl MetricSet {
     pub fn new(metrics: &Metrics, actor: &str) -> Self {
         let counter = |name, help| metrics.counter(Page::Main, name, help, &["actor"]).with_label_values(&[actor]);
         let seconds =
             |name, help| metrics.histogram(Page::Main, name, help, &["actor"], SECONDS).with_label_values(&[actor]);
         let states = metrics.gauge(Page::Main, "headroom_actor_state", "1 for the actor's state.", &["actor", "state"]);
-        let depth = metrics.gauge(Page::Main, "headroom_actor_queue_depth", "Objects awaiting their turn.", &["actor"]);
+        let depth = metrics.gauge(Page::Main, "headroom_actor_queue_depth", "Keys or writes in the queue.", &["actor"]);
         Self {
             actor: actor.into(),
             states: State::ALL.map(|state| (state, states.with_label_values(&[actor, state.name()]))).into(),
             restarts: counter("headroom_actor_restarts_total", "Starts after the first."),
             messages: counter("headroom_actor_messages_total", "Messages, events and keys handled."),
-            panics: counter("headroom_actor_object_panics_total", "Panics that set one object aside."),
+            panics: counter(
+                "headroom_actor_object_panics_total",
+                "Panics while handling one object, which is retried.",
+            ),
             handling: seconds("headroom_actor_handling_seconds", "Time to handle one message, event or key."),
             queue_depth: depth.with_label_values(&[actor]),
-            queue_wait: seconds("headroom_actor_queue_wait_seconds", "Time that an object awaited its turn."),
+            queue_wait: seconds("headroom_actor_queue_wait_seconds", "Time that a key or write spent in the queue."),
         }
     }
 

@@ -5,8 +5,8 @@
 mod actor;
 mod child;
 mod child_handle;
+mod child_state;
 mod owned;
-mod slot;
 mod status;
 
 use std::time::Duration;
@@ -15,7 +15,7 @@ use actix::prelude::*;
 use futures::{FutureExt, channel::oneshot, future::Shared};
 
 use self::{
-    actor::{Describe, Ended, Shutdown, SupervisorActor, Tell},
+    actor::{Describe, Notice, SendSignal, SupervisorActor},
     child::Signal,
 };
 pub use self::{
@@ -29,19 +29,6 @@ use crate::{Handle, RateLimit, Watch, watcher, writer};
 /// A supervisor that takes longer to answer shares its thread with an actor that is stuck.
 const ANSWER_DEADLINE: Duration = Duration::from_secs(10);
 
-/// A child that dies more often than this takes the process with it.
-#[derive(Clone, Copy, Debug)]
-pub struct RestartLimit {
-    pub restarts: usize,
-    pub within: Duration,
-}
-
-impl Default for RestartLimit {
-    fn default() -> Self {
-        Self { restarts: 5, within: Duration::from_secs(60) }
-    }
-}
-
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum SupervisionError {
     #[error("{actor} keeps failing: {cause}")]
@@ -51,12 +38,12 @@ pub enum SupervisionError {
     #[error("the supervisor does not answer")]
     Stuck,
     #[error("{0}")]
-    Miswired(String),
+    InvalidRegistry(String),
 }
 
 /// Appends `child` after its publishers, unless one of its name is there already.
-fn enlist(mut child: Child, children: &mut Vec<Child>) {
-    child.publishers.drain(..).for_each(|publisher| enlist(publisher, children));
+fn register(mut child: Child, children: &mut Vec<Child>) {
+    child.publishers.drain(..).for_each(|publisher| register(publisher, children));
     if children.iter().all(|other| other.name != child.name) {
         children.push(child);
     }
@@ -79,15 +66,16 @@ impl Supervisor {
         namespace: Option<&str>,
         rate_limit: Option<RateLimit>,
     ) -> Result<Self, SupervisionError> {
-        let watches = Watch::distinct(given.iter().flat_map(Child::watches)).map_err(SupervisionError::Miswired)?;
+        let watches =
+            Watch::distinct(given.iter().flat_map(Child::watches)).map_err(SupervisionError::InvalidRegistry)?;
         let mut children = Vec::new();
-        given.into_iter().for_each(|child| enlist(child, &mut children));
+        given.into_iter().for_each(|child| register(child, &mut children));
         children.extend(watches.into_iter().map(|watch| watcher::child(watch, namespace)));
         children.push(writer::child(rate_limit));
         children.sort_by_key(|child| child.stage);
 
         let (end, ended) = oneshot::channel();
-        let address = SupervisorActor::new(handle.clone(), children, RestartLimit::default(), end).start();
+        let address = SupervisorActor::new(handle.clone(), children, end).start();
         let supervisor = Self { address, ended: ended.shared() };
         handle.supervisor.get_or_init(|| supervisor.clone());
         Ok(supervisor)
@@ -99,15 +87,15 @@ impl Supervisor {
         answer.map_err(|_| SupervisionError::Stuck)?.map_err(|_| SupervisionError::Died)
     }
 
-    /// Has the named actor run `work` as one of its messages. Tells whether it is alive to do so.
+    /// Runs `work` inside the named actor. Returns false if that is not running.
     pub async fn run_in(&self, actor: &str, work: impl FnOnce() + Send + 'static) -> bool {
-        let tell = Tell { actor: actor.into(), signal: Signal::Run(Box::new(work)) };
+        let tell = SendSignal { actor: actor.into(), signal: Signal::Run(Box::new(work)) };
         self.address.send(tell).await.unwrap_or(false)
     }
 
     /// Begins to stop every child, last first.
     pub fn stop(&self) {
-        self.address.do_send(Shutdown);
+        self.address.do_send(Notice::Shutdown);
     }
 
     /// Waits until every child has stopped: on request, or because one kept failing.

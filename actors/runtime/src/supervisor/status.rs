@@ -1,4 +1,4 @@
-//! How the supervision tree stands, as `/actors` and `/readyz` tell it.
+//! The status of the supervision tree, as served by `/actors` and `/readyz`.
 
 use headroom_model::Timestamp;
 use serde::Serialize;

@@ -14,8 +14,8 @@ use crate::{
 pub trait Desired: Send + Sync + 'static {
     type View: View;
 
-    /// The write that leads there from `stored`, or `None` if none is needed. It is called again just before sending,
-    /// with the newest view known, our own writes included.
+    /// The write that turns `stored` into this state, or `None` if none is needed. It is called again just before
+    /// sending, with the newest known view, which includes our own writes.
     fn change(&self, stored: Option<&Self::View>) -> Option<Change>;
 
     /// Called after each attempt to write it. A failed one is retried.
@@ -69,7 +69,7 @@ impl Change {
         Self { is_conditional: true, ..self }
     }
 
-    /// For anything destructive.
+    /// Sends the write only if the live check passes. Every destructive write needs one.
     pub fn provided(self, live_check: LiveCheck) -> Self {
         Self { live_check: Some(live_check), ..self }
     }
@@ -82,7 +82,8 @@ impl Change {
 
 type Matches = dyn Fn(Option<&Raw>) -> bool + Send + Sync;
 
-/// An object that a decision rests on, which a live read must confirm just before the write.
+/// Reads an object from the API server just before a write, to confirm that the cached view behind the write is
+/// current.
 pub struct LiveCheck {
     pub(super) store: Arc<dyn AnyStore>,
     pub(super) key: Key,
@@ -99,7 +100,7 @@ impl LiveCheck {
         Self { store: Arc::new(store), key, matches, outage_grace: Duration::ZERO }
     }
 
-    /// The API server must also have been back from any outage for this long, so that others have had time to write.
+    /// Also waits until this long after the API server's last outage, so that agents have had time to report.
     pub fn after_calm(self, outage_grace: Duration) -> Self {
         Self { outage_grace, ..self }
     }

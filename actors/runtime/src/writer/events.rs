@@ -17,15 +17,15 @@ use crate::{
 };
 
 /// As long as the API server keeps an Event by default; a fault that lasts is then recorded again.
-const REMEMBERED: Duration = Duration::from_secs(3600);
-/// An Event that waited longer for this replica to lead was the earlier leader's to record.
-const FRESH: Duration = Duration::from_secs(60);
+const DEDUPLICATION_WINDOW: Duration = Duration::from_secs(3600);
+/// A standby drops an older Event, which the leader of that time will have recorded.
+const MAX_EVENT_AGE: Duration = Duration::from_secs(60);
 /// After a 403 in one namespace, no Event is tried there for this long.
-const FORBIDDEN: Duration = Duration::from_secs(600);
-const MOST_WAITING: usize = 1000;
+const FORBIDDEN_PAUSE: Duration = Duration::from_secs(600);
+const MAX_WAITING: usize = 1000;
 /// Past this many different Events in an hour, all are forgotten, and those that last are raised again.
-const MOST_REMEMBERED: usize = 100_000;
-const LONGEST_MESSAGE: usize = 1024;
+const MAX_REMEMBERED: usize = 100_000;
+const MAX_MESSAGE_CHARS: usize = 1024;
 
 #[derive(Clone, Debug)]
 pub struct Event {
@@ -61,12 +61,12 @@ impl Event {
         reason: &'static str,
         message: impl AsRef<str>,
     ) -> Self {
-        let message = message.as_ref().chars().take(LONGEST_MESSAGE).collect();
+        let message = message.as_ref().chars().take(MAX_MESSAGE_CHARS).collect();
         let (key, component) = (key.clone(), component.into());
         Self { kind, key, uid: |_, _| None, warning: false, component, reason, message, repeats: false }
     }
 
-    /// Reported even if it was within the hour: for an Event that answers an edit.
+    /// Skips deduplication, for an Event that reports on a user's edit.
     pub fn anew(self) -> Self {
         Self { repeats: true, ..self }
     }
@@ -89,7 +89,7 @@ pub(super) struct Recorder {
     forbidden: HashMap<String, Instant>,
     sent: u64,
     /// A replay reports each fault once, however long it lasts.
-    reminds: bool,
+    repeats_hourly: bool,
     counts: IntCounterVec,
 }
 
@@ -102,7 +102,7 @@ impl Recorder {
             reported: HashMap::new(),
             forbidden: HashMap::new(),
             sent: 0,
-            reminds: !handle.clock.is_virtual(),
+            repeats_hourly: !handle.clock.is_virtual(),
             counts,
         }
     }
@@ -116,7 +116,7 @@ impl Recorder {
         if self.reported.contains_key(&fingerprint) && !event.repeats {
             return;
         }
-        if self.reported.len() >= MOST_REMEMBERED {
+        if self.reported.len() >= MAX_REMEMBERED {
             self.reported.clear();
         }
         self.reported.insert(fingerprint, Instant::now());
@@ -127,7 +127,7 @@ impl Recorder {
         } else {
             tracing::info!(kind = kind.name, object = %key, reason, "{message}");
         }
-        if self.waiting.len() < MOST_WAITING {
+        if self.waiting.len() < MAX_WAITING {
             self.waiting.push_back((event, Instant::now()));
         } else {
             self.count(&event, "dropped");
@@ -142,7 +142,7 @@ impl Recorder {
     pub fn next(&mut self, handle: &Handle) -> Option<(Event, Target, Write)> {
         let event = loop {
             match self.waiting.pop_front()? {
-                (event, raised) if raised.elapsed() > FRESH => self.count(&event, "dropped"),
+                (event, raised) if raised.elapsed() > MAX_EVENT_AGE => self.count(&event, "dropped"),
                 (event, _) if self.forbidden.contains_key(event.namespace()) => self.count(&event, "forbidden"),
                 (event, _) => break event,
             }
@@ -176,7 +176,7 @@ impl Recorder {
 
     pub fn sent(&mut self, event: &Event, result: Result<(), crate::cluster::ClusterError>) {
         let Err(error) = result else { return self.count(event, "recorded") };
-        tracing::info!(namespace = event.namespace(), %error, "an Event is in this log only");
+        tracing::info!(namespace = event.namespace(), %error, "cannot record an Event; it was only logged");
         if error.is(403) {
             self.forbidden.insert(event.namespace().into(), Instant::now());
         }
@@ -184,8 +184,8 @@ impl Recorder {
     }
 
     pub fn sweep(&mut self) {
-        self.reported.retain(|_, reported| !self.reminds || reported.elapsed() < REMEMBERED);
-        self.forbidden.retain(|_, refused| refused.elapsed() < FORBIDDEN);
-        self.waiting.retain(|(_, raised)| raised.elapsed() <= FRESH);
+        self.reported.retain(|_, reported| !self.repeats_hourly || reported.elapsed() < DEDUPLICATION_WINDOW);
+        self.forbidden.retain(|_, refused| refused.elapsed() < FORBIDDEN_PAUSE);
+        self.waiting.retain(|(_, raised)| raised.elapsed() <= MAX_EVENT_AGE);
     }
 }

@@ -1,4 +1,4 @@
-//! The writes that wait for one kind.
+//! The pending writes of one kind, with their rate limit and retries.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,25 +9,25 @@ use headroom_model::{Key, Timestamp};
 use tokio::time::Instant;
 
 use super::{
-    Claim, Intent,
-    intent::{Outcome, Plan},
+    PendingWrite, WriteKey,
+    pending::{Computed, Outcome},
     rate_limit::Limiter,
 };
 use crate::{
     Backoff, ChildHandle,
     cluster::ClusterError,
-    queue::{Queue, Urgency},
+    queue::{Priority, Queue},
 };
 
 /// The client speaks HTTP/1.1, so each write in flight is a connection, with about 70 kB of buffers.
-const MOST_IN_FLIGHT: usize = 8;
-/// A claim that has failed this often in a row, conflicts aside, makes way for the others.
-const CHRONIC: u32 = 3;
-/// How long a claim waits when another owner's write to the same object is in flight.
-const TAKING_TURNS: Duration = Duration::from_millis(20);
+const MAX_IN_FLIGHT: usize = 8;
+/// A write that has failed this often in a row, conflicts aside, moves to the `repeat_failures` queue.
+const REPEAT_FAILURE: u32 = 3;
+/// How long a write waits when another reconciler's write to the same object is in flight.
+const OBJECT_BUSY_DELAY: Duration = Duration::from_millis(20);
 
-pub(super) struct Wanted {
-    pub intent: Intent,
+pub(super) struct Entry {
+    pub pending: PendingWrite,
     /// Since when the stored object has differed, without a break.
     pub since: Timestamp,
     backoff: Backoff,
@@ -37,32 +37,32 @@ pub(super) struct Wanted {
 
 pub(super) struct KindQueue {
     /// Only what differs from the stored object, or might once the write in flight has landed.
-    pub wanted: BTreeMap<Claim, Wanted>,
-    queue: Queue<Claim>,
+    pub entries: BTreeMap<WriteKey, Entry>,
+    queue: Queue<WriteKey>,
     /// Served last and with half the connections, so that however many fail or hang, they hold up no other.
-    chronic: Queue<Claim>,
+    repeat_failures: Queue<WriteKey>,
     /// One write at a time for each object.
     in_flight: BTreeMap<Key, &'static str>,
-    /// Claims whose write is in flight, and that were replaced meanwhile.
-    superseded: BTreeSet<Claim>,
+    /// Writes in flight whose desired state has been replaced meanwhile.
+    superseded: BTreeSet<WriteKey>,
     limiter: Limiter,
-    /// Leave from the limiter that a needless write left unused.
+    /// Whether an unused rate-limit token is held, because the write that took it was not needed.
     has_token: bool,
     pub skipped: prometheus::IntCounter,
 }
 
 pub(super) enum Next {
-    Send(Claim, Intent, Plan),
-    /// Nothing to send until then, or until something else happens.
-    Rest(Option<Instant>),
+    Send(WriteKey, PendingWrite, Computed),
+    /// Nothing can be sent before this time, or before the next message.
+    Wait(Option<Instant>),
 }
 
 impl KindQueue {
     pub fn new(limiter: Limiter, skipped: prometheus::IntCounter) -> Self {
         Self {
-            wanted: BTreeMap::new(),
+            entries: BTreeMap::new(),
             queue: Queue::default(),
-            chronic: Queue::default(),
+            repeat_failures: Queue::default(),
             in_flight: BTreeMap::new(),
             superseded: BTreeSet::new(),
             limiter,
@@ -71,108 +71,118 @@ impl KindQueue {
         }
     }
 
-    pub fn want(&mut self, claim: Claim, intent: Intent, urgency: Urgency, now: Timestamp, child_handle: &ChildHandle) {
-        let sending = self.in_flight.get(&claim.key) == Some(&claim.owner);
-        if !sending && is_met(&claim, &intent, child_handle) {
+    pub fn submit(
+        &mut self,
+        write_key: WriteKey,
+        pending: PendingWrite,
+        priority: Priority,
+        now: Timestamp,
+        child_handle: &ChildHandle,
+    ) {
+        let sending = self.in_flight.get(&write_key.key) == Some(&write_key.owner);
+        if !sending && is_up_to_date(&write_key, &pending, child_handle) {
             self.skipped.inc();
-            return self.retract(&claim);
+            return self.retract(&write_key);
         }
         let backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(30));
-        let fresh = Wanted { intent: intent.clone(), since: now, backoff, failing: false, failures: 0 };
-        let wanted = self.wanted.entry(claim.clone()).or_insert(fresh);
-        wanted.intent = intent;
+        let fresh = Entry { pending: pending.clone(), since: now, backoff, failing: false, failures: 0 };
+        let entry = self.entries.entry(write_key.clone()).or_insert(fresh);
+        entry.pending = pending;
         if sending {
-            self.superseded.insert(claim);
-        } else if !wanted.failing {
-            // An object that the server refuses keeps its backoff, however often it is decided anew.
-            self.queue.push(claim, urgency);
+            self.superseded.insert(write_key);
+        } else if !entry.failing {
+            // An object that the server refuses keeps its backoff, however often it is reconciled.
+            self.queue.push(write_key, priority);
         }
     }
 
-    pub fn retract(&mut self, claim: &Claim) {
-        self.wanted.remove(claim);
-        self.queue.remove(claim);
-        self.chronic.remove(claim);
+    pub fn retract(&mut self, write_key: &WriteKey) {
+        self.entries.remove(write_key);
+        self.queue.remove(write_key);
+        self.repeat_failures.remove(write_key);
     }
 
     pub fn retract_all(&mut self, owner: &str) {
-        let claims: Vec<_> = self.wanted.keys().filter(|claim| claim.owner == owner).cloned().collect();
-        claims.iter().for_each(|claim| self.retract(claim));
+        let write_keys: Vec<_> = self.entries.keys().filter(|write_key| write_key.owner == owner).cloned().collect();
+        write_keys.iter().for_each(|write_key| self.retract(write_key));
     }
 
     fn has_ready(&self) -> bool {
-        let ready = |queue: &Queue<Claim>, most| queue.depth() > 0 && self.in_flight.len() < most;
-        ready(&self.queue, MOST_IN_FLIGHT) || ready(&self.chronic, MOST_IN_FLIGHT / 2)
+        let ready = |queue: &Queue<WriteKey>, most| queue.depth() > 0 && self.in_flight.len() < most;
+        ready(&self.queue, MAX_IN_FLIGHT) || ready(&self.repeat_failures, MAX_IN_FLIGHT / 2)
     }
 
-    /// Forgets what someone else has brought about, so that a standby holds nothing for objects long gone.
+    /// Drops the writes that are no longer needed. Otherwise a standby would keep those that the leader has made.
     pub fn sweep(&mut self, child_handle: &ChildHandle) {
-        let idle = self.wanted.iter().filter(|(claim, _)| !self.in_flight.contains_key(&claim.key));
-        let met = idle.filter(|(claim, wanted)| is_met(claim, &wanted.intent, child_handle));
-        met.map(|(claim, _)| claim.clone()).collect::<Vec<_>>().iter().for_each(|claim| self.retract(claim));
+        let idle = self.entries.iter().filter(|(write_key, _)| !self.in_flight.contains_key(&write_key.key));
+        let met = idle.filter(|(write_key, entry)| is_up_to_date(write_key, &entry.pending, child_handle));
+        met.map(|(write_key, _)| write_key.clone())
+            .collect::<Vec<_>>()
+            .iter()
+            .for_each(|write_key| self.retract(write_key));
     }
 
     pub fn next(&mut self, child_handle: &ChildHandle) -> Next {
         self.queue.release_due();
-        self.chronic.release_due();
+        self.repeat_failures.release_due();
         while self.has_ready() {
             if !self.has_token {
                 if let Err(time) = self.limiter.take() {
-                    return Next::Rest(Some(time));
+                    return Next::Wait(Some(time));
                 }
                 self.has_token = true;
             }
-            let Some((claim, _, wait)) = self.queue.pop().or_else(|| self.chronic.pop()) else { break };
-            if self.in_flight.contains_key(&claim.key) {
-                self.queue.push_at(claim, Instant::now() + TAKING_TURNS);
+            let Some((write_key, _, wait)) = self.queue.pop().or_else(|| self.repeat_failures.pop()) else { break };
+            if self.in_flight.contains_key(&write_key.key) {
+                self.queue.push_at(write_key, Instant::now() + OBJECT_BUSY_DELAY);
                 continue;
             }
-            let Some(intent) = self.wanted.get(&claim).map(|wanted| wanted.intent.clone()) else { continue };
-            let Some(plan) = child_handle.contain(&claim.key, || intent.plan()) else {
-                self.finish(claim, Outcome::Failed(ClusterError::Other("computing the write panicked".into())));
+            let Some(pending) = self.entries.get(&write_key).map(|entry| entry.pending.clone()) else { continue };
+            let Some(plan) = child_handle.contain(&write_key.key, || pending.plan()) else {
+                self.finish(write_key, Outcome::Failed(ClusterError::Other("computing the write panicked".into())));
                 continue;
             };
             let Some(plan) = plan else {
                 self.skipped.inc();
-                self.retract(&claim);
+                self.retract(&write_key);
                 continue;
             };
             child_handle.waited_in_queue(wait);
             self.has_token = false;
-            self.in_flight.insert(claim.key.clone(), claim.owner);
-            return Next::Send(claim, intent, plan);
+            self.in_flight.insert(write_key.key.clone(), write_key.owner);
+            return Next::Send(write_key, pending, plan);
         }
-        Next::Rest(self.queue.next_due().into_iter().chain(self.chronic.next_due()).min())
+        Next::Wait(self.queue.next_due().into_iter().chain(self.repeat_failures.next_due()).min())
     }
 
-    pub fn finish(&mut self, claim: Claim, outcome: Outcome) {
-        self.in_flight.remove(&claim.key);
-        let superseded = self.superseded.remove(&claim);
-        let Some(wanted) = self.wanted.get_mut(&claim) else { return };
-        wanted.failing = matches!(outcome, Outcome::Failed(_));
-        if !wanted.failing {
-            wanted.failures = 0;
+    pub fn finish(&mut self, write_key: WriteKey, outcome: Outcome) {
+        self.in_flight.remove(&write_key.key);
+        let superseded = self.superseded.remove(&write_key);
+        let Some(entry) = self.entries.get_mut(&write_key) else { return };
+        entry.failing = matches!(outcome, Outcome::Failed(_));
+        if !entry.failing {
+            entry.failures = 0;
         }
         if matches!(outcome, Outcome::Written) {
-            wanted.backoff.reset();
+            entry.backoff.reset();
         }
         let at_least = match outcome {
             Outcome::Failed(error) => {
-                let (kind, object) = (claim.kind.name, &claim.key);
+                let (kind, object) = (write_key.kind.name, &write_key.key);
                 if error.is(409) {
                     tracing::debug!(kind, %object, "a write met a conflict and will be recomputed");
                 } else {
-                    wanted.failures = wanted.failures.saturating_add(1);
+                    entry.failures = entry.failures.saturating_add(1);
                     tracing::warn!(kind, %object, %error, "a write failed and will be retried");
                 }
                 error.retry_after()
             }
-            _ if superseded => return self.queue.push(claim, Urgency::Live),
-            Outcome::Held(at_least) => at_least,
-            Outcome::Written | Outcome::Needless => return self.retract(&claim),
+            _ if superseded => return self.queue.push(write_key, Priority::Live),
+            Outcome::Postponed(at_least) => at_least,
+            Outcome::Written | Outcome::NotNeeded => return self.retract(&write_key),
         };
-        let queue = if wanted.failures < CHRONIC { &mut self.queue } else { &mut self.chronic };
-        queue.push_at(claim, Instant::now() + wanted.backoff.next_delay().max(at_least));
+        let queue = if entry.failures < REPEAT_FAILURE { &mut self.queue } else { &mut self.repeat_failures };
+        queue.push_at(write_key, Instant::now() + entry.backoff.next_delay().max(at_least));
     }
 
     pub fn in_flight(&self) -> usize {
@@ -181,6 +191,6 @@ impl KindQueue {
 }
 
 /// Whether the stored object needs no write. After a panic that is unknown, so the write is kept and retried.
-fn is_met(claim: &Claim, intent: &Intent, child_handle: &ChildHandle) -> bool {
-    child_handle.contain(&claim.key, || intent.plan().is_none()).unwrap_or(false)
+fn is_up_to_date(write_key: &WriteKey, pending: &PendingWrite, child_handle: &ChildHandle) -> bool {
+    child_handle.contain(&write_key.key, || pending.plan().is_none()).unwrap_or(false)
 }

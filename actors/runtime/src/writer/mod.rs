@@ -1,9 +1,10 @@
-//! The actor that makes it so: only while leader, at a limited rate, and only where the stored object differs.
+//! The actor that sends the reconcilers' writes: only while leader, rate-limited, and only where the stored object
+//! differs.
 
 mod desired;
 mod events;
-mod intent;
-mod lane;
+mod kind_queue;
+mod pending;
 mod rate_limit;
 
 use std::{collections::BTreeMap, panic::AssertUnwindSafe, sync::Arc, time::Duration};
@@ -14,7 +15,7 @@ use headroom_model::{Key, Kind, Timestamp};
 use parking_lot::Mutex;
 use tokio::{task::JoinSet, time::Instant};
 
-pub(crate) use self::intent::Intent;
+pub(crate) use self::pending::PendingWrite;
 pub use self::{
     desired::{Change, Desired, LiveCheck},
     events::Event,
@@ -22,16 +23,16 @@ pub use self::{
 };
 use self::{
     events::Recorder,
-    intent::Outcome,
-    lane::{KindQueue, Next},
+    kind_queue::{KindQueue, Next},
+    pending::Outcome,
     rate_limit::Limiter,
 };
 use crate::{
     Child, ChildHandle, Handle, Page, Stage, Supervised, Wake,
-    alarm::Alarm,
     cluster::{ClusterError, Write},
     panic::panic_message,
-    queue::Urgency,
+    queue::Priority,
+    wake_timer::WakeTimer,
 };
 
 pub(crate) const NAME: &str = "writer";
@@ -48,33 +49,34 @@ pub(crate) fn child(rate_limit: Option<RateLimit>) -> Child {
             handle: handle.clone(),
             child_handle,
             rate_limit,
-            lanes: BTreeMap::new(),
+            queues: BTreeMap::new(),
             attempts: JoinSet::new(),
-            alarm: Alarm::default(),
+            wake_timer: WakeTimer::default(),
             paused_until: Instant::now(),
             draining: false,
         })
     })
 }
 
-/// One reconciler's stake in one object.
+/// Identifies a pending write: the object, and the reconciler that asked for it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Claim {
+pub(crate) struct WriteKey {
     pub key: Key,
     pub owner: &'static str,
     pub kind: &'static Kind,
 }
 
 pub(crate) enum Submission {
-    Ensure(Claim, Intent, Urgency),
-    Retract(Claim),
-    /// Everything that this owner wants.
+    Ensure(WriteKey, PendingWrite, Priority),
+    Retract(WriteKey),
+    /// Cancels all of this reconciler's pending writes.
     RetractAll(&'static str),
     Event(Event),
     PauseUntil(Instant),
 }
 
-/// A write that is wanted and not made. One that takes a live read to compute is never listed: it may be needless.
+/// A pending write, as the shadow reports it. One that is computed from a live read is left out, since it may not be
+/// needed.
 #[derive(Clone, Debug)]
 pub struct Unwritten {
     pub kind: &'static Kind,
@@ -85,11 +87,11 @@ pub struct Unwritten {
     pub since: Timestamp,
 }
 
-/// The way to whichever writer is alive. Reconcilers restart with it, so nothing sent to a dead one is lost.
+/// The address of the running writer. Reconcilers restart with the writer, and so resubmit what a dead one lost.
 #[derive(Clone, Default)]
-pub(crate) struct Outbox(Arc<Mutex<Option<Addr<Writer>>>>);
+pub(crate) struct WriterAddress(Arc<Mutex<Option<Addr<Writer>>>>);
 
-impl Outbox {
+impl WriterAddress {
     pub fn submit(&self, submissions: Vec<Submission>) {
         if let Some(writer) = &*self.0.lock() {
             writer.do_send(Submit(submissions));
@@ -110,21 +112,22 @@ struct Writer {
     handle: Handle,
     child_handle: ChildHandle,
     rate_limit: Option<RateLimit>,
-    lanes: BTreeMap<&'static Kind, KindQueue>,
-    /// Tasks of their own, as an actor polls all of its futures whenever one wakes. They end with the writer.
+    queues: BTreeMap<&'static Kind, KindQueue>,
+    /// Each write in flight is a task, because an actor polls all of its futures whenever one wakes. They end with the
+    /// writer.
     attempts: JoinSet<()>,
     recorder: Recorder,
     event_limiter: Limiter,
     /// Whether an Event is in flight.
     recording: bool,
-    alarm: Alarm,
+    wake_timer: WakeTimer,
     paused_until: Instant,
     draining: bool,
 }
 
 impl Writer {
-    fn lane(&mut self, kind: &'static Kind) -> &mut KindQueue {
-        self.lanes.entry(kind).or_insert_with(|| {
+    fn queue(&mut self, kind: &'static Kind) -> &mut KindQueue {
+        self.queues.entry(kind).or_insert_with(|| {
             let help = "Desired states that needed no write, because the stored object agreed.";
             let skipped = self.handle.metrics.counter(Page::Main, "headroom_writes_skipped_total", help, &["kind"]);
             KindQueue::new(Limiter::new(self.rate_limit), skipped.with_label_values(&[kind.name]))
@@ -132,10 +135,10 @@ impl Writer {
     }
 
     /// Starts every write that may start now.
-    fn pump(&mut self, ctx: &mut Context<Self>) {
-        self.child_handle.set_queue_depth(self.lanes.values().map(|lane| lane.wanted.len()).sum());
+    fn dispatch(&mut self, ctx: &mut Context<Self>) {
+        self.child_handle.set_queue_depth(self.queues.values().map(|queue| queue.entries.len()).sum());
         if self.draining {
-            if self.lanes.values().all(|lane| lane.in_flight() == 0) {
+            if self.queues.values().all(|queue| queue.in_flight() == 0) {
                 ctx.stop();
             }
             return;
@@ -144,26 +147,26 @@ impl Writer {
             return;
         }
         if Instant::now() < self.paused_until {
-            return self.alarm.set(Some(self.paused_until), ctx);
+            return self.wake_timer.set(Some(self.paused_until), ctx);
         }
         let mut wake = self.record_event(ctx);
-        for lane in self.lanes.values_mut() {
-            let rest = loop {
-                match lane.next(&self.child_handle) {
-                    Next::Send(claim, intent, plan) => {
-                        let attempt = AssertUnwindSafe(intent.attempt(plan, self.handle.clone())).catch_unwind();
+        for queue in self.queues.values_mut() {
+            let next_due = loop {
+                match queue.next(&self.child_handle) {
+                    Next::Send(write_key, pending, plan) => {
+                        let attempt = AssertUnwindSafe(pending.attempt(plan, self.handle.clone())).catch_unwind();
                         let writer = ctx.address();
                         self.attempts.spawn_local(async move {
                             let failed = |panic| Outcome::Failed(ClusterError::Other(panic_message(panic)));
-                            writer.do_send(Attempted(claim, attempt.await.unwrap_or_else(failed)));
+                            writer.do_send(Attempted(write_key, attempt.await.unwrap_or_else(failed)));
                         });
                     }
-                    Next::Rest(until) => break until,
+                    Next::Wait(until) => break until,
                 }
             };
-            wake = wake.into_iter().chain(rest).min();
+            wake = wake.into_iter().chain(next_due).min();
         }
-        self.alarm.set(wake, ctx);
+        self.wake_timer.set(wake, ctx);
     }
 
     /// Events go one at a time. Returns when to try again, if the rate limit is in the way.
@@ -180,17 +183,17 @@ impl Writer {
         let sending = async move { handle.leadership.during(handle.send(&target, write)).await };
         ctx.spawn(sending.into_actor(self).map(move |result, writer, ctx| {
             writer.recording = false;
-            let lapsed = || Err(ClusterError::Unreachable("the Lease ran out first".into()));
+            let lapsed = || Err(ClusterError::Unreachable("leadership expired during the request".into()));
             writer.recorder.sent(&event, result.unwrap_or_else(lapsed).map(drop));
-            writer.pump(ctx);
+            writer.dispatch(ctx);
         }));
         None
     }
 
     fn sweep(&mut self, ctx: &mut Context<Self>) {
         self.recorder.sweep();
-        self.lanes.values_mut().for_each(|lane| lane.sweep(&self.child_handle));
-        self.pump(ctx);
+        self.queues.values_mut().for_each(|queue| queue.sweep(&self.child_handle));
+        self.dispatch(ctx);
     }
 }
 
@@ -198,7 +201,7 @@ impl Actor for Writer {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        *self.handle.outbox.0.lock() = Some(ctx.address());
+        *self.handle.writer_address.0.lock() = Some(ctx.address());
         self.handle.leadership.wake_on_election(ctx.address().recipient());
         ctx.run_interval(SWEEP_INTERVAL, Self::sweep);
         self.child_handle.ready();
@@ -209,7 +212,7 @@ impl Supervised for Writer {
     fn wind_down(&mut self, ctx: &mut Context<Self>) {
         self.draining = true;
         ctx.run_later(DRAIN_DEADLINE, |_, ctx| ctx.stop());
-        self.pump(ctx);
+        self.dispatch(ctx);
     }
 }
 
@@ -217,7 +220,7 @@ impl Handler<Wake> for Writer {
     type Result = ();
 
     fn handle(&mut self, _: Wake, ctx: &mut Context<Self>) {
-        self.pump(ctx);
+        self.dispatch(ctx);
     }
 }
 
@@ -235,20 +238,20 @@ impl Handler<Submit> for Writer {
         let _handling = child_handle.handling();
         for submission in submissions {
             match submission {
-                Submission::Ensure(claim, intent, urgency) => {
-                    self.lane(claim.kind).want(claim, intent, urgency, now, &child_handle)
+                Submission::Ensure(write_key, pending, priority) => {
+                    self.queue(write_key.kind).submit(write_key, pending, priority, now, &child_handle)
                 }
-                Submission::Retract(claim) => self.lane(claim.kind).retract(&claim),
-                Submission::RetractAll(owner) => self.lanes.values_mut().for_each(|lane| lane.retract_all(owner)),
+                Submission::Retract(write_key) => self.queue(write_key.kind).retract(&write_key),
+                Submission::RetractAll(owner) => self.queues.values_mut().for_each(|queue| queue.retract_all(owner)),
                 Submission::Event(event) => self.recorder.raise(event),
                 Submission::PauseUntil(time) => self.paused_until = self.paused_until.max(time),
             }
         }
-        self.pump(ctx);
+        self.dispatch(ctx);
     }
 }
 
-struct Attempted(Claim, Outcome);
+struct Attempted(WriteKey, Outcome);
 
 impl Message for Attempted {
     type Result = ();
@@ -257,10 +260,10 @@ impl Message for Attempted {
 impl Handler<Attempted> for Writer {
     type Result = ();
 
-    fn handle(&mut self, Attempted(claim, outcome): Attempted, ctx: &mut Context<Self>) {
+    fn handle(&mut self, Attempted(write_key, outcome): Attempted, ctx: &mut Context<Self>) {
         while self.attempts.try_join_next().is_some() {}
-        self.lane(claim.kind).finish(claim, outcome);
-        self.pump(ctx);
+        self.queue(write_key.kind).finish(write_key, outcome);
+        self.dispatch(ctx);
     }
 }
 
@@ -274,12 +277,12 @@ impl Handler<ListUnwritten> for Writer {
     type Result = Vec<Unwritten>;
 
     fn handle(&mut self, _: ListUnwritten, _: &mut Context<Self>) -> Vec<Unwritten> {
-        let wanted = self.lanes.values().flat_map(|lane| &lane.wanted);
-        let describe = |(claim, wanted): (&Claim, &lane::Wanted)| {
-            let write = self.child_handle.contain(&claim.key, || wanted.intent.plan())??.change.write()?.clone();
-            let Claim { kind, key, owner } = claim.clone();
-            Some(Unwritten { kind, key, owner, write, since: wanted.since })
+        let entries = self.queues.values().flat_map(|queue| &queue.entries);
+        let describe = |(write_key, entry): (&WriteKey, &kind_queue::Entry)| {
+            let write = self.child_handle.contain(&write_key.key, || entry.pending.plan())??.change.write()?.clone();
+            let WriteKey { kind, key, owner } = write_key.clone();
+            Some(Unwritten { kind, key, owner, write, since: entry.since })
         };
-        wanted.filter_map(describe).collect()
+        entries.filter_map(describe).collect()
     }
 }

@@ -11,29 +11,29 @@ use crate::{
 };
 
 #[derive(Clone)]
-pub(crate) struct Intent(Arc<dyn Erased>);
+pub(crate) struct PendingWrite(Arc<dyn AnyDesired>);
 
 /// A change, and the UID and version of the object that it was computed from.
-pub(super) struct Plan {
+pub(super) struct Computed {
     pub change: Change,
     base: Option<(Box<str>, ResourceVersion)>,
 }
 
 pub(super) enum Outcome {
     Written,
-    Needless,
+    NotNeeded,
     /// Its live check failed, or the Lease ran out. It is tried again after at least this long.
-    Held(Duration),
+    Postponed(Duration),
     Failed(ClusterError),
 }
 
-trait Erased: Send + Sync {
+trait AnyDesired: Send + Sync {
     fn object(&self) -> (&dyn AnyStore, &Key);
-    fn plan(&self) -> Option<Plan>;
+    fn plan(&self) -> Option<Computed>;
     fn attempted(&self, verb: &str, result: Result<(), &ClusterError>) -> Option<Event>;
 }
 
-struct Typed<D: Desired> {
+struct DesiredObject<D: Desired> {
     desired: D,
     store: Store<D::View>,
     key: Key,
@@ -41,18 +41,18 @@ struct Typed<D: Desired> {
     uid: Option<Box<str>>,
 }
 
-impl<D: Desired> Erased for Typed<D> {
+impl<D: Desired> AnyDesired for DesiredObject<D> {
     fn object(&self) -> (&dyn AnyStore, &Key) {
         (&self.store, &self.key)
     }
 
-    fn plan(&self) -> Option<Plan> {
+    fn plan(&self) -> Option<Computed> {
         let stored = self.store.stored(self.key.as_str());
         if self.uid.as_ref().zip(stored.as_ref()).is_some_and(|(uid, stored)| *uid != stored.uid) {
             return None;
         }
         let change = self.desired.change(stored.as_ref().map(|stored| &*stored.view))?;
-        Some(Plan { change, base: stored.map(|stored| (stored.uid, stored.version)) })
+        Some(Computed { change, base: stored.map(|stored| (stored.uid, stored.version)) })
     }
 
     fn attempted(&self, verb: &str, result: Result<(), &ClusterError>) -> Option<Event> {
@@ -60,47 +60,47 @@ impl<D: Desired> Erased for Typed<D> {
     }
 }
 
-impl Intent {
+impl PendingWrite {
     pub fn new<D: Desired>(store: Store<D::View>, key: &Key, desired: D) -> Self {
         let uid = store.stored(key.as_str()).map(|stored| stored.uid);
-        Self(Arc::new(Typed { desired, store, key: key.clone(), uid }))
+        Self(Arc::new(DesiredObject { desired, store, key: key.clone(), uid }))
     }
 
-    pub(super) fn plan(&self) -> Option<Plan> {
+    pub(super) fn plan(&self) -> Option<Computed> {
         self.0.plan()
     }
 
-    pub(super) async fn attempt(self, plan: Plan, handle: Handle) -> Outcome {
+    pub(super) async fn attempt(self, plan: Computed, handle: Handle) -> Outcome {
         self.try_attempt(plan, &handle).await.unwrap_or_else(Outcome::Failed)
     }
 
-    async fn try_attempt(&self, Plan { change, base }: Plan, handle: &Handle) -> Result<Outcome, ClusterError> {
+    async fn try_attempt(&self, Computed { change, base }: Computed, handle: &Handle) -> Result<Outcome, ClusterError> {
         if let Some(LiveCheck { store, key, matches, outage_grace }) = change.live_check {
             let holds = matches(handle.refresh(&*store, &key).await?.as_ref());
             let grace_left = outage_grace.saturating_sub(handle.cluster.steady_for());
             if !holds || !grace_left.is_zero() {
-                return Ok(Outcome::Held(if holds { grace_left } else { Duration::ZERO }));
+                return Ok(Outcome::Postponed(if holds { grace_left } else { Duration::ZERO }));
             }
         }
         let (store, key) = self.0.object();
         let target = store.target(key.clone());
         let write = match (change.action, base) {
             (Action::Write(Write::Create(object)), _) => Write::create(&target, object),
-            (_, None) => return Ok(Outcome::Needless),
+            (_, None) => return Ok(Outcome::NotNeeded),
             (Action::Write(write), Some((uid, version))) => {
                 write.only_on(&uid, change.is_conditional.then_some(version))
             }
             (Action::Edit(edit), Some((uid, _))) => {
                 let Some(live) = handle.cluster.get(&Target::json(target.kind, key.clone())).await? else {
-                    return Ok(Outcome::Needless);
+                    return Ok(Outcome::NotNeeded);
                 };
                 let live: serde_json::Value = live.parse()?;
                 let version = live["metadata"]["resourceVersion"].as_str().and_then(ResourceVersion::parse);
-                let Some(patch) = edit(live) else { return Ok(Outcome::Needless) };
+                let Some(patch) = edit(live) else { return Ok(Outcome::NotNeeded) };
                 Write::Patch(patch).only_on(&uid, version)
             }
         };
-        handle.leadership.during(self.send(write, handle)).await.unwrap_or(Ok(Outcome::Held(Duration::ZERO)))
+        handle.leadership.during(self.send(write, handle)).await.unwrap_or(Ok(Outcome::Postponed(Duration::ZERO)))
     }
 
     async fn send(&self, write: Write, handle: &Handle) -> Result<Outcome, ClusterError> {
@@ -113,7 +113,7 @@ impl Intent {
             Ok(_) => Ok(Outcome::Written),
             // If the object is gone, the watch will bring its deletion. If not, only a retry brings this write back.
             Err(error) if error.is(404) && !creates && handle.refresh(store, key).await?.is_none() => {
-                Ok(Outcome::Needless)
+                Ok(Outcome::NotNeeded)
             }
             Err(error) => Err(error),
         }

@@ -37,7 +37,7 @@ impl Limiter {
         Self(quota.map(|quota| RateLimiter::direct_with_clock(quota, Since(Instant::now()))))
     }
 
-    /// Takes leave for one write, or says when there will be some.
+    /// Takes a token for one write, or returns when the next will be available.
     pub fn take(&self) -> Result<(), Instant> {
         let Some(limiter) = &self.0 else { return Ok(()) };
         limiter.check().map_err(|refusal| limiter.clock().0 + refusal.earliest_possible())
