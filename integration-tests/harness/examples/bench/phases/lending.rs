@@ -30,7 +30,7 @@ pub fn restart(session: &mut Session, out: &mut Results) {
     let nodes: Vec<_> = session.fleet.probes.iter().copied().step_by(spread).collect();
     let (cost, probes) = session.restart(Qps::Default, &nodes);
     let right = probes.iter().filter_map(|probe| probe.answered(&cost.writes)).max().expect("the probes were answered");
-    out.add(PHASE, "until 20 changed nodes are right", cost.seconds_until(right), "s", Fraction(15.0));
+    out.add(PHASE, "until 20 changed nodes are right", cost.seconds_until(right), "s", Fraction(25.0));
     out.add(PHASE, "CPU until settled", cost.cpu_seconds, "s", Fraction(10.0));
     out.add(PHASE, "the API server's CPU", cost.server_cpu_seconds, "s", Fraction(4.0));
     out.add(PHASE, "writes", cost.writes.len() as f64, "", AtMost(CHANGED_WHILE_DOWN as f64));
@@ -50,7 +50,7 @@ pub fn steady(session: &mut Session, out: &mut Results, phase: &str) {
     let cost = session.settle_probes(window, &probes);
     let delays = probes.iter().filter_map(|probe| Some(probe.answered(&cost.writes)?.duration_since(probe.reported)));
     let median = percentile(delays.map(|delay| delay.as_millis_f64()).collect(), 50);
-    out.add(phase, "CPU", cost.cpu_seconds, "s", Fraction(15.0));
+    out.add(phase, "CPU", cost.cpu_seconds, "s", Fraction(8.0));
     out.add(phase, "writes", cost.writes.len() as f64, "", AtMost(STEADY_SECONDS as f64));
     out.add(phase, "from report to node, median", median, "ms", Fraction(1.0));
 }

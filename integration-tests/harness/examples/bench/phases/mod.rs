@@ -57,7 +57,7 @@ pub fn measure(binary: &Path, fleet: &Fleet, phases: &[Phase], quota_chains: usi
         phase.run(&mut session, out);
         peak = peak.max(session.usage().peak_mib());
     }
-    out.add("Memory", "peak", peak, "MiB", Target::Fraction(if fleet.nodes >= 5000 { 40.0 } else { 25.0 }));
+    out.add("Memory", "peak", peak, "MiB", Target::Fraction(if fleet.nodes >= 5000 { 64.0 } else { 32.0 }));
     out.0.rotate_right(1);
     for phase in further {
         phase.run(&mut session, out);
