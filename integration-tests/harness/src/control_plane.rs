@@ -261,6 +261,11 @@ impl ControlPlane {
         self.kubeconfig_for(self.url(), &self.manager_token)
     }
 
+    /// A kubeconfig whose requests are not audited.
+    pub fn admin_kubeconfig(&self) -> PathBuf {
+        self.kubeconfig_for(self.url(), &self.admin_token)
+    }
+
     /// A kubeconfig with another address, such as a proxy's, or another user's token.
     pub fn kubeconfig_for(&self, url: &str, token: &str) -> PathBuf {
         let config = json!({
@@ -275,7 +280,7 @@ impl ControlPlane {
     /// kubectl as the administrator, ready for arguments.
     pub fn kubectl_command(&self) -> Command {
         let mut command = Command::new(tool("kubectl"));
-        command.env("KUBECONFIG", self.kubeconfig_for(self.url(), &self.admin_token));
+        command.env("KUBECONFIG", self.admin_kubeconfig());
         command.arg("--cache-dir").arg(self.path("kubectl-cache"));
         command
     }

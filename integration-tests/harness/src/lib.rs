@@ -25,6 +25,7 @@ mod metrics;
 mod pool;
 mod ports;
 mod process;
+mod scheduler;
 mod wait;
 
 pub use api::{Api, ApiError};
@@ -37,6 +38,7 @@ pub use metrics::Metrics;
 pub use pool::Borrowed;
 pub use ports::free_port;
 pub use process::{Process, run};
+pub use scheduler::Scheduler;
 pub use wait::{Outcome, PATIENCE, eventually, eventually_eq, try_within, within};
 
 /// Where the manager keeps its Lease, Secret and settings.

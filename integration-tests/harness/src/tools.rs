@@ -8,7 +8,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::process::try_run;
+use crate::process::{run, try_run};
 
 const DEFAULT_KUBERNETES: &str = "1.34";
 const HELM: &str = "3.19.0";
@@ -35,7 +35,7 @@ impl Bundle {
         let os = env::consts::OS.replace("macos", "darwin");
         let arch = env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");
         match program {
-            "etcd" | "kube-apiserver" | "kubectl" => {
+            "etcd" | "kube-apiserver" | "kube-scheduler" | "kubectl" => {
                 let version = setting("HEADROOM_TEST_KUBERNETES").unwrap_or_else(|| DEFAULT_KUBERNETES.to_owned());
                 let tag = format!("envtest-v{version}{}", if version.matches('.').count() < 2 { ".0" } else { "" });
                 let releases = "https://github.com/kubernetes-sigs/controller-tools/releases/download";
@@ -143,20 +143,39 @@ pub fn cache() -> PathBuf {
     base.expect("HOME or XDG_CACHE_HOME is set").join("headroom-tests")
 }
 
-/// The path of `etcd`, `kube-apiserver`, `kubectl`, `helm`, `promtool` or `shellcheck`.
+/// The path of `etcd`, `kube-apiserver`, `kube-scheduler`, `kubectl`, `helm`, `promtool` or `shellcheck`.
 ///
-/// The first three must suit each other, so they come from `KUBEBUILDER_ASSETS` or the cache and never from `PATH`.
+/// The first four must suit each other, so they come from `KUBEBUILDER_ASSETS` or the cache and never from `PATH`.
 pub fn tool(program: &str) -> PathBuf {
     let given = match program {
         "etcd" | "kube-apiserver" | "kubectl" => {
             setting("KUBEBUILDER_ASSETS").map(|folder| Path::new(&folder).join(program))
         }
+        // An envtest folder has no scheduler.
+        "kube-scheduler" => {
+            setting("KUBEBUILDER_ASSETS").map(|folder| Path::new(&folder).join(program)).filter(|path| path.is_file())
+        }
         _ => on_path(program),
     };
     given.unwrap_or_else(|| match Bundle::providing(program).installed() {
+        Ok(folder) if program == "kube-scheduler" && !folder.join(program).is_file() => download_scheduler(&folder),
         Ok(folder) => folder.join(program),
         Err(error) => panic!(
             "cannot install {program} (integration-tests/harness/README.md has other ways to provide it): {error}"
         ),
     })
+}
+
+/// envtest's archive has no scheduler, so this fetches the one that matches its API server.
+fn download_scheduler(folder: &Path) -> PathBuf {
+    let version = run(Command::new(folder.join("kube-apiserver")).arg("--version"));
+    let version = version.split_whitespace().last().unwrap_or_default();
+    let arch = env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");
+    let base = setting("HEADROOM_TEST_MIRROR");
+    let base = base.unwrap_or_else(|| format!("https://dl.k8s.io/release/{version}/bin/linux/{arch}"));
+    let (partial, path) = (folder.join(format!("{:016x}", fastrand::u64(..))), folder.join("kube-scheduler"));
+    run(Command::new("curl").args(["-fsSL", "--retry", "3", &format!("{base}/kube-scheduler"), "-o"]).arg(&partial));
+    run(Command::new("chmod").arg("+x").arg(&partial));
+    fs::rename(partial, &path).expect("the cache is writable");
+    path
 }

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::process::Command;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Action, Case, Deed, Order, Step};
+use super::{Action, Case, Deed, Order, SchedulerKind, Step};
 use crate::api::DRY_RUN;
-use crate::{ApiError, ControlPlane, Launch, Manager, key_of, kinds, objects, try_within};
+use crate::{ApiError, ControlPlane, Launch, Manager, free_port, key_of, kinds, objects, run, try_within};
 
 /// What a step's `within` is stretched by and to, since tests share their machine.
 const STRETCH: f64 = 2.0;
@@ -30,9 +31,18 @@ impl Case {
         for object in &self.objects {
             plane.apply(&self.at_present(object));
         }
-        let launch = Launch::new(binary, &plane).args(&self.args);
+        let is_extended = self.scheduler == Some(SchedulerKind::Extended);
+        let extender = is_extended.then(|| format!("--extender-addr=127.0.0.1:{}", free_port()));
+        let launch = Launch::new(&binary, &plane).args(&self.args).args(&extender);
         let launch = if self.webhooks { launch.webhooks() } else { launch };
         let manager = self.gates.iter().fold(launch, |launch, (gate, on)| launch.gate(gate, *on)).start();
+        let _scheduler = self.scheduler.map(|_| match &extender {
+            None => plane.scheduler(),
+            Some(flag) => {
+                let config = run(Command::new(binary.as_ref()).args(["scheduler-config", flag, "-o", "json"]));
+                plane.scheduler_with(serde_json::from_str(&config).expect("scheduler-config prints JSON"))
+            }
+        });
         let mut run = Run { case: self, plane: &plane, manager, killed: false };
         for (number, step) in (1..).zip(&self.steps) {
             let shortfalls: Vec<_> = run.play(step).iter().map(|line| format!("step {number}: {line}")).collect();
@@ -79,6 +89,9 @@ impl Run<'_> {
     fn shortfalls(&self, step: &Step) -> Vec<String> {
         let kinds: BTreeSet<_> = step.expectations().map(|(key, ..)| kinds::of_key(key).name).collect();
         let mut found = step.shortfalls(&kinds.into_iter().flat_map(|kind| self.plane.list(kind)).collect::<Vec<_>>());
+        if self.case.scheduler.is_some() {
+            found.extend(step.misplaced(&self.plane.list("Pod")));
+        }
         if let Some(text) = &step.expect_warning
             && !self.plane.warnings().iter().any(|warning| warning.contains(text))
         {
@@ -88,7 +101,7 @@ impl Run<'_> {
     }
 
     fn act(&mut self, action: &Action) -> Result<(), String> {
-        if self.case.webhooks {
+        if self.case.webhooks && !self.killed {
             // A verdict may rest on the step before, which reaches the manager by a watch. A real request can't be
             // taken back, so dry runs wait for that, and the real one is judged.
             let _ = try_within(LEAST_WAIT, || judge(action, self.rehearse(&action.deed)));

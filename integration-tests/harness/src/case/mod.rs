@@ -29,9 +29,19 @@ pub struct Case {
     pub gates: BTreeMap<String, bool>,
     #[serde(default)]
     pub args: Vec<String>,
+    /// The kube-scheduler to run beside the manager, if any.
+    scheduler: Option<SchedulerKind>,
     /// What exists before the manager starts.
     pub objects: Vec<Value>,
     pub steps: Vec<Step>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum SchedulerKind {
+    Stock,
+    /// With the configuration that `headroom scheduler-config` prints.
+    Extended,
 }
 
 #[derive(Debug, Deserialize)]
@@ -47,6 +57,12 @@ pub struct Step {
     /// Like `expect`, but fields that are left out are free.
     #[serde(default)]
     expect_part: BTreeMap<String, Value>,
+    /// By key, a pod's node: its name, true for any, or false for none.
+    #[serde(default)]
+    expect_placed: BTreeMap<String, Value>,
+    /// By namespace, how many pods have a node.
+    #[serde(default)]
+    expect_placed_count: BTreeMap<String, usize>,
     /// Seconds after which the expectations must still hold.
     hold: Option<f64>,
     expect_warning: Option<String>,
@@ -113,6 +129,25 @@ impl Step {
     fn expectations(&self) -> impl Iterator<Item = (&String, &Value, compare::Extent)> {
         let whole = self.expect.iter().map(|(key, want)| (key, want, compare::Extent::Whole));
         whole.chain(self.expect_part.iter().map(|(key, want)| (key, want, compare::Extent::Part)))
+    }
+
+    /// How these pods differ from where the step expects them.
+    fn misplaced(&self, pods: &[Value]) -> Vec<String> {
+        let mut found = Vec::new();
+        for (key, want) in &self.expect_placed {
+            match pods.iter().find(|pod| key_of(pod) == *key).map(|pod| &pod["spec"]["nodeName"]) {
+                Some(node) if node == want || *want == node.is_string() => {}
+                Some(node) => found.push(format!("{key}: want placed {want}, got {node}")),
+                None => found.push(format!("{key}: no such pod")),
+            }
+        }
+        for (namespace, want) in &self.expect_placed_count {
+            let is_placed =
+                |pod: &&Value| pod["metadata"]["namespace"] == *namespace && pod["spec"]["nodeName"].is_string();
+            let got = pods.iter().filter(is_placed).count();
+            found.extend((got != *want).then(|| format!("{namespace}: want {want} pods placed, got {got}")));
+        }
+        found
     }
 
     /// How these objects differ from what the step expects, one line for each field.

@@ -1,0 +1,39 @@
+//! A real kube-scheduler.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::tools::tool;
+use crate::{ControlPlane, Process};
+
+/// Dropping it kills it, and a failing test prints its log's end.
+pub struct Scheduler(pub Process);
+
+impl ControlPlane {
+    /// Starts kube-scheduler as it comes. It binds pods once its caches have synced, a few seconds later.
+    pub fn scheduler(&self) -> Scheduler {
+        self.scheduler_with(
+            json!({"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}),
+        )
+    }
+
+    /// Starts it with a KubeSchedulerConfiguration. It connects as the administrator, takes no Lease and opens no port.
+    pub fn scheduler_with(&self, mut config: Value) -> Scheduler {
+        config["clientConnection"]["kubeconfig"] = json!(self.admin_kubeconfig());
+        config["leaderElection"] = json!({"leaderElect": false});
+        let name = format!("scheduler-{:016x}", fastrand::u64(..));
+        let file = self.write(&format!("{name}.json"), &config.to_string());
+        let mut command = Command::new(tool("kube-scheduler"));
+        command.arg("--secure-port=0").arg("--config").arg(file);
+        Scheduler(Process::spawn(&mut command, &self.path(&format!("{name}.log"))))
+    }
+}
+
+impl Drop for Scheduler {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("---- the end of kube-scheduler's log ----\n{}", self.0.log_tail());
+        }
+    }
+}
