@@ -99,19 +99,16 @@ fn a_charge_whose_pod_never_appears_gives_its_room_back() {
     let plane = ControlPlane::borrow();
     plane.create(&quota("team", 0, 1));
     let _manager = charging(&plane).webhooks().start();
-    let charge_until = |expires: Timestamp| {
-        let pods = json!({"default/lost": {"requests": {"cpu": "1"}, "expires": expires}});
-        let charges = json!({"total": {"cpu": "1"}, "pods": pods}).to_string();
-        plane.patch(
-            TEAM,
-            &json!({}).annotation(CHARGES_ANNOTATION, &charges).annotation(child_request(), r#"{"cpu":"1"}"#),
-        );
-    };
+    let pods = json!({"default/lost": {"requests": {"cpu": "1"}, "expires": Timestamp::now() + 1.hour()}});
+    let charges = json!({"total": {"cpu": "1"}, "pods": pods}).to_string();
+    plane
+        .patch(TEAM, &json!({}).annotation(CHARGES_ANNOTATION, &charges).annotation(child_request(), r#"{"cpu":"1"}"#));
 
-    charge_until(Timestamp::now() + 1.hour());
-    assert!(plane.try_create(&pod("next")).unwrap_err().message.contains("charged 1 of the 1"));
-    charge_until(Timestamp::now() + 1.second());
-    eventually("the next pod is admitted", || plane.try_create(&pod("next")));
+    // A dry run goes by the watch alone. A real create waits until a live read shows that the other pod is missing.
+    let is_full = |refusal: ApiError| refusal.message.contains("charged 1 of the 1");
+    eventually("the charge counts", || plane.dry_run(&pod("next")).is_err_and(is_full));
+    plane.create(&pod("next"));
+    assert!(is_full(plane.try_create(&pod("third")).unwrap_err()));
 }
 
 #[test]

@@ -56,11 +56,13 @@ fn a_share_is_explained_round_by_round_and_comes_to_what_the_operator_stores() {
         "it starts at the smaller 20",
         "+ round 1: 120 x weight 200 / 400 60",
         "= share 80",
-        "stored as -",
+        "in its runtime annotation -",
     ] {
         text.assert_line(line);
     }
     run(&plane, "explain quota").assert_line("blue 60 200 150 - 120");
+    plane.create(&objects::quota("default", "open", json!({}), json!({"cpu": "1844674407370955161"})));
+    run(&plane, "explain quota").assert_line("open - unlimited - - -");
     assert!(run(&plane, "explain quota rde").err.contains("did you mean red?"));
 
     let _manager = headroom!(&plane).start();

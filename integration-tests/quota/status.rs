@@ -78,7 +78,7 @@ fn a_writer_that_keeps_reverting_is_given_way_to() {
             cores += 1;
             plane.create(&pod(&format!("pod-{cores}"), "1"));
         }
-        plane.warnings().iter().any(|warning| warning.contains("another writer has reverted its figures"))
+        plane.warnings().iter().any(|warning| warning.contains("another writer has reverted its status"))
     });
     eventually_eq("the figures are still computed", Some(f64::from(cores) * 1000.0), || exported_use(&manager));
     assert_eq!(stored_use(&plane), "900");

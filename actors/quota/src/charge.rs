@@ -1,8 +1,8 @@
 //! What admission has charged a quota for: the pods seen, plus those admitted but not yet seen.
 //!
 //! The quota object is the only shared state, so replicas need no agreement on which pods exist:
-//! - A webhook checks a pod against [`PendingCharges::charged`], [`PendingCharges::add`]s it, and writes [`PendingCharges::annotations`] with the
-//!   resource version that it read. On a conflict it reads the quota again and starts over.
+//! - A webhook checks a pod against [`PendingCharges::charged`], adds it, and writes the annotations with the resource
+//!   version that it read. On a conflict it reads the quota again and starts over.
 //! - The quota reconciler takes pods off the list once it has counted them or they expire ([`outstanding`]), and
 //!   adds the rest to the `child-request` that it writes, also with a resource version.
 //! - koord-scheduler overwrites `child-request` with the pods that it has seen. The list is in an annotation of its
@@ -20,8 +20,8 @@ use serde_json::{Value, json};
 /// The API server's own limit on a request: a pod that is not stored by then never will be.
 pub const LIFETIME: Duration = Duration::from_secs(60);
 /// Keeps the annotation under half of Kubernetes' 256 KiB, even with the longest pod names.
-pub const MOST_PODS: usize = 256;
-/// Past [`MOST_PODS`], the oldest charges are folded into one entry for each second, whose name starts with this.
+pub const MAX_LISTED_PODS: usize = 256;
+/// Past [`MAX_LISTED_PODS`], the oldest charges are folded into one entry for each second, whose name starts with this.
 /// It names no pod, so it ends by expiring.
 const OVERFLOW: &str = "*";
 
@@ -71,7 +71,7 @@ impl PendingCharges {
         Self { charges, now }
     }
 
-    /// What to hold a new pod against. A create that is tried again under the same name is not in its own way.
+    /// The total that a new pod is checked against. It leaves out an earlier attempt to create the same pod.
     pub fn charged(&self, pod: &Key) -> Resources {
         let mut total = self.charges.total.clone();
         if let Some(earlier) = self.charges.pods.get(pod.as_str()) {
@@ -89,7 +89,7 @@ impl PendingCharges {
             charge.requests.raise_to(&earlier.requests);
         }
         self.charges.total.add(&charge.requests);
-        if self.charges.pods.len() >= MOST_PODS {
+        if self.charges.pods.len() >= MAX_LISTED_PODS {
             self.fold_oldest();
         }
         self.charges.pods.insert(pod.to_string(), charge);
@@ -119,7 +119,7 @@ fn expiry(now: Timestamp) -> Timestamp {
     Timestamp::from_second(now.as_second() + LIFETIME.as_secs() as i64).unwrap_or(Timestamp::MAX)
 }
 
-/// The charges that still stand, with their total on top of what the counted pods ask for.
+/// The charges that have neither expired nor been counted. Their total includes `counted`.
 pub fn outstanding(
     charges: &Charges,
     counted: &Resources,
@@ -148,17 +148,17 @@ mod tests {
         Timestamp::from_second(second).unwrap()
     }
 
-    fn written(tab: &PendingCharges) -> Quota {
-        view(&json!({"metadata": {"name": "team", "annotations": tab.annotations()}}))
+    fn written(charges: &PendingCharges) -> Quota {
+        view(&json!({"metadata": {"name": "team", "annotations": charges.annotations()}}))
     }
 
     /// Two cores were in use, and a pod of three has just been admitted.
     fn charged() -> Quota {
         let mut quota = crate::fixtures::quota("team", "", 0, 10);
         quota.stored[Figure::ChildRequest] = cores(2);
-        let mut tab = PendingCharges::of(&quota, at(0));
-        tab.add(&"n/first".into(), &cores(3));
-        written(&tab)
+        let mut charges = PendingCharges::of(&quota, at(0));
+        charges.add(&"n/first".into(), &cores(3));
+        written(&charges)
     }
 
     fn charge(quota: &Quota, second: i64) -> Resources {
@@ -190,18 +190,18 @@ mod tests {
 
     #[test]
     fn a_create_that_is_tried_again_is_charged_once() {
-        let mut tab = PendingCharges::of(&charged(), at(1));
-        assert_eq!(tab.charged(&"n/first".into()), cores(2));
-        tab.add(&"n/first".into(), &cores(3));
-        assert_eq!(charge(&written(&tab), 2), cores(5));
+        let mut charges = PendingCharges::of(&charged(), at(1));
+        assert_eq!(charges.charged(&"n/first".into()), cores(2));
+        charges.add(&"n/first".into(), &cores(3));
+        assert_eq!(charge(&written(&charges), 2), cores(5));
     }
 
     #[test]
     fn a_burst_keeps_the_list_short_and_loses_no_charge() {
-        let mut tab = PendingCharges::of(&charged(), at(1));
-        (0..600).for_each(|index| tab.add(&Key::new("n", &format!("pod-{index}")), &cores(1)));
-        let charges = written(&tab).charges;
-        assert!(charges.pods.len() <= MOST_PODS + 2, "one more for each second in which pods were admitted");
+        let mut charges = PendingCharges::of(&charged(), at(1));
+        (0..600).for_each(|index| charges.add(&Key::new("n", &format!("pod-{index}")), &cores(1)));
+        let charges = written(&charges).charges;
+        assert!(charges.pods.len() <= MAX_LISTED_PODS + 2, "one more for each second in which pods were admitted");
         assert_eq!(outstanding(&charges, &cores(2), at(2), |_| false).total, cores(605));
     }
 }

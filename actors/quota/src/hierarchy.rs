@@ -31,7 +31,7 @@ pub enum Misplaced {
 
 /// The stored quotas, in any state: nothing here assumes that a webhook has checked them.
 ///
-/// Of several quotas with one name, the first by namespace stands for that name, and the rest count for nothing.
+/// Of several quotas with one name, the first by namespace is used, and the rest are ignored.
 #[derive(Clone, Debug, Default)]
 pub struct Hierarchy {
     /// Each list is sorted by key, and never empty.
@@ -70,16 +70,16 @@ impl Hierarchy {
     /// Adds, replaces or removes one quota, and returns what was there.
     pub fn set(&mut self, key: &Key, quota: Option<Arc<Quota>>) -> Option<Arc<Quota>> {
         let name = Text::from(key.name());
-        let mut namesakes = self.by_name.remove(&name).unwrap_or_default();
-        self.index(namesakes.first(), false);
-        let position = namesakes.binary_search_by(|other| other.key.cmp(key));
-        let old = position.ok().map(|at| namesakes.remove(at));
+        let mut with_name = self.by_name.remove(&name).unwrap_or_default();
+        self.index(with_name.first(), false);
+        let position = with_name.binary_search_by(|other| other.key.cmp(key));
+        let old = position.ok().map(|at| with_name.remove(at));
         if let Some(quota) = quota {
-            namesakes.insert(position.unwrap_or_else(|at| at), quota);
+            with_name.insert(position.unwrap_or_else(|at| at), quota);
         }
-        self.index(namesakes.first(), true);
-        if !namesakes.is_empty() {
-            self.by_name.insert(name, namesakes);
+        self.index(with_name.first(), true);
+        if !with_name.is_empty() {
+            self.by_name.insert(name, with_name);
         }
         old
     }
@@ -109,11 +109,11 @@ impl Hierarchy {
     }
 
     pub fn get(&self, name: &str) -> Option<&Arc<Quota>> {
-        self.namesakes(name).first()
+        self.with_name(name).first()
     }
 
     /// Every stored quota with this name, the one that counts first.
-    pub fn namesakes(&self, name: &str) -> &[Arc<Quota>] {
+    pub fn with_name(&self, name: &str) -> &[Arc<Quota>] {
         self.by_name.get(name).map_or(&[], Vec::as_slice)
     }
 
@@ -124,7 +124,7 @@ impl Hierarchy {
 
     /// One quota for each name, in order of name.
     pub fn iter(&self) -> impl Iterator<Item = &Arc<Quota>> {
-        self.by_name.values().filter_map(|namesakes| namesakes.first())
+        self.by_name.values().filter_map(|with_name| with_name.first())
     }
 
     /// The quotas that name this parent, whether or not it exists, in order of name.
@@ -148,7 +148,7 @@ impl Hierarchy {
     }
 
     /// The named quota and then its stored ancestors, each once even in a cycle.
-    pub fn lineage<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Arc<Quota>> + use<'a> {
+    pub fn ancestry<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Arc<Quota>> + use<'a> {
         let mut met = BTreeSet::new();
         iter::successors(self.get(name), |quota| self.get(quota.place.parent.as_ref()?))
             .take_while(move |quota| met.insert(quota.name.as_str()))
@@ -172,7 +172,7 @@ impl Hierarchy {
         if label.is_some() || gates.is_on(Gate::DisableDefaultQuota) {
             return label;
         }
-        let own = self.namesakes(namespace).iter().find(|quota| quota.key.namespace() == Some(namespace));
+        let own = self.with_name(namespace).iter().find(|quota| quota.key.namespace() == Some(namespace));
         Some(own.or_else(|| self.listing(namespace).next()).map_or(DEFAULT, |quota| &quota.name))
     }
 
@@ -182,12 +182,12 @@ impl Hierarchy {
         self.asked_by(label, namespace, gates).filter(|name| self.exists(name)).or(default)
     }
 
-    /// Every quota that cannot hang where it says, with the reason. Those below one are not listed.
+    /// Every quota that cannot be attached to its parent, with the reason. Those below one are not listed.
     pub fn misplaced(&self, gates: Gates) -> BTreeMap<Key, Misplaced> {
         self.misplaced_from(self.iter(), gates)
     }
 
-    /// Those among `starts`, their namesakes and their ancestors.
+    /// Those among `starts`, their duplicates and their ancestors.
     pub fn misplaced_from<'a>(
         &'a self,
         starts: impl Iterator<Item = &'a Arc<Quota>>,
@@ -197,7 +197,7 @@ impl Hierarchy {
         // The quota from which each name was first reached, climbing.
         let mut reached_from = BTreeMap::<&str, &Text>::new();
         for start in starts {
-            for other in &self.namesakes(&start.name)[1..] {
+            for other in &self.with_name(&start.name)[1..] {
                 found.insert(other.key.clone(), Misplaced::Duplicate(start.key.clone()));
             }
             let mut at = Some(start);
@@ -209,7 +209,7 @@ impl Hierarchy {
                 });
             }
             let met_again = at.filter(|quota| reached_from.get(quota.name.as_str()) == Some(&&start.name));
-            for member in met_again.into_iter().flat_map(|quota| self.lineage(&quota.name)) {
+            for member in met_again.into_iter().flat_map(|quota| self.ancestry(&quota.name)) {
                 found.extend(member.place.parent.clone().map(|parent| (member.key.clone(), Misplaced::Cycle(parent))));
             }
         }
@@ -271,8 +271,8 @@ mod tests {
         let mut quotas: Hierarchy =
             shared([quota("a", "p", 1, 9), quota("b", "p", 2, 9), quota("c", "q", 4, 9)]).collect();
         assert_eq!([None, Some("a"), Some("c")].map(|except| quotas.mins_under("p", except)), [3, 2, 3].map(cores));
-        let namesake = Quota { key: "later/b".into(), ..quota("b", "p", 8, 9) };
-        for changed in shared([quota("a", "p", 5, 9), quota("c", "p", 4, 9), namesake]) {
+        let duplicate = Quota { key: "later/b".into(), ..quota("b", "p", 8, 9) };
+        for changed in shared([quota("a", "p", 5, 9), quota("c", "p", 4, 9), duplicate]) {
             quotas.set(&changed.key, Some(changed.clone()));
         }
         assert_eq!((quotas.mins_under("p", None), quotas.mins_under("q", None)), (cores(11), Resources::default()));
@@ -299,7 +299,7 @@ mod tests {
             ("default/lost".into(), Misplaced::MissingParent("gone".into())),
         ];
         assert_eq!(quotas.misplaced(Gates::default()), expected.into());
-        assert_eq!(quotas.lineage("a").count(), 3);
+        assert_eq!(quotas.ancestry("a").count(), 3);
     }
 
     #[test]

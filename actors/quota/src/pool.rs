@@ -33,15 +33,23 @@ pub fn offered_by(node: &Node) -> Resources {
     offered
 }
 
-/// Whether an amount is past any real cluster: four exbibytes, or four quadrillion cores. Taken at its word, one
+/// Whether an amount is larger than any real cluster: four exbibytes, or four quadrillion cores. If it counted, one
 /// such min or pool would leave every other quota with nothing, so it is reported and left out.
-pub fn is_absurd(amount: i64) -> bool {
+pub fn is_implausible(amount: i64) -> bool {
     amount >= 1 << 62
 }
 
-/// Zero in place of a negative or absurd amount.
-pub fn credible(amount: i64) -> i64 {
-    if is_absurd(amount) { 0 } else { amount.max(0) }
+/// In whole units. As millicores it is half of what an amount can hold.
+pub const UNLIMITED: i64 = i64::MAX / 2000;
+
+/// Whether a max is a way of writing "no limit": a profile's [`UNLIMITED`], or a built-in quota's, which is larger.
+pub fn is_unlimited(resource: &str, amount: i64) -> bool {
+    Resources::quantity_of(resource, amount).units() >= UNLIMITED
+}
+
+/// Zero in place of a negative or implausible amount.
+pub fn sanitized(amount: i64) -> i64 {
+    if is_implausible(amount) { 0 } else { amount.max(0) }
 }
 
 fn less(amount: i64, taken: i64) -> i64 {

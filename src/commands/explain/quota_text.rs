@@ -6,13 +6,25 @@ use std::{
 };
 
 use headroom_model::{Text, escaped, names};
-use headroom_quota::ledger::{Role, ShareTerms};
+use headroom_quota::{
+    ledger::{Role, ShareTerms},
+    pool::is_unlimited,
+};
 
 use super::quota::{Amounts, Explanation, Summary, Tree};
 use crate::commands::{
     Report,
-    words::{amount, count, indented, table},
+    words::{self, count, indented, table},
 };
+
+/// Koordinator writes "no limit" as an amount near the largest that fits, such as 4611686018427387 cores.
+fn amount(resource: &str, amount: Option<i64>) -> String {
+    if amount.is_some_and(|amount| is_unlimited(resource, amount)) {
+        "unlimited".into()
+    } else {
+        words::amount(resource, amount)
+    }
+}
 
 impl Report for Tree {
     fn print(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -33,7 +45,7 @@ impl Report for Tree {
             };
             let title = escaped(&resource.to_uppercase());
             let limiting = self.quotas.iter().filter(|quota| quota.max.contains_key(resource));
-            table(out, &[&title, "MIN", "MAX", "REQUEST", "USED", "SHARE", "STORED AS"], 1, limiting.map(row))?;
+            table(out, &[&title, "MIN", "MAX", "REQUEST", "USED", "SHARE", "STORED SHARE"], 1, limiting.map(row))?;
         }
         let problems =
             self.quotas.iter().flat_map(|it| it.problems.iter().map(|why| vec![it.name.to_string(), why.clone()]));
@@ -47,9 +59,9 @@ impl Report for Explanation {
         let role = match quota.role {
             Role::Root => "is the root, and shares out the pool",
             Role::BuiltIn => "is built in: what it uses comes off the pool, and it takes no share",
-            Role::Member => "takes a share of its parent's",
-            Role::Adrift => "has no line of parents up to a root, and so no share",
-            Role::Duplicate => "has the name of another quota, and so no figures",
+            Role::Member => "gets part of its parent's share",
+            Role::Orphaned => "is in a cycle or has a missing ancestor, so it has no share",
+            Role::Duplicate => "has the same name as another quota, so it is ignored",
         };
         let path = self.path.iter().map(Text::as_str).collect::<Vec<_>>().join(" > ");
         writeln!(out, "Quota {} {role}.\n{}", escaped(&quota.name), escaped(&path))?;
@@ -69,7 +81,11 @@ impl Report for Explanation {
         figures(out, &["RESOURCE", "REQUEST", "USED", "MIN", "MAX", "WEIGHT", "SHARE"], &own)?;
         if let Some(pool) = &self.pool {
             let terms = [&pool.offered, &pool.built_in_use, &pool.other_trees, &pool.total];
-            figures(out, &["THE TREE'S POOL", "OFFERED", "- BUILT-IN USE", "- OTHER TREES", "= POOL"], &terms)?;
+            figures(
+                out,
+                &["THE TREE'S POOL", "TOTAL", "- USED BY THE DEFAULT AND SYSTEM QUOTAS", "- OTHER TREES", "= POOL"],
+                &terms,
+            )?;
         }
         for terms in &self.terms {
             table(out, &[&escaped(&format!("SHARE OF {}", terms.resource.to_uppercase())), ""], 1, self.sum(terms))?;
@@ -81,41 +97,43 @@ impl Report for Explanation {
 impl Explanation {
     fn sum(
         &self,
-        ShareTerms { resource, pool, bidders, min_sum, bid, share, rounds }: &ShareTerms,
+        ShareTerms { resource, pool, siblings, min_sum, demand, share, rounds }: &ShareTerms,
     ) -> Vec<Vec<String>> {
         let wide = |sum: &i128| amount(resource, Some((*sum).try_into().unwrap_or(i64::MAX)));
         let mut lines = Vec::new();
         let mut line = |label: String, value: Option<i64>| lines.push(vec![label, amount(resource, value)]);
 
         let parent = self.quota.parent.as_deref().unwrap_or_default();
-        line(format!("  {parent} divides among {}", count(*bidders as u64, "quota")), *pool);
-        line("  its request, at most its max".into(), Some(bid.request));
-        let scaled = share.scaled_min < bid.min.min(bid.max);
+        line(format!("  {parent} divides among {}", count(*siblings as u64, "quota")), *pool);
+        line("  its request, at most its max".into(), Some(demand.request));
+        let scaled = share.scaled_min < demand.min.min(demand.max);
         let min = if scaled {
             format!("  its min, scaled down as the mins add up to {}", wide(min_sum))
         } else {
             "  its min".into()
         };
         line(min, Some(share.scaled_min));
-        if bid.guaranteed > share.scaled_min {
-            line("  its guarantee, which stands in for its min".into(), Some(bid.guaranteed));
+        if demand.guaranteed > share.scaled_min {
+            line("  its guarantee, which replaces its min".into(), Some(demand.guaranteed));
         }
         line(
-            if bid.lends { "  it starts at the smaller" } else { "  it starts at its min, as it does not lend" }.into(),
+            if demand.lends { "  it starts at the smaller" } else { "  it starts at its min, as it does not lend" }
+                .into(),
             Some(share.start),
         );
         for (number, round) in (1..).zip(rounds) {
-            let (dealt, weight) = (amount(resource, Some(round.dealt)), amount(resource, Some(bid.weight)));
+            let (distributed, weight) =
+                (amount(resource, Some(round.distributed)), amount(resource, Some(demand.weight)));
             let enough = if round.taken < round.offered { ", up to its request" } else { "" };
             line(
-                format!("+ round {number}: {dealt} x weight {weight} / {}{enough}", wide(&round.weight_sum)),
+                format!("+ round {number}: {distributed} x weight {weight} / {}{enough}", wide(&round.weight_sum)),
                 Some(round.taken),
             );
         }
         line("= share".into(), Some(share.total));
         let stored = self.quota.stored_share.get(resource).copied();
         if stored.unwrap_or(0) != share.total {
-            line("  stored as".into(), stored);
+            line("  in its runtime annotation".into(), stored);
         }
         lines
     }

@@ -25,7 +25,7 @@ use crate::Refusal;
 
 const FIRST_RETRY: Duration = Duration::from_millis(1);
 const LONGEST_RETRY: Duration = Duration::from_millis(100);
-const LONGEST_TURN: Duration = Duration::from_millis(500);
+const LONGEST_YIELD: Duration = Duration::from_millis(500);
 
 type Outcome = Result<(), Refusal>;
 
@@ -39,12 +39,12 @@ pub struct Charger {
     handle: Handle,
     quotas: Store<Quota>,
     /// A quota is here while a task writes for it.
-    lines: Arc<Mutex<HashMap<Key, mpsc::UnboundedSender<Waiting>>>>,
+    queues: Arc<Mutex<HashMap<Key, mpsc::UnboundedSender<Waiting>>>>,
 }
 
 impl Charger {
     pub fn new(handle: &Handle) -> Self {
-        Self { handle: handle.clone(), quotas: handle.store(), lines: Arc::default() }
+        Self { handle: handle.clone(), quotas: handle.store(), queues: Arc::default() }
     }
 
     /// What charging would answer, as far as the watch knows.
@@ -52,7 +52,7 @@ impl Charger {
         if claim.counted_by(quota).is_empty() {
             return Ok(());
         }
-        claim.put_on(&mut PendingCharges::of(quota, self.handle.clock.now()), quota)
+        claim.add_to(&mut PendingCharges::of(quota, self.handle.clock.now()), quota)
     }
 
     pub async fn charge(&self, quota: &Quota, mut claim: Claim, deadline: Instant) -> Outcome {
@@ -61,14 +61,14 @@ impl Charger {
         }
         let outcome = self.submit(&quota.key, claim.clone(), deadline).await;
         if outcome.is_err() {
-            claim.failed = self.failed_in_the_way(&quota.key, &claim, deadline).await;
+            claim.failed = self.failed_charges(&quota.key, &claim, deadline).await;
         }
         if claim.failed.is_empty() { outcome } else { self.submit(&quota.key, claim, deadline).await }
     }
 
     async fn submit(&self, quota: &Key, claim: Claim, deadline: Instant) -> Outcome {
         let (reply, outcome) = oneshot::channel();
-        self.join_line(quota, Waiting { claim, reply });
+        self.enqueue(quota, Waiting { claim, reply });
         let outcome = timeout_at(deadline, outcome).await.ok().and_then(Result::ok);
         outcome.unwrap_or_else(|| {
             Err(cannot_charge(quota, "no write went through within the webhook's timeout; try again"))
@@ -76,7 +76,7 @@ impl Charger {
     }
 
     /// The charges for writes that failed after admission, if the claim could fit without them.
-    async fn failed_in_the_way(&self, key: &Key, claim: &Claim, deadline: Instant) -> Vec<String> {
+    async fn failed_charges(&self, key: &Key, claim: &Claim, deadline: Instant) -> Vec<String> {
         let (quota, pods) = (self.quotas.get(key.as_str()), self.handle.store::<Pod>());
         let Some(quota) = quota else { return Vec::new() };
         let writes =
@@ -85,7 +85,7 @@ impl Charger {
         let mut best_case = PendingCharges::without(&quota, self.handle.clock.now(), |name| {
             unsettled.iter().any(|(it, _)| *it == name)
         });
-        if claim.put_on(&mut best_case, &quota).is_err() {
+        if claim.add_to(&mut best_case, &quota).is_err() {
             return Vec::new();
         }
         let has_failed =
@@ -98,24 +98,24 @@ impl Charger {
             .collect()
     }
 
-    fn join_line(&self, quota: &Key, waiting: Waiting) {
-        let mut lines = self.lines.lock();
-        let line = match lines.entry(quota.clone()) {
+    fn enqueue(&self, quota: &Key, waiting: Waiting) {
+        let mut queues = self.queues.lock();
+        let queue = match queues.entry(quota.clone()) {
             // A closed one is left by a task that panicked.
-            Entry::Occupied(line) if !line.get().is_closed() => line.into_mut(),
+            Entry::Occupied(queue) if !queue.get().is_closed() => queue.into_mut(),
             entry => {
-                let (line, arrivals) = mpsc::unbounded_channel();
+                let (queue, receiver) = mpsc::unbounded_channel();
                 // A task of its own, because the review that starts it can be cancelled while others wait.
-                tokio::spawn(self.clone().serve(quota.clone(), arrivals));
-                entry.insert_entry(line).into_mut()
+                tokio::spawn(self.clone().serve(quota.clone(), receiver));
+                entry.insert_entry(queue).into_mut()
             }
         };
-        line.send(waiting).ok();
+        queue.send(waiting).ok();
     }
 
-    async fn serve(self, quota: Key, mut arrivals: mpsc::UnboundedReceiver<Waiting>) {
+    async fn serve(self, quota: Key, mut receiver: mpsc::UnboundedReceiver<Waiting>) {
         let (mut batch, mut backoff, mut is_stale) = (Vec::new(), Backoff::new(FIRST_RETRY, LONGEST_RETRY), false);
-        while self.gather(&quota, &mut arrivals, &mut batch) {
+        while self.gather(&quota, &mut receiver, &mut batch) {
             let began = Instant::now();
             let outcomes = match self.attempt(&quota, &batch, is_stale).await {
                 Ok(outcomes) => outcomes,
@@ -134,19 +134,19 @@ impl Charger {
             backoff.reset();
             is_stale = false;
             // Writing back to back would starve the other replicas, which need time for a read and a write.
-            if !arrivals.is_empty() {
-                sleep(LONGEST_TURN.min(began.elapsed() * 2)).await;
+            if !receiver.is_empty() {
+                sleep(LONGEST_YIELD.min(began.elapsed() * 2)).await;
             }
         }
     }
 
-    /// Adds the newcomers and drops those who gave up. Where that leaves nobody, it closes the line.
-    fn gather(&self, quota: &Key, arrivals: &mut mpsc::UnboundedReceiver<Waiting>, batch: &mut Vec<Waiting>) -> bool {
-        let mut lines = self.lines.lock();
-        batch.extend(std::iter::from_fn(|| arrivals.try_recv().ok()));
+    /// Adds new requests to the batch and drops the cancelled ones. If none is left, it removes the queue.
+    fn gather(&self, quota: &Key, receiver: &mut mpsc::UnboundedReceiver<Waiting>, batch: &mut Vec<Waiting>) -> bool {
+        let mut queues = self.queues.lock();
+        batch.extend(std::iter::from_fn(|| receiver.try_recv().ok()));
         batch.retain(|waiting| !waiting.reply.is_closed());
         if batch.is_empty() {
-            lines.remove(quota);
+            queues.remove(quota);
         }
         !batch.is_empty()
     }
@@ -159,10 +159,11 @@ impl Charger {
                 None => vec![Err(cannot_charge(key, "it does not exist")); batch.len()],
                 Some(stored) => {
                     let has_failed = |name: &str| batch.iter().flat_map(|each| &each.claim.failed).any(|it| it == name);
-                    let mut tab = PendingCharges::without(&stored.view, self.handle.clock.now(), has_failed);
-                    let outcomes: Vec<_> = batch.iter().map(|each| each.claim.put_on(&mut tab, &stored.view)).collect();
+                    let mut charges = PendingCharges::without(&stored.view, self.handle.clock.now(), has_failed);
+                    let outcomes: Vec<_> =
+                        batch.iter().map(|each| each.claim.add_to(&mut charges, &stored.view)).collect();
                     if outcomes.iter().any(Result::is_ok) {
-                        let patch = json!({"metadata": {"annotations": tab.annotations()}});
+                        let patch = json!({"metadata": {"annotations": charges.annotations()}});
                         let written = self.handle.write_if_unchanged(key, Some(&stored), patch).await?;
                         return written
                             .map(|_| outcomes)

@@ -75,8 +75,8 @@ impl Claim {
         counted
     }
 
-    /// Adds the pod to the tab if it fits.
-    pub fn put_on(&self, tab: &mut PendingCharges, quota: &Quota) -> Result<(), Refusal> {
+    /// Adds the pod to the pending charges if it fits.
+    pub fn add_to(&self, charges: &mut PendingCharges, quota: &Quota) -> Result<(), Refusal> {
         let mut needed = [Figure::ChildRequest.annotation(), Some(ADMISSION_ANNOTATION)].into_iter().flatten();
         if let Some(problem) = needed.find_map(|annotation| quota.problem(annotation)) {
             return Err(cannot_charge(&quota.key, problem));
@@ -85,7 +85,7 @@ impl Claim {
             Some(admission) if !admission.is_empty() => (admission, ADMISSION_ANNOTATION),
             _ => (&quota.max, "spec.max"),
         };
-        let (requests, charged) = (self.counted_by(quota), tab.charged(&self.pod));
+        let (requests, charged) = (self.counted_by(quota), charges.charged(&self.pod));
         Refusal::all(requests.iter().filter_map(|(name, asked)| {
             let (charged, most) = (charged.amount(name), limit.get(name)?);
             (charged.saturating_add(asked) > most).then(|| {
@@ -97,7 +97,7 @@ impl Claim {
                 Refusal::field(format_args!("the pod's total of resources.requests[{name}]"), asked, rule)
             })
         }))?;
-        tab.add(&self.pod, &requests);
+        charges.add(&self.pod, &requests);
         Ok(())
     }
 }

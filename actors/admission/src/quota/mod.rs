@@ -58,7 +58,7 @@ pub fn watches(mut server: Child, options: &Options) -> Child {
     server
 }
 
-/// Shared by the server's actor, which observes, and its HTTP thread, which judges.
+/// Shared by the server's actor, which follows the watches, and its HTTP thread, which handles reviews.
 pub struct Quotas {
     gates: Gates,
     /// With a client of its own, so that the reconcilers' backlog cannot delay a review.

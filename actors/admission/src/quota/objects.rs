@@ -22,29 +22,30 @@ use super::{
 use crate::{Admitted, Operation, PatchBuilder, Refusal, Request, Verdict};
 
 /// One wrong key on a parent is a fault for each of its children.
-const FAULTS_SHOWN: usize = 8;
+const VIOLATIONS_SHOWN: usize = 8;
 
 /// With the amounts as written: a view's are rounded, and saturate.
 type Amounts = BTreeMap<String, Quantity>;
 
 impl Quotas {
     pub fn mutate(&self, request: &Request) -> Verdict {
-        let (quota, mut draft) = match request.operation {
+        let (quota, mut patch) = match request.operation {
             Operation::Create | Operation::Update => (request.view::<Quota>()?, request.patch_builder()?),
             Operation::Delete | Operation::Connect => return Ok(Admitted::default()),
         };
         let aligns_weight = if request.operation == Operation::Create {
-            let defaults = rules::defaults(&quota, self.tree().quotas()).map_err(|fault| refusal(&fault, request))?;
-            defaults.labels.iter().for_each(|(label, value)| draft.set_label(label, value));
+            let defaults =
+                rules::defaults(&quota, self.tree().quotas()).map_err(|violation| refusal(&violation, request))?;
+            defaults.labels.iter().for_each(|(label, value)| patch.set_label(label, value));
             defaults.aligns_weight
         } else {
             rules::completes_weight(&request.old_view()?, &quota)
         };
         if aligns_weight {
-            let weight = aligned_weight(&draft).map_err(|error| Refusal::unreadable("the quota's weight", error))?;
-            draft.set_annotation(WEIGHT_ANNOTATION, &json!(weight).to_string());
+            let weight = aligned_weight(&patch).map_err(|error| Refusal::unreadable("the quota's weight", error))?;
+            patch.set_annotation(WEIGHT_ANNOTATION, &json!(weight).to_string());
         }
-        Ok(draft.into())
+        Ok(patch.into())
     }
 
     pub async fn validate(&self, request: &Request<'_>) -> Verdict {
@@ -54,7 +55,7 @@ impl Quotas {
             Operation::Delete => (Some(request.old_view::<Quota>()?), None, request.old_object()?),
             Operation::Connect => return Ok(Admitted::default()),
         };
-        if old.as_ref().zip(new.as_ref()).is_some_and(|(old, new)| !rules::reshapes(old, new)) {
+        if old.as_ref().zip(new.as_ref()).is_some_and(|(old, new)| !rules::changes_structure(old, new)) {
             return Ok(Admitted::default());
         }
         let Identity { key, uid, version } = metadata.metadata.identity();
@@ -70,12 +71,12 @@ impl Quotas {
     async fn decide(&self, request: &Request<'_>, old: Option<&Quota>, change: &Assumption<Change>) -> Verdict {
         let mut replicas = self.replicas.lock().await;
         loop {
-            let (news, now) = (replicas.news().await, self.handle.clock.now());
+            let (shared, now) = (replicas.new_changes().await, self.handle.clock.now());
             let (admitted, (seen, unsettled)) = {
                 let mut tree = self.tree();
-                let recent = news.into_iter().filter(|news| news.time > now - super::ASSUMED_FOR);
-                recent.for_each(|news| tree.assume(Assumption { time: news.time.min(now), ..news }));
-                let admitted = conclude(request, self.faults(&mut tree, old, change.value.0.as_deref()))?;
+                let recent = shared.into_iter().filter(|shared| shared.time > now - super::ASSUMED_FOR);
+                recent.for_each(|shared| tree.assume(Assumption { time: shared.time.min(now), ..shared }));
+                let admitted = conclude(request, self.violations(&mut tree, old, change.value.0.as_deref()))?;
                 if request.dry_run {
                     return Ok(admitted);
                 }
@@ -91,13 +92,13 @@ impl Quotas {
         }
     }
 
-    fn faults(&self, tree: &mut Tree, old: Option<&Quota>, new: Option<&Quota>) -> Vec<Violation> {
+    fn violations(&self, tree: &mut Tree, old: Option<&Quota>, new: Option<&Quota>) -> Vec<Violation> {
         match (old, new) {
             (None, Some(new)) if tree.is_taken(&new.key) => {
                 vec![Violation::name(new, Rule::NameTaken(new.key.clone()))]
             }
             (None, Some(new)) => tree.review(new, |quotas| rules::check_create(new, quotas, self.gates)),
-            (Some(old), _) if !tree.has_heard_of(&old.key) => vec![Violation::name(old, Rule::Unknown)],
+            (Some(old), _) if !tree.is_known(&old.key) => vec![Violation::name(old, Rule::Unknown)],
             (Some(old), Some(new)) => {
                 tree.review(new, |quotas| rules::check_update(old, new, quotas, &*self.pods(), self.gates))
             }
@@ -159,18 +160,21 @@ fn aligned_weight(quota: &PatchBuilder) -> serde_json::Result<Amounts> {
 }
 
 /// Refuses, or else passes on the faults that are only warnings.
-fn conclude(request: &Request, faults: Vec<Violation>) -> Verdict {
-    let (grave, mild): (Vec<_>, Vec<_>) = faults.into_iter().partition(Violation::refuses);
-    let hidden = grave.len().saturating_sub(FAULTS_SHOWN);
+fn conclude(request: &Request, violations: Vec<Violation>) -> Verdict {
+    let (errors, warnings): (Vec<_>, Vec<_>) = violations.into_iter().partition(Violation::refuses);
+    let hidden = errors.len().saturating_sub(VIOLATIONS_SHOWN);
     let rest = (hidden > 0).then(|| Refusal::because(format_args!("and {hidden} more")));
-    Refusal::all(grave.iter().take(FAULTS_SHOWN).map(|fault| refusal(fault, request)).chain(rest))?;
-    Ok(Admitted { warnings: mild.iter().map(|fault| refusal(fault, request).message).collect(), patch: None })
+    Refusal::all(errors.iter().take(VIOLATIONS_SHOWN).map(|violation| refusal(violation, request)).chain(rest))?;
+    Ok(Admitted {
+        warnings: warnings.iter().map(|violation| refusal(violation, request).message).collect(),
+        patch: None,
+    })
 }
 
-fn refusal(fault: &Violation, request: &Request) -> Refusal {
+fn refusal(violation: &Violation, request: &Request) -> Refusal {
     // A view does not keep an annotation's text, but the request has it.
-    if let (Field::Annotation(key), Ok(quota)) = (&fault.field, request.patch_builder()) {
-        return Refusal::annotation(key, quota.annotation(key), headroom_model::escaped(&fault.rule.to_string()));
+    if let (Field::Annotation(key), Ok(quota)) = (&violation.field, request.patch_builder()) {
+        return Refusal::annotation(key, quota.annotation(key), headroom_model::escaped(&violation.rule.to_string()));
     }
-    Refusal::because(fault.reason())
+    Refusal::because(violation.reason())
 }

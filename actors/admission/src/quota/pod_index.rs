@@ -29,8 +29,8 @@ impl PodCounts for PodIndex {
         self.pods.labelled(quota) + self.assumed.iter().filter(|pod| pod.value.as_deref() == Some(quota)).count()
     }
 
-    fn living_in(&self, namespace: &str) -> usize {
-        self.pods.living_in(namespace)
+    fn in_namespace(&self, namespace: &str) -> usize {
+        self.pods.in_namespace(namespace)
             + self.assumed.iter().filter(|pod| pod.key.namespace() == Some(namespace)).count()
     }
 }

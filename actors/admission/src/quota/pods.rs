@@ -43,7 +43,7 @@ impl Quotas {
         profile.map_or(Ok(()), |profile| affinity::tie(pod, &profile))
     }
 
-    /// The step QuotaMetaChecker. An UPDATE has `old`, and is judged on what it changes.
+    /// The step QuotaMetaChecker. An UPDATE has `old`, and is checked on what it changes.
     pub fn check_pod(&self, request: &Request, pod: &Pod, old: Option<&Pod>) -> Result<(), Refusal> {
         if let Some(old) = old {
             let [was, is] = [old, pod].map(|pod| pod.metadata.label(PREEMPTIBLE_LABEL));
@@ -111,7 +111,7 @@ impl Quotas {
         let tree = self.tree();
         let name = tree.quotas().asked_by(label(pod), &request.namespace, self.gates);
         let Some(name) = name.filter(|name| !BUILT_INS.contains(name)) else { return Ok(None) };
-        let rule = match tree.quotas().namesakes(name) {
+        let rule = match tree.quotas().with_name(name) {
             [quota] => return Ok(Some(quota.clone())),
             [] => "no ElasticQuota has this name".into(),
             [one, other, ..] => format!("its quota is ambiguous: both {} and {} exist", one.key, other.key),

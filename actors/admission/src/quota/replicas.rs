@@ -5,7 +5,9 @@
 
 use std::time::Duration;
 
-use headroom_model::{DecodeError, Key, Kind, Options, ResourceVersion, View, kind, views::quota::Quota, wire};
+use headroom_model::{
+    DecodeError, Key, Kind, Options, ResourceVersion, View, identify, kind, views::quota::Quota, wire,
+};
 use headroom_runtime::{AnyStore, Assumption, Handle, Stored, Watch};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -17,7 +19,7 @@ use crate::Refusal;
 const LEASE: &str = "headroom-quota-admission";
 const ANNOTATION: &str = "headroom.koordinator.sh/admitted-quotas";
 /// Under Kubernetes' 256 KiB for an object's annotations. Past it, the oldest changes are left out.
-const MOST_BYTES: usize = 200 << 10;
+const MAX_BYTES: usize = 200 << 10;
 /// How long to wait for our watch to get as far as the other replica's had.
 const CATCH_UP: Duration = Duration::from_secs(1);
 
@@ -62,16 +64,16 @@ impl Replicas {
     }
 
     /// The listed changes, if another replica has written the Lease since the last call.
-    pub async fn news(&mut self) -> Vec<Assumption<Change>> {
+    pub async fn new_changes(&mut self) -> Vec<Assumption<Change>> {
         let lease = self.handle.store::<Admissions>().stored(self.key.as_str());
         let is_new = lease.as_ref().map(|it| it.version) != self.lease.as_ref().map(|it| it.version);
-        let news = lease.as_ref().filter(|_| is_new).map(|lease| lease.view.clone()).unwrap_or_default();
+        let listed = lease.as_ref().filter(|_| is_new).map(|lease| lease.view.clone()).unwrap_or_default();
         let (quotas, deadline) = (self.handle.store::<Quota>(), Instant::now() + CATCH_UP);
-        while quotas.cursor() < news.seen && Instant::now() < deadline {
+        while quotas.cursor() < listed.seen && Instant::now() < deadline {
             sleep(Duration::from_millis(2)).await;
         }
         self.lease = lease;
-        news.changes.clone()
+        listed.changes.clone()
     }
 
     /// Lists `changes`. False if another replica came first.
@@ -84,7 +86,7 @@ impl Replicas {
         let mut bytes = 0;
         let too_old = changes.iter().rposition(|change| {
             bytes += json!(change).to_string().len();
-            bytes > MOST_BYTES
+            bytes > MAX_BYTES
         });
         changes.drain(..too_old.map_or(0, |last| last + 1));
         let body = json!({"metadata": {"annotations": {ANNOTATION: json!(Admissions { seen, changes }).to_string()}}});
@@ -92,7 +94,13 @@ impl Replicas {
         let cause = match leases.is_synced() {
             false => "it cannot be listed".into(),
             true => match self.handle.write_if_unchanged(&self.key, self.lease.as_ref(), body).await {
-                Ok(written) => return Ok(written.is_some()),
+                Ok(None) => return Ok(false),
+                Ok(Some(written)) => {
+                    // Read back as another replica's, our own list would bring back changes that have ended since.
+                    let version = identify(written.encoding, &written.bytes).ok().and_then(|it| it.version);
+                    self.lease = leases.stored(self.key.as_str()).filter(|lease| Some(lease.version) == version);
+                    return Ok(true);
+                }
                 Err(error) if matches!(error.code(), Some(403 | 404)) => error.to_string(),
                 Err(error) => {
                     return Err(Refusal::because(format_args!(

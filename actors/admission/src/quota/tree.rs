@@ -102,24 +102,24 @@ impl Tree {
     /// An admitted change may yet fail, so `subject` must pass both if the others' changes are stored as expected, and
     /// if each turns out as badly for it as can be. A change thus takes room at once, and frees it only once it is seen.
     pub fn review(&mut self, subject: &Quota, check: impl Fn(&Hierarchy) -> Vec<Violation>) -> Vec<Violation> {
-        let faults = check(&self.quotas);
+        let violations = check(&self.quotas);
         let mut unsettled: Vec<_> = self.assumed.iter().map(|it| &it.key).filter(|key| **key != subject.key).collect();
         unsettled.dedup();
-        if unsettled.is_empty() || faults.iter().any(Violation::refuses) {
-            return faults;
+        if unsettled.is_empty() || violations.iter().any(Violation::refuses) {
+            return violations;
         }
         let worst: Vec<_> = unsettled.into_iter().map(|key| (key, worst_for(subject, &self.outcomes(key)))).collect();
         self.is_inconsistent = true;
         let expected: Vec<_> = worst.into_iter().map(|(key, quota)| (key, self.quotas.set(key, quota))).collect();
-        let faults = check(&self.quotas);
+        let violations = check(&self.quotas);
         for (key, quota) in expected {
             self.quotas.set(key, quota);
         }
         self.is_inconsistent = false;
-        faults
+        violations
     }
 
-    pub fn has_heard_of(&self, key: &Key) -> bool {
+    pub fn is_known(&self, key: &Key) -> bool {
         !self.assumed.of(key).is_empty() || self.subscription.get(key.as_str()).is_some()
     }
 
@@ -163,7 +163,7 @@ fn is_same(one: &Assumption<Change>, other: &Assumption<Change>) -> bool {
         && Value::from(one.value.clone()) == Value::from(other.value.clone())
 }
 
-/// One quota that is as much in the way of `subject` as any of `outcomes`: as its parent it has the least room, and as
+/// The worst case of `outcomes` for `subject`: as its parent it has the least room, and as
 /// its child or sibling it takes the most.
 fn worst_for(subject: &Quota, outcomes: &[Arc<Quota>]) -> Option<Arc<Quota>> {
     if let [only] = outcomes {

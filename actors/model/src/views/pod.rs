@@ -1,4 +1,4 @@
-//! A pod, as what it asks for and where it stands.
+//! A pod's requests, class, quota and scheduling state.
 
 use serde::{Deserialize, Serialize};
 

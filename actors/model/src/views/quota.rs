@@ -65,7 +65,7 @@ pub struct Quota {
     pub problems: Vec<Problem>,
 }
 
-/// Where a quota stands among the others, and whose pods it takes.
+/// A quota's position in its tree, and the namespaces whose pods belong to it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Place {
     /// [`ROOT`] where the label is absent or empty; `None` only for the root itself.

@@ -7,14 +7,14 @@ use headroom_model::{
     views::quota::{Figure, Figures, Quota},
 };
 
-use super::tally::Tally;
+use super::totals::Totals;
 use crate::{
-    pool::credible,
-    share::Bid,
+    pool::sanitized,
+    share::Demand,
     sums::{Sign, Sums, narrow},
 };
 
-static NOTHING: LazyLock<Resources> = LazyLock::new(Resources::default);
+static EMPTY: LazyLock<Resources> = LazyLock::new(Resources::default);
 /// The max of the default and system quotas until koord-scheduler stores them.
 static UNBOUNDED: LazyLock<Resources> =
     LazyLock::new(|| [(names::CPU, i64::MAX), (names::MEMORY, i64::MAX)].into_iter().collect());
@@ -29,8 +29,8 @@ pub enum Role {
     BuiltIn,
     /// It takes a share of its parent's.
     Member,
-    /// It is in or below a cycle, or its line of parents breaks off. Its pods are counted, but it has no share.
-    Adrift,
+    /// It is in or below a cycle, or an ancestor is missing. Its pods are counted, but it has no share.
+    Orphaned,
     /// Another quota has its name, so it has no figures at all.
     Duplicate,
 }
@@ -39,13 +39,13 @@ pub enum Role {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Contribution {
     /// With the request capped at max.
-    pub tally: Tally,
+    pub totals: Totals,
     pub guaranteed: Sums,
 }
 
 impl Contribution {
     pub fn apply(&mut self, sign: Sign, other: &Self) {
-        self.tally.apply(sign, &other.tally);
+        self.totals.apply(sign, &other.totals);
         self.guaranteed.apply(sign, other.guaranteed.iter());
     }
 }
@@ -58,18 +58,18 @@ pub struct Account {
     pub role: Role,
     pub parent: Option<usize>,
     pub depth: usize,
-    /// Its children, but for the built-in ones, in order of name.
-    pub members: Vec<usize>,
-    /// Its own pods, in every resource, so that a new key in max needs no second look at them.
-    pub own: Tally,
-    /// The sum of its children's `passed`.
-    pub below: Contribution,
-    pub passed: Contribution,
+    /// In order of name, without the built-in quotas.
+    pub children: Vec<usize>,
+    /// Its own pods, in every resource, so that a new key in max needs no pass over the pods.
+    pub own: Totals,
+    /// The sum of its children's `contribution`.
+    pub from_children: Contribution,
+    pub contribution: Contribution,
     pub figures: Figures,
 }
 
 impl Account {
-    /// An empty one, that hangs nowhere.
+    /// An empty account with no parent.
     pub fn new(name: &str, quota: Option<&Arc<Quota>>, role: Role) -> Self {
         Self {
             name: name.into(),
@@ -77,10 +77,10 @@ impl Account {
             role,
             parent: None,
             depth: 0,
-            members: Vec::new(),
-            own: Tally::default(),
-            below: Contribution::default(),
-            passed: Contribution::default(),
+            children: Vec::new(),
+            own: Totals::default(),
+            from_children: Contribution::default(),
+            contribution: Contribution::default(),
             figures: Figures::default(),
         }
     }
@@ -89,15 +89,15 @@ impl Account {
         match &self.quota {
             Some(quota) => &quota.max,
             None if self.role == Role::BuiltIn => &UNBOUNDED,
-            None => &NOTHING,
+            None => &EMPTY,
         }
     }
 
     fn min(&self) -> &Resources {
-        self.quota.as_ref().map_or(&NOTHING, |quota| &quota.min)
+        self.quota.as_ref().map_or(&EMPTY, |quota| &quota.min)
     }
 
-    /// Where usage is guaranteed, nobody lends.
+    /// No quota lends under the gate `ElasticQuotaGuaranteeUsage`.
     fn lends(&self, guarantee_usage: bool) -> bool {
         !guarantee_usage && self.quota.as_ref().is_none_or(|quota| quota.lends)
     }
@@ -105,42 +105,42 @@ impl Account {
     /// Works out every figure but the share, and what to pass up.
     pub fn add_up(&self, guarantee_usage: bool) -> (Figures, Contribution) {
         let mut figures = Figures::default();
-        let mut tally = self.own.within(self.max());
+        let mut totals = self.own.within(self.max());
         let mut guaranteed = Sums::default();
         if guarantee_usage {
-            guaranteed = self.below.guaranteed.clone();
-            guaranteed.apply(Sign::Plus, tally.used.iter());
+            guaranteed = self.from_children.guaranteed.clone();
+            guaranteed.apply(Sign::Plus, totals.used.iter());
             figures[Figure::Allocated] = guaranteed.to_resources();
             guaranteed.raise_to(self.min());
         }
-        tally.apply(Sign::Plus, &self.below.tally);
+        totals.apply(Sign::Plus, &self.from_children.totals);
         if self.role != Role::Root {
             figures[Figure::Guaranteed] = guaranteed.to_resources();
-            figures[Figure::ChildRequest] = tally.request.to_resources();
+            figures[Figure::ChildRequest] = totals.request.to_resources();
             if !self.lends(guarantee_usage) {
-                tally.request.raise_to(self.min());
+                totals.request.raise_to(self.min());
             }
         }
-        figures[Figure::Request] = tally.request.to_resources();
-        figures[Figure::Used] = tally.used.to_resources();
-        figures[Figure::NonPreemptibleRequest] = tally.non_preemptible_request.to_resources();
-        figures[Figure::NonPreemptibleUsed] = tally.non_preemptible_used.to_resources();
+        figures[Figure::Request] = totals.request.to_resources();
+        figures[Figure::Used] = totals.used.to_resources();
+        figures[Figure::NonPreemptibleRequest] = totals.non_preemptible_request.to_resources();
+        figures[Figure::NonPreemptibleUsed] = totals.non_preemptible_used.to_resources();
         figures[Figure::Runtime] = self.figures[Figure::Runtime].clone();
-        tally.request.cap_at(self.max());
-        (figures, Contribution { tally, guaranteed })
+        totals.request.cap_at(self.max());
+        (figures, Contribution { totals, guaranteed })
     }
 
-    /// The resources of which it could be given any.
+    /// The resources that it requests or is guaranteed.
     pub fn wanted(&self) -> impl Iterator<Item = &Text> {
-        self.passed.tally.request.iter().chain(self.passed.guaranteed.iter()).map(|(name, _)| name)
+        self.contribution.totals.request.iter().chain(self.contribution.guaranteed.iter()).map(|(name, _)| name)
     }
 
-    pub fn bid(&self, resource: &str, guarantee_usage: bool) -> Bid {
-        Bid {
-            request: narrow(self.passed.tally.request.get(resource)),
-            min: credible(self.min().amount(resource)),
+    pub fn demand(&self, resource: &str, guarantee_usage: bool) -> Demand {
+        Demand {
+            request: narrow(self.contribution.totals.request.get(resource)),
+            min: sanitized(self.min().amount(resource)),
             max: self.max().get(resource).unwrap_or(i64::MAX).max(0),
-            guaranteed: narrow(self.passed.guaranteed.get(resource)),
+            guaranteed: narrow(self.contribution.guaranteed.get(resource)),
             weight: self.quota.as_ref().map_or(0, |quota| quota.weight().amount(resource)).max(0),
             lends: self.lends(guarantee_usage),
         }

@@ -16,18 +16,18 @@ use slab::Slab;
 use super::account::{Account, Role};
 use crate::{
     hierarchy::Misplaced,
-    pool::{Pool, credible},
-    share::{Bid, divide},
+    pool::{Pool, sanitized},
+    share::{Demand, divide},
     sums::Sign,
 };
 
-/// The main tree's root, the default quota and the system quota are the first accounts, and never close.
+/// The main tree's root, the default quota and the system quota are the first accounts, and are never removed.
 pub const MAIN: usize = 0;
-pub const BESIDE_MAIN: [usize; 2] = [1, 2];
+pub const DEFAULT_AND_SYSTEM: [usize; 2] = [1, 2];
 
 #[derive(Debug, Default)]
 pub struct Accounts {
-    pub accounts: Slab<Account>,
+    pub all: Slab<Account>,
     pub misplaced: BTreeMap<Key, Misplaced>,
     pub by_name: HashMap<Text, usize>,
     /// The root of each separate tree, by its id.
@@ -42,16 +42,16 @@ pub struct Accounts {
 
 impl Accounts {
     pub fn new(gates: Gates) -> Self {
-        let mut books = Self { guarantee_usage: gates.is_on(Gate::ElasticQuotaGuaranteeUsage), ..Self::default() };
-        books.open(Account::new(ROOT, None, Role::Root));
+        let mut accounts = Self { guarantee_usage: gates.is_on(Gate::ElasticQuotaGuaranteeUsage), ..Self::default() };
+        accounts.insert(Account::new(ROOT, None, Role::Root));
         for name in [DEFAULT, SYSTEM] {
-            books.open(Account { parent: Some(MAIN), depth: 1, ..Account::new(name, None, Role::BuiltIn) });
+            accounts.insert(Account { parent: Some(MAIN), depth: 1, ..Account::new(name, None, Role::BuiltIn) });
         }
-        books
+        accounts
     }
 
-    pub fn open(&mut self, account: Account) {
-        self.by_name.insert(account.name.clone(), self.accounts.insert(account));
+    pub fn insert(&mut self, account: Account) {
+        self.by_name.insert(account.name.clone(), self.all.insert(account));
     }
 
     pub fn position(&self, name: &str) -> Option<usize> {
@@ -59,24 +59,24 @@ impl Accounts {
     }
 
     fn rank(&self, at: usize) -> (usize, usize) {
-        (self.accounts[at].depth, at)
+        (self.all[at].depth, at)
     }
 
-    /// An account that is about to change, and must be added up again.
-    pub fn touch(&mut self, at: usize) -> &mut Account {
+    /// Returns the account, and queues it to be added up again.
+    pub fn mark_dirty(&mut self, at: usize) -> &mut Account {
         self.to_add_up.insert(self.rank(at));
-        &mut self.accounts[at]
+        &mut self.all[at]
     }
 
-    /// What is adrift has no share to divide.
+    /// An orphaned quota has no share to divide.
     pub fn divide_again(&mut self, at: usize) {
-        if self.accounts[at].role != Role::Adrift {
+        if self.all[at].role != Role::Orphaned {
             self.to_divide.insert(self.rank(at));
         }
     }
 
-    /// Drops the work that waits for an account, before it closes or changes depth.
-    pub fn forget(&mut self, at: usize) {
+    /// Drops the work queued for an account, before it is removed or changes depth.
+    pub fn cancel_work(&mut self, at: usize) {
         self.to_add_up.remove(&self.rank(at));
         self.to_divide.remove(&self.rank(at));
     }
@@ -84,62 +84,63 @@ impl Accounts {
     /// Takes a new view of a quota that has kept its parent and its tree.
     pub fn replace(&mut self, new: &Arc<Quota>) {
         let Some(at) = self.position(&new.name) else { return };
-        let account = &mut self.accounts[at];
+        let account = &mut self.all[at];
         let Some(old) = account.quota.as_mut().filter(|old| old.key == new.key) else { return };
         let old = mem::replace(old, new.clone());
         if (&old.min, &old.max, old.weight(), old.lends) != (&new.min, &new.max, new.weight(), new.lends)
-            && let Some(parent) = self.touch(at).parent
+            && let Some(parent) = self.mark_dirty(at).parent
         {
             self.divide_again(parent);
         }
     }
 
-    /// Brings every figure up to date, and returns the accounts whose standing changed.
-    pub fn settle(&mut self, offered: Resources) -> BTreeSet<usize> {
+    /// Brings every figure up to date, and returns the accounts that changed.
+    pub fn recompute(&mut self, offered: Resources) -> BTreeSet<usize> {
         let mut changed = BTreeSet::new();
         while let Some((_, at)) = self.to_add_up.pop_last() {
             self.add_up(at, &mut changed);
         }
         self.fill_pools(offered, &mut changed);
         while let Some((_, at)) = self.to_divide.pop_first() {
-            self.divide_among_members(at, &mut changed);
+            self.divide_among_children(at, &mut changed);
         }
         changed
     }
 
     fn add_up(&mut self, at: usize, changed: &mut BTreeSet<usize>) {
-        let account = &mut self.accounts[at];
-        let (figures, passed) = account.add_up(self.guarantee_usage);
+        let account = &mut self.all[at];
+        let (figures, contribution) = account.add_up(self.guarantee_usage);
         if figures != account.figures {
             account.figures = figures;
             changed.insert(at);
         }
-        let before = mem::take(&mut account.passed);
-        if let Some(parent) = account.parent.filter(|_| before != passed) {
-            let same_bid = before.tally.request == passed.tally.request && before.guaranteed == passed.guaranteed;
-            if account.role == Role::Member && !same_bid {
+        let before = mem::take(&mut account.contribution);
+        if let Some(parent) = account.parent.filter(|_| before != contribution) {
+            let same_demand =
+                before.totals.request == contribution.totals.request && before.guaranteed == contribution.guaranteed;
+            if account.role == Role::Member && !same_demand {
                 self.divide_again(parent);
             }
-            let below = &mut self.touch(parent).below;
-            below.apply(Sign::Minus, &before);
-            below.apply(Sign::Plus, &passed);
+            let from_children = &mut self.mark_dirty(parent).from_children;
+            from_children.apply(Sign::Minus, &before);
+            from_children.apply(Sign::Plus, &contribution);
         }
-        self.accounts[at].passed = passed;
+        self.all[at].contribution = contribution;
     }
 
     fn fill_pools(&mut self, offered: Resources, changed: &mut BTreeSet<usize>) {
-        let add_credible = |sum: i64, amount| sum.saturating_add(credible(amount));
+        let add_sanitized = |sum: i64, amount| sum.saturating_add(sanitized(amount));
         let mut main = Pool { offered, ..Pool::default() };
-        for at in BESIDE_MAIN {
-            main.built_in_use.combine(&self.accounts[at].figures[Figure::Used], add_credible);
+        for at in DEFAULT_AND_SYSTEM {
+            main.built_in_use.combine(&self.all[at].figures[Figure::Used], add_sanitized);
         }
         let mut pools = BTreeMap::new();
         for root in self.trees.values() {
-            let mut quotas = self.branch(*root).filter_map(|at| self.accounts[at].quota.as_ref());
+            let mut quotas = self.branch(*root).filter_map(|at| self.all[at].quota.as_ref());
             let Some(head) = quotas.find(|quota| quota.place.is_root) else { continue };
             let offered = head.total.clone().unwrap_or_default();
             if !head.is_marked(IGNORE_DEFAULT_TREE_LABEL) {
-                main.other_trees.combine(&offered, add_credible);
+                main.other_trees.combine(&offered, add_sanitized);
             }
             pools.insert(*root, Pool { offered, ..Pool::default() });
         }
@@ -149,46 +150,43 @@ impl Accounts {
             if old != new {
                 self.to_divide.insert(self.rank(*root));
             }
-            // Having no pool is a fault of those at the top.
+            // A missing pool is reported on the tree's top-level quotas.
             if old.is_some() != new.is_some() {
-                changed.extend(&self.accounts[*root].members);
+                changed.extend(&self.all[*root].children);
             }
         }
         self.pools = pools;
     }
 
-    /// What an account has of one resource for its members, and what each of them bids.
-    pub fn table(&self, at: usize, resource: &str) -> (Option<i64>, Vec<Bid>) {
-        let account = &self.accounts[at];
+    /// How much of one resource an account can divide, and each child's demand for it.
+    pub fn demands(&self, at: usize, resource: &str) -> (Option<i64>, Vec<Demand>) {
+        let account = &self.all[at];
         let pool = match account.role {
             Role::Root => self.pools.get(&at).and_then(|pool| pool.total().get(resource)),
             _ => Some(account.figures[Figure::Runtime].amount(resource)),
         };
-        (
-            pool,
-            account.members.iter().map(|member| self.accounts[*member].bid(resource, self.guarantee_usage)).collect(),
-        )
+        (pool, account.children.iter().map(|child| self.all[*child].demand(resource, self.guarantee_usage)).collect())
     }
 
-    fn divide_among_members(&mut self, at: usize, changed: &mut BTreeSet<usize>) {
-        let members = self.accounts[at].members.clone();
+    fn divide_among_children(&mut self, at: usize, changed: &mut BTreeSet<usize>) {
+        let children = self.all[at].children.clone();
         let mut wanted = BTreeSet::new();
-        wanted.extend(members.iter().flat_map(|member| self.accounts[*member].wanted()));
+        wanted.extend(children.iter().flat_map(|child| self.all[*child].wanted()));
         let mut divisions = Vec::new();
         for resource in wanted {
-            let (pool, bids) = self.table(at, resource);
-            divisions.push((resource.clone(), divide(pool, &bids).shares));
+            let (pool, demands) = self.demands(at, resource);
+            divisions.push((resource.clone(), divide(pool, &demands).shares));
         }
-        for (position, member) in members.into_iter().enumerate() {
+        for (position, child) in children.into_iter().enumerate() {
             let amounts = divisions.iter().map(|(resource, shares)| (resource, shares[position].total));
             let amounts = amounts.filter(|(_, amount)| *amount != 0);
-            let account = &mut self.accounts[member];
+            let account = &mut self.all[child];
             if !account.figures[Figure::Runtime].iter().eq(amounts.clone()) {
                 account.figures[Figure::Runtime] =
                     amounts.map(|(resource, amount)| (resource.as_str(), amount)).collect();
-                changed.insert(member);
-                if !account.members.is_empty() {
-                    self.divide_again(member);
+                changed.insert(child);
+                if !account.children.is_empty() {
+                    self.divide_again(child);
                 }
             }
         }

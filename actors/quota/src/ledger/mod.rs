@@ -1,13 +1,13 @@
 //! Every quota's figures, kept current as pods, nodes and quotas change.
 
 mod account;
-mod books;
-mod groups;
-mod placement;
+mod accounts;
+mod pods;
 mod report;
-mod tally;
 #[cfg(test)]
 mod tests;
+mod totals;
+mod tree;
 
 use std::{
     collections::BTreeSet,
@@ -26,23 +26,23 @@ pub use self::{
     account::Role,
     report::{LedgerFault, QuotaReport, RoundTerms, ShareTerms},
 };
-use self::{books::Accounts, groups::Groups};
+use self::{accounts::Accounts, pods::PodTotals};
 use crate::{
     Hierarchy,
     pool::{Supply, offered_by},
     sums::signed,
 };
 
-/// Changes are only noted as they come. [`Ledger::settle`] then does the work once for all of them: it adds up along
-/// the paths from the changed quotas to the root, and divides again only where a bid or a pool changed.
+/// Changes are only recorded as they come. [`Ledger::recompute`] then applies them together: it adds up along the paths
+/// from the changed quotas to the root, and divides again only where a demand or a pool changed.
 #[derive(Debug)]
 pub struct Ledger {
     gates: Gates,
     quotas: Hierarchy,
     nodes: Supply,
-    pods: Groups,
-    books: Accounts,
-    /// The quotas that have come, gone or moved since the last settlement.
+    pods: PodTotals,
+    accounts: Accounts,
+    /// The quotas that were created, deleted or moved since the last recompute.
     moved: BTreeSet<Key>,
 }
 
@@ -52,13 +52,13 @@ impl Ledger {
             gates,
             quotas: Hierarchy::default(),
             nodes: Supply::default(),
-            pods: Groups::default(),
-            books: Accounts::new(gates),
+            pods: PodTotals::default(),
+            accounts: Accounts::new(gates),
             moved: BTreeSet::new(),
         }
     }
 
-    /// The settled ledger of a whole cluster.
+    /// The computed ledger of a whole cluster.
     pub fn of<'a>(
         nodes: impl IntoIterator<Item = &'a Node>,
         pods: impl IntoIterator<Item = &'a Pod>,
@@ -69,7 +69,7 @@ impl Ledger {
         quotas.into_iter().for_each(|quota| ledger.quota_changed(&quota.key.clone(), Some(quota)));
         nodes.into_iter().for_each(|node| ledger.node_changed(None, Some(node)));
         pods.into_iter().for_each(|pod| ledger.pod_changed(None, Some(pod)));
-        ledger.settle();
+        ledger.recompute();
         ledger
     }
 
@@ -83,7 +83,7 @@ impl Ledger {
 
     pub fn pod_changed(&mut self, old: Option<&Pod>, new: Option<&Pod>) {
         for (sign, pod) in signed(old, new).filter(|(_, pod)| pod.phase != Phase::Finished) {
-            self.pods.apply(sign, pod, &mut self.books, self.gates);
+            self.pods.apply(sign, pod, &mut self.accounts, self.gates);
         }
     }
 
@@ -91,34 +91,34 @@ impl Ledger {
         let before = self.quotas.get(key.name()).cloned();
         match (self.quotas.set(key, new.clone()), new) {
             (Some(old), Some(new)) if (&old.place.parent, &old.place.tree) == (&new.place.parent, &new.place.tree) => {
-                self.books.replace(&new);
+                self.accounts.replace(&new);
             }
             _ => _ = self.moved.insert(key.clone()),
         }
         let after = self.quotas.get(key.name());
         if self.moved.contains(key) || before.as_ref().map(|quota| &quota.place) != after.map(|quota| &quota.place) {
-            before.iter().chain(after).for_each(|quota| self.pods.reconsider(quota));
+            before.iter().chain(after).for_each(|quota| self.pods.mark_for_reassignment(quota));
         }
     }
 
-    /// Returns the stored quotas whose standing may have changed.
-    pub fn settle(&mut self) -> BTreeSet<Key> {
-        catch_unwind(AssertUnwindSafe(|| self.post_changes())).unwrap_or_else(|panic| {
-            // Nothing may be published from books that were left half changed, so the next settlement opens new ones.
-            self.books = Accounts::new(self.gates);
+    /// Returns the stored quotas whose figures, role or faults may have changed.
+    pub fn recompute(&mut self) -> BTreeSet<Key> {
+        catch_unwind(AssertUnwindSafe(|| self.apply_changes())).unwrap_or_else(|panic| {
+            // Half-updated accounts must not be published, so the next recompute rebuilds them.
+            self.accounts = Accounts::new(self.gates);
             self.pods.forget_accounts();
-            let stored = self.quotas.iter().flat_map(|quota| self.quotas.namesakes(&quota.name));
+            let stored = self.quotas.iter().flat_map(|quota| self.quotas.with_name(&quota.name));
             self.moved = stored.map(|quota| quota.key.clone()).collect();
             resume_unwind(panic)
         })
     }
 
-    fn post_changes(&mut self) -> BTreeSet<Key> {
-        self.pods.withdraw(&mut self.books);
-        let mut keys = self.books.rearrange(&self.quotas, &mem::take(&mut self.moved), self.gates);
-        self.pods.deposit(&mut self.books, &self.quotas, self.gates);
-        let changed = self.books.settle(self.nodes.total());
-        keys.extend(changed.into_iter().filter_map(|at| Some(self.books.accounts[at].quota.as_ref()?.key.clone())));
+    fn apply_changes(&mut self) -> BTreeSet<Key> {
+        self.pods.unassign(&mut self.accounts);
+        let mut keys = self.accounts.rearrange(&self.quotas, &mem::take(&mut self.moved), self.gates);
+        self.pods.assign(&mut self.accounts, &self.quotas, self.gates);
+        let changed = self.accounts.recompute(self.nodes.total());
+        keys.extend(changed.into_iter().filter_map(|at| Some(self.accounts.all[at].quota.as_ref()?.key.clone())));
         keys
     }
 }

@@ -1,4 +1,4 @@
-//! Pods, totalled by all that decides their quota. So a new quota takes its pods over without seeing them.
+//! Pod totals by quota label or namespace, so that a new quota takes over its pods with no pass over them.
 
 use std::collections::{HashMap, HashSet};
 
@@ -8,7 +8,7 @@ use headroom_model::{
     views::{Pod, quota::Quota},
 };
 
-use super::{books::Accounts, tally::Tally};
+use super::{accounts::Accounts, totals::Totals};
 use crate::{Hierarchy, sums::Sign};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -19,72 +19,72 @@ enum Group {
 }
 
 #[derive(Debug, Default)]
-struct Total {
-    tally: Tally,
+struct GroupTotals {
+    totals: Totals,
     /// The account whose `own` includes it.
     account: Option<usize>,
 }
 
 #[derive(Debug, Default)]
-pub struct Groups {
-    totals: HashMap<Group, Total>,
+pub struct PodTotals {
+    groups: HashMap<Group, GroupTotals>,
     /// Those that are new, or may belong to another quota now.
-    in_doubt: HashSet<Group>,
+    unassigned: HashSet<Group>,
 }
 
-impl Groups {
-    pub fn apply(&mut self, sign: Sign, pod: &Pod, books: &mut Accounts, gates: Gates) {
+impl PodTotals {
+    pub fn apply(&mut self, sign: Sign, pod: &Pod, accounts: &mut Accounts, gates: Gates) {
         let by_namespace = || Group::In(pod.key.namespace().unwrap_or_default().into());
         let group = pod.quota.clone().map_or_else(by_namespace, Group::Labelled);
-        let total = self.totals.entry(group.clone()).or_insert_with(|| {
-            self.in_doubt.insert(group.clone());
-            Total::default()
+        let total = self.groups.entry(group.clone()).or_insert_with(|| {
+            self.unassigned.insert(group.clone());
+            GroupTotals::default()
         });
-        total.tally.apply_pod(sign, pod, gates);
+        total.totals.apply_pod(sign, pod, gates);
         if let Some(at) = total.account {
-            books.touch(at).own.apply_pod(sign, pod, gates);
+            accounts.mark_dirty(at).own.apply_pod(sign, pod, gates);
         }
-        if total.tally.is_empty() {
-            self.totals.remove(&group);
+        if total.totals.is_empty() {
+            self.groups.remove(&group);
         }
     }
 
-    /// Puts in doubt the pods that this quota could claim.
-    pub fn reconsider(&mut self, quota: &Quota) {
+    /// Marks the groups that this quota could take over or lose.
+    pub fn mark_for_reassignment(&mut self, quota: &Quota) {
         let namespaces = quota.place.namespaces.iter().chain([&quota.name]).cloned().map(Group::In);
-        let groups = namespaces.chain([Group::Labelled(quota.name.clone())]);
-        self.in_doubt.extend(groups.filter(|group| self.totals.contains_key(group)));
+        let pods = namespaces.chain([Group::Labelled(quota.name.clone())]);
+        self.unassigned.extend(pods.filter(|group| self.groups.contains_key(group)));
     }
 
-    /// For new books.
+    /// For when the accounts are rebuilt.
     pub fn forget_accounts(&mut self) {
-        self.totals.values_mut().for_each(|total| total.account = None);
-        self.in_doubt.extend(self.totals.keys().cloned());
+        self.groups.values_mut().for_each(|total| total.account = None);
+        self.unassigned.extend(self.groups.keys().cloned());
     }
 
-    /// Takes those in doubt out of their accounts, which may be about to close.
-    pub fn withdraw(&mut self, books: &mut Accounts) {
-        for group in &self.in_doubt {
-            if let Some(total) = self.totals.get_mut(group)
+    /// Takes the marked groups out of their accounts, which may be about to be removed.
+    pub fn unassign(&mut self, accounts: &mut Accounts) {
+        for group in &self.unassigned {
+            if let Some(total) = self.groups.get_mut(group)
                 && let Some(at) = total.account.take()
             {
-                books.touch(at).own.apply(Sign::Minus, &total.tally);
+                accounts.mark_dirty(at).own.apply(Sign::Minus, &total.totals);
             }
         }
     }
 
-    /// Puts what was withdrawn, and what is new, where it belongs.
-    pub fn deposit(&mut self, books: &mut Accounts, quotas: &Hierarchy, gates: Gates) {
-        for group in std::mem::take(&mut self.in_doubt) {
+    /// Adds each unassigned group to the account of its quota.
+    pub fn assign(&mut self, accounts: &mut Accounts, quotas: &Hierarchy, gates: Gates) {
+        for group in std::mem::take(&mut self.unassigned) {
             let quota = match &group {
                 Group::Labelled(label) => quotas.quota_of(Some(label), "", gates),
                 Group::In(namespace) => quotas.quota_of(None, namespace, gates),
             };
-            if let Some(total) = self.totals.get_mut(&group)
-                && let Some(at) = quota.and_then(|name| books.position(name))
+            if let Some(total) = self.groups.get_mut(&group)
+                && let Some(at) = quota.and_then(|name| accounts.position(name))
             {
                 total.account = Some(at);
-                books.touch(at).own.apply(Sign::Plus, &total.tally);
+                accounts.mark_dirty(at).own.apply(Sign::Plus, &total.totals);
             }
         }
     }

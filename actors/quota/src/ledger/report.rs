@@ -1,4 +1,4 @@
-//! Reads a settled ledger: each quota's figures, how its share arose, and what is wrong with it.
+//! Reads a computed ledger: each quota's figures, how its share arose, and what is wrong with it.
 
 use std::{
     collections::BTreeSet,
@@ -7,30 +7,30 @@ use std::{
 };
 
 use headroom_model::{
-    Key, Text,
+    Key, Resources, Text,
     views::quota::{Figure, Figures, Problem, Quota},
 };
 
 use super::{
     Ledger, Role,
-    books::{BESIDE_MAIN, MAIN},
+    accounts::{DEFAULT_AND_SYSTEM, MAIN},
 };
 use crate::{
     hierarchy::Misplaced,
-    pool::{Pool, is_absurd},
-    share::{Bid, Share, divide},
+    pool::{Pool, is_implausible},
+    share::{Demand, Share, divide},
 };
 
 static NO_FIGURES: LazyLock<Figures> = LazyLock::new(Figures::default);
 
-/// One quota as of the last [`Ledger::settle`].
+/// One quota as of the last [`Ledger::recompute`].
 #[derive(Clone, Copy)]
 pub struct QuotaReport<'a> {
     pub name: &'a Text,
     /// `None` for a built-in quota that is not stored, such as the root above a separate tree.
     pub quota: Option<&'a Arc<Quota>>,
     pub role: Role,
-    /// Zero for a root, and for the top of whatever is adrift.
+    /// Zero for a root, and for the top of an orphaned branch.
     pub depth: usize,
     /// Without the charges of pods that were admitted but not yet seen.
     pub figures: &'a Figures,
@@ -48,8 +48,8 @@ pub enum LedgerFault {
     Negative(&'static str, Text),
     #[error("its min for {0:?} is above its max")]
     MinAboveMax(Text),
-    #[error("its {0} for {1:?} is beyond any cluster, and takes nothing from other quotas")]
-    Absurd(&'static str, Text),
+    #[error("its {0} for {1:?} is larger than any cluster, so it takes nothing from other quotas")]
+    Implausible(&'static str, Text),
     #[error(
         "its shared-weight annotation lacks {0:?}, so it can borrow none of that; add it, or remove the annotation"
     )]
@@ -68,9 +68,11 @@ pub struct ShareTerms {
     /// Its parent's share, or the tree's pool. `None` where no node offers the resource.
     pub pool: Option<i64>,
     /// The number of quotas that divide the pool, itself included.
-    pub bidders: usize,
+    #[serde(rename = "bidders")]
+    pub siblings: usize,
     pub min_sum: i128,
-    pub bid: Bid,
+    #[serde(rename = "bid")]
+    pub demand: Demand,
     pub share: Share,
     /// The rounds in which it still wanted more.
     pub rounds: Vec<RoundTerms>,
@@ -79,38 +81,40 @@ pub struct ShareTerms {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RoundTerms {
-    pub dealt: i64,
-    pub bidders: usize,
+    #[serde(rename = "dealt")]
+    pub distributed: i64,
+    #[serde(rename = "bidders")]
+    pub siblings: usize,
     pub weight_sum: i128,
     pub offered: i64,
     pub taken: i64,
 }
 
 impl Ledger {
-    /// Tree by tree and depth first, then whatever is adrift, then duplicates.
+    /// Tree by tree and depth first, then orphaned branches, then duplicates.
     pub fn reports(&self) -> impl Iterator<Item = QuotaReport<'_>> {
-        let books = &self.books;
-        let (duplicates, mut adrift): (Vec<_>, Vec<_>) =
-            books.misplaced.iter().partition(|(_, why)| matches!(why, Misplaced::Duplicate(_)));
-        adrift.sort_by_key(|(key, _)| key.name());
-        let tops = books.accounts[MAIN].members.iter().chain(books.trees.values()).copied();
-        let tops = tops.chain(adrift.into_iter().filter_map(|(key, _)| books.position(key.name())));
-        let accounts = [MAIN].into_iter().chain(BESIDE_MAIN).chain(tops.flat_map(|top| books.branch(top)));
+        let accounts = &self.accounts;
+        let (duplicates, mut orphaned): (Vec<_>, Vec<_>) =
+            accounts.misplaced.iter().partition(|(_, why)| matches!(why, Misplaced::Duplicate(_)));
+        orphaned.sort_by_key(|(key, _)| key.name());
+        let tops = accounts.all[MAIN].children.iter().chain(accounts.trees.values()).copied();
+        let tops = tops.chain(orphaned.into_iter().filter_map(|(key, _)| accounts.position(key.name())));
+        let accounts = [MAIN].into_iter().chain(DEFAULT_AND_SYSTEM).chain(tops.flat_map(|top| accounts.branch(top)));
         let duplicates = duplicates.into_iter().filter_map(|(key, _)| self.report_of(key));
         accounts.map(|at| self.report_at(at)).chain(duplicates)
     }
 
     pub fn report(&self, name: &str) -> Option<QuotaReport<'_>> {
-        self.books.position(name).map(|at| self.report_at(at))
+        self.accounts.position(name).map(|at| self.report_at(at))
     }
 
-    /// The standing of one stored object, even if another has its name.
+    /// The report of one stored object, even if another has its name.
     pub fn report_of(&self, key: &Key) -> Option<QuotaReport<'_>> {
         let first = self.report(key.name())?;
         if first.quota.is_some_and(|quota| quota.key == *key) {
             return Some(first);
         }
-        let quota = self.quotas.namesakes(key.name()).iter().find(|quota| quota.key == *key)?;
+        let quota = self.quotas.with_name(key.name()).iter().find(|quota| quota.key == *key)?;
         Some(QuotaReport {
             quota: Some(quota),
             role: Role::Duplicate,
@@ -122,7 +126,7 @@ impl Ledger {
     }
 
     fn report_at(&self, at: usize) -> QuotaReport<'_> {
-        let account = &self.books.accounts[at];
+        let account = &self.accounts.all[at];
         QuotaReport {
             name: &account.name,
             quota: account.quota.as_ref(),
@@ -137,36 +141,38 @@ impl Ledger {
 
 impl<'a> QuotaReport<'a> {
     pub fn parent(&self) -> Option<Self> {
-        self.ledger.books.accounts[self.at?].parent.map(|parent| self.ledger.report_at(parent))
+        self.ledger.accounts.all[self.at?].parent.map(|parent| self.ledger.report_at(parent))
     }
 
     /// The pool at the top of its tree.
     pub fn pool(&self) -> Option<&'a Pool> {
         let root = iter::successors(Some(*self), Self::parent).last()?;
-        self.ledger.books.pools.get(&root.at?)
+        self.ledger.accounts.pools.get(&root.at?)
     }
 
     /// One entry for each resource that it limits or wants. Empty unless it is a [`Role::Member`].
     pub fn share_terms(&self) -> Vec<ShareTerms> {
-        let books = &self.ledger.books;
+        let accounts = &self.ledger.accounts;
         let (Some(at), Some(parent)) = (self.at, self.parent().and_then(|parent| parent.at)) else { return Vec::new() };
-        let (Role::Member, Ok(position)) = (self.role, books.seat(parent, self.name)) else { return Vec::new() };
-        let account = &books.accounts[at];
+        let (Role::Member, Ok(position)) = (self.role, accounts.child_index(parent, self.name)) else {
+            return Vec::new();
+        };
+        let account = &accounts.all[at];
         let resources: BTreeSet<&Text> = account.max().iter().map(|(name, _)| name).chain(account.wanted()).collect();
         let terms = |resource: &Text| {
-            let (pool, bids) = books.table(parent, resource);
-            let division = divide(pool, &bids);
+            let (pool, demands) = accounts.demands(parent, resource);
+            let division = divide(pool, &demands);
             let rounds = division.rounds.iter().filter_map(|round| {
-                let hand = round.hands.iter().find(|hand| hand.bidder == position)?;
-                let (dealt, bidders, weight_sum) = (round.dealt, round.hands.len(), round.weight_sum);
-                Some(RoundTerms { dealt, bidders, weight_sum, offered: hand.offered, taken: hand.taken })
+                let grant = round.grants.iter().find(|grant| grant.sibling == position)?;
+                let (distributed, siblings, weight_sum) = (round.distributed, round.grants.len(), round.weight_sum);
+                Some(RoundTerms { distributed, siblings, weight_sum, offered: grant.offered, taken: grant.taken })
             });
             ShareTerms {
                 resource: resource.clone(),
                 pool,
-                bidders: bids.len(),
+                siblings: demands.len(),
                 min_sum: division.min_sum,
-                bid: bids[position],
+                demand: demands[position],
                 share: division.shares[position],
                 rounds: rounds.collect(),
             }
@@ -177,19 +183,18 @@ impl<'a> QuotaReport<'a> {
     pub fn faults(&self) -> Vec<LedgerFault> {
         let Some(quota) = self.quota else { return Vec::new() };
         let mut faults =
-            Vec::from_iter(self.ledger.books.misplaced.get(&quota.key).cloned().map(LedgerFault::Misplaced));
+            Vec::from_iter(self.ledger.accounts.misplaced.get(&quota.key).cloned().map(LedgerFault::Misplaced));
         faults.extend(quota.problems.iter().cloned().map(LedgerFault::Unreadable));
-        for (field, list) in
-            [("min", Some(&quota.min)), ("max", Some(&quota.max)), ("weight", quota.shared_weight.as_ref())]
-        {
-            let negative = list.into_iter().flat_map(|list| list.iter()).filter(|(_, amount)| *amount < 0);
-            faults.extend(negative.map(|(name, _)| LedgerFault::Negative(field, name.clone())));
+        let none = Resources::default();
+        let [weight, total] = [&quota.shared_weight, &quota.total].map(|list| list.as_ref().unwrap_or(&none));
+        for (field, list) in [("min", &quota.min), ("max", &quota.max), ("weight", weight)] {
+            faults.extend(list.iter().filter(|it| it.1 < 0).map(|it| LedgerFault::Negative(field, it.0.clone())));
         }
         let above = quota.min.iter().filter(|(name, min)| quota.max.get(name).is_some_and(|max| *min > max));
         faults.extend(above.map(|(name, _)| LedgerFault::MinAboveMax(name.clone())));
-        for (field, list) in [("min", Some(&quota.min)), ("total-resource", quota.total.as_ref())] {
-            let absurd = list.into_iter().flat_map(|list| list.iter()).filter(|(_, amount)| is_absurd(*amount));
-            faults.extend(absurd.map(|(name, _)| LedgerFault::Absurd(field, name.clone())));
+        for (field, list) in [("min", &quota.min), ("total-resource", total)] {
+            let implausible = list.iter().filter(|(_, amount)| is_implausible(*amount));
+            faults.extend(implausible.map(|(name, _)| LedgerFault::Implausible(field, name.clone())));
         }
         if self.role == Role::Member {
             faults.extend(quota.unweighted().cloned().map(LedgerFault::Unweighted));

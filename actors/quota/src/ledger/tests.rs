@@ -50,7 +50,7 @@ fn a_pod_counts_in_a_resource_from_when_max_names_it() {
         cluster(&[pod("team", 3)], [Quota { max: Resources::default(), ..quota("team", "", 0, 0) }], Gates::default());
     assert_eq!(figure(&ledger, "team", Figure::Used), 0);
     ledger.quota_changed(&"default/team".into(), Some(quota("team", "", 0, 10).into()));
-    assert_eq!(ledger.settle(), ["default/team".into()].into());
+    assert_eq!(ledger.recompute(), ["default/team".into()].into());
     assert_eq!(figure(&ledger, "team", Figure::Used), 3);
 }
 
@@ -104,7 +104,7 @@ fn a_cycle_is_reported_counts_its_pods_and_takes_nothing_from_the_rest() {
         [quota("a", "b", 50, 100), quota("b", "a", 50, 100), quota("under", "a", 0, 100), quota("team", "", 0, 100)];
     let ledger = cluster(&[pod("under", 40), pod("team", 100)], quotas, Gates::default());
     assert_eq!((share(&ledger, "team"), share(&ledger, "under"), figure(&ledger, "a", Figure::Used)), (100, 0, 40));
-    assert_eq!(ledger.report("under").unwrap().role, Role::Adrift);
+    assert_eq!(ledger.report("under").unwrap().role, Role::Orphaned);
     assert_eq!(ledger.report("a").unwrap().faults()[0].to_string(), "it is its own ancestor, by way of its parent b");
 }
 
@@ -117,10 +117,10 @@ fn a_huge_pod_is_reported_and_leaves_no_trace() {
     );
     let huge = Pod { requests: Shared::new([("cpu", i64::MAX)].into_iter().collect()), ..pod("team", 0) };
     (0..2).for_each(|_| ledger.pod_changed(None, Some(&huge)));
-    assert_eq!(ledger.settle(), ["default/team".into()].into());
+    assert_eq!(ledger.recompute(), ["default/team".into()].into());
     assert_eq!(ledger.report("team").unwrap().faults(), [LedgerFault::TooLarge("cpu".into())]);
     (0..2).for_each(|_| ledger.pod_changed(Some(&huge), None));
-    ledger.settle();
+    ledger.recompute();
     assert_eq!((figure(&ledger, "team", Figure::Used), share(&ledger, "other")), (3, 50));
 }
 
@@ -131,7 +131,7 @@ fn an_absurd_min_or_pod_takes_nothing_from_the_other_quotas() {
     let stray = Pod { requests: Shared::new(endless), ..pod("unknown", 0) };
     let ledger = cluster(&[pod("team", 40), stray], [quota("team", "", 40, 50), greedy], Gates::default());
     assert_eq!(share(&ledger, "team"), 40);
-    assert_eq!(ledger.report("greedy").unwrap().faults(), [LedgerFault::Absurd("min", "cpu".into())]);
+    assert_eq!(ledger.report("greedy").unwrap().faults(), [LedgerFault::Implausible("min", "cpu".into())]);
 }
 
 #[test]
@@ -151,7 +151,7 @@ fn a_chain_ten_thousand_deep_is_added_up_and_shared() {
     let mut ledger =
         cluster(&[], (1..=10_000).map(|depth| quota(&name(depth), &name(depth - 1), 0, 50)), Gates::default());
     ledger.pod_changed(None, Some(&pod("q10000", 7)));
-    assert_eq!(ledger.settle().len(), 10_000);
+    assert_eq!(ledger.recompute().len(), 10_000);
     assert_eq!((figure(&ledger, "q1", Figure::Used), share(&ledger, "q10000")), (7, 7));
 }
 
@@ -161,7 +161,7 @@ fn a_quota_that_comes_moves_or_goes_leaves_the_others_alone() {
     let mut ledger = cluster(&[pod("bystander", 9), pod("new", 7)], quotas, Gates::default());
     let mut place_under = |parent: Option<&str>| {
         ledger.quota_changed(&"default/new".into(), parent.map(|parent| quota("new", parent, 0, 50).into()));
-        let named = Vec::from_iter(ledger.settle().iter().map(|key| key.name().to_owned())).join(" ");
+        let named = Vec::from_iter(ledger.recompute().iter().map(|key| key.name().to_owned())).join(" ");
         (named, ["left", "right", DEFAULT].map(|name| figure(&ledger, name, Figure::Used)))
     };
     assert_eq!(place_under(Some("left")), ("left new".into(), [7, 0, 0]));
@@ -176,7 +176,7 @@ fn a_parent_that_takes_a_namespace_leaves_its_children_alone() {
     let mut top = quota("top", "", 0, 50);
     top.place.namespaces.push("default".into());
     ledger.quota_changed(&top.key.clone(), Some(top.into()));
-    assert_eq!(ledger.settle(), ["default/top".into()].into());
+    assert_eq!(ledger.recompute(), ["default/top".into()].into());
     assert_eq!(figure(&ledger, "top", Figure::Used), 7);
 }
 
@@ -184,11 +184,11 @@ fn a_parent_that_takes_a_namespace_leaves_its_children_alone() {
 fn a_settlement_that_panics_shows_no_figures_and_the_next_one_starts_afresh() {
     let quotas = [quota("top", "", 0, 50), quota("leaf", "top", 0, 50)];
     let mut ledger = cluster(&[pod("leaf", 7)], quotas, Gates::default());
-    ledger.books.accounts.remove(ledger.books.position("top").unwrap());
+    ledger.accounts.all.remove(ledger.accounts.position("top").unwrap());
     ledger.pod_changed(None, Some(&pod("leaf", 2)));
-    assert!(headroom_runtime::contain(|| ledger.settle()).is_err());
+    assert!(headroom_runtime::contain(|| ledger.recompute()).is_err());
     assert!(ledger.report("leaf").is_none());
-    assert_eq!(ledger.settle().len(), 2);
+    assert_eq!(ledger.recompute().len(), 2);
     assert_eq!((figure(&ledger, "top", Figure::Used), share(&ledger, "leaf")), (9, 9));
 }
 
@@ -197,7 +197,7 @@ fn the_terms_of_a_share_add_up_to_it() {
     let quotas = [quota("a", "", 20, 100), quota("b", "", 0, 100), quota("c", "", 0, 200)];
     let ledger = cluster(&[pod("a", 100), pod("b", 5), pod("c", 200)], quotas, Gates::default());
     let [terms] = &ledger.report("a").unwrap().share_terms()[..] else { panic!("one resource") };
-    let rounds: Vec<_> = terms.rounds.iter().map(|round| (round.dealt, round.bidders, round.taken)).collect();
+    let rounds: Vec<_> = terms.rounds.iter().map(|round| (round.distributed, round.siblings, round.taken)).collect();
     assert_eq!((terms.pool, terms.share.start), (Some(100_000), 20_000));
     assert_eq!(rounds, [(80_000, 3, 20_000), (15_000, 2, 5000)]);
     assert_eq!((terms.share.total, share(&ledger, "a")), (45_000, 45));
@@ -292,9 +292,9 @@ fn after_any_changes_the_figures_equal_a_rebuild_and_no_share_passes_its_max() {
             if random.bool() {
                 continue;
             }
-            // Only what changed, and what `settle` names, is looked at again, as in the reconciler.
+            // Only what changed, and what `recompute` names, is looked at again, as in the reconciler.
             published.retain(|key, _| quotas.contains_key(key));
-            for key in ledger.settle().into_iter().chain(touched.drain(..).filter(|key| quotas.contains_key(key))) {
+            for key in ledger.recompute().into_iter().chain(touched.drain(..).filter(|key| quotas.contains_key(key))) {
                 published.insert(key.clone(), published_of(ledger.report_of(&key).unwrap()));
             }
             let rebuilt = Ledger::of(nodes.iter().flatten(), pods.iter().flatten(), quotas.values().cloned(), gates);

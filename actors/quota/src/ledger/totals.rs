@@ -9,19 +9,20 @@ use headroom_model::{
 use crate::sums::{Sign, Sums};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
+pub struct Totals {
     pub request: Sums,
     pub used: Sums,
     pub non_preemptible_request: Sums,
     pub non_preemptible_used: Sums,
 }
 
-impl Tally {
+impl Totals {
     pub fn apply_pod(&mut self, sign: Sign, pod: &Pod, gates: Gates) {
         let replaced = pod.replaced_requests.as_ref().filter(|_| gates.is_on(Gate::ReplaceResourcesTransformer));
         let requests = replaced.unwrap_or(&pod.requests);
-        let (bound, firm) = (pod.node.is_some(), !pod.preemptible);
-        for (sums, counts) in self.parts_mut().into_iter().zip([true, bound, firm, firm && bound]) {
+        let (bound, non_preemptible) = (pod.node.is_some(), !pod.preemptible);
+        for (sums, counts) in self.parts_mut().into_iter().zip([true, bound, non_preemptible, non_preemptible && bound])
+        {
             if counts {
                 sums.apply(sign, requests.iter());
             }

@@ -1,4 +1,4 @@
-//! Where each account hangs. A quota that comes, goes or moves disturbs only those below it.
+//! The links between accounts. Creating, deleting or moving a quota relinks only its descendants.
 
 use std::{collections::BTreeSet, iter, mem, sync::Arc};
 
@@ -10,36 +10,36 @@ use headroom_model::{
 
 use super::{
     account::{Account, Role},
-    books::{Accounts, MAIN},
+    accounts::{Accounts, MAIN},
 };
 use crate::{Hierarchy, sums::Sign};
 
 impl Accounts {
-    /// Takes out the moved quotas and all below them, and hangs them where they now belong. Returns the stored ones.
+    /// Detaches the moved quotas and their descendants, and attaches them to their parents. Returns the stored ones.
     pub fn rearrange(&mut self, quotas: &Hierarchy, moved: &BTreeSet<Key>, gates: Gates) -> BTreeSet<Key> {
         let names = quotas.with_descendants(moved.iter().map(Key::name));
         let stored: BTreeSet<Key> =
-            names.iter().flat_map(|name| quotas.namesakes(name)).map(|quota| quota.key.clone()).collect();
+            names.iter().flat_map(|name| quotas.with_name(name)).map(|quota| quota.key.clone()).collect();
         moved.iter().chain(&stored).for_each(|key| drop(self.misplaced.remove(key)));
         let counted = || names.iter().filter_map(|name| quotas.get(name));
         self.misplaced.extend(quotas.misplaced_from(counted(), gates));
 
         // Backward, so that siblings come off the end of their list.
-        names.iter().rev().for_each(|name| self.unhang(name));
-        names.iter().for_each(|name| self.renew(name, quotas.get(name)));
+        names.iter().rev().for_each(|name| self.detach(name));
+        names.iter().for_each(|name| self.reset(name, quotas.get(name)));
         for quota in counted().filter(|quota| !quota.is_built_in()) {
             let parent = match quota.place.parent.as_deref().unwrap_or(ROOT) {
                 _ if self.misplaced.contains_key(&quota.key) => None,
                 ROOT => Some(self.root_of(quota, gates)),
-                // It is hung as part of its parent's branch.
+                // It is attached as part of its parent's branch.
                 parent if names.contains(parent) => continue,
                 parent => self.position(parent),
             };
-            self.hang_branch(quotas, quota, parent);
+            self.attach_branch(quotas, quota, parent);
         }
-        for (_, root) in Vec::from_iter(self.trees.extract_if(.., |_, root| self.accounts[*root].members.is_empty())) {
-            self.forget(root);
-            self.accounts.remove(root);
+        for (_, root) in Vec::from_iter(self.trees.extract_if(.., |_, root| self.all[*root].children.is_empty())) {
+            self.cancel_work(root);
+            self.all.remove(root);
         }
         stored
     }
@@ -47,57 +47,57 @@ impl Accounts {
     /// An account and those below it, depth first and in order of name.
     pub fn branch(&self, top: usize) -> impl Iterator<Item = usize> {
         let mut waiting = vec![top];
-        iter::from_fn(move || waiting.pop().inspect(|at| waiting.extend(self.accounts[*at].members.iter().rev())))
+        iter::from_fn(move || waiting.pop().inspect(|at| waiting.extend(self.all[*at].children.iter().rev())))
     }
 
-    /// Where a name stands, or would stand, among an account's members.
-    pub fn seat(&self, parent: usize, name: &str) -> Result<usize, usize> {
-        self.accounts[parent].members.binary_search_by(|member| self.accounts[*member].name.as_str().cmp(name))
+    /// The index that a name has, or would have, among an account's children.
+    pub fn child_index(&self, parent: usize, name: &str) -> Result<usize, usize> {
+        self.all[parent].children.binary_search_by(|child| self.all[*child].name.as_str().cmp(name))
     }
 
-    fn unhang(&mut self, name: &str) {
+    fn detach(&mut self, name: &str) {
         let Some(at) = self.position(name) else { return };
-        let Some(parent) = self.accounts[at].parent else { return };
-        let Ok(seat) = self.seat(parent, name) else { return };
-        let passed = mem::take(&mut self.accounts[at].passed);
-        let account = self.touch(parent);
-        account.members.remove(seat);
-        account.below.apply(Sign::Minus, &passed);
+        let Some(parent) = self.all[at].parent else { return };
+        let Ok(child_index) = self.child_index(parent, name) else { return };
+        let contribution = mem::take(&mut self.all[at].contribution);
+        let account = self.mark_dirty(parent);
+        account.children.remove(child_index);
+        account.from_children.apply(Sign::Minus, &contribution);
         self.divide_again(parent);
     }
 
-    /// Opens or closes the account, or else clears it of all but its own pods.
-    fn renew(&mut self, name: &str, quota: Option<&Arc<Quota>>) {
-        let blank = || Account::new(name, quota, Role::Adrift);
+    /// Creates or removes the account, or else clears it of all but its own pods.
+    fn reset(&mut self, name: &str, quota: Option<&Arc<Quota>>) {
+        let blank = || Account::new(name, quota, Role::Orphaned);
         match (self.position(name), quota) {
-            (Some(at), _) if BUILT_INS.contains(&name) => self.touch(at).quota = quota.cloned(),
+            (Some(at), _) if BUILT_INS.contains(&name) => self.mark_dirty(at).quota = quota.cloned(),
             (Some(at), Some(_)) => {
-                self.forget(at);
-                self.accounts[at] = Account { own: mem::take(&mut self.accounts[at].own), ..blank() };
+                self.cancel_work(at);
+                self.all[at] = Account { own: mem::take(&mut self.all[at].own), ..blank() };
             }
             (Some(at), None) => {
-                self.forget(at);
-                self.accounts.remove(at);
+                self.cancel_work(at);
+                self.all.remove(at);
                 self.by_name.remove(name);
             }
-            (None, Some(_)) => self.open(blank()),
+            (None, Some(_)) => self.insert(blank()),
             (None, None) => {}
         }
     }
 
     fn root_of(&mut self, top: &Quota, gates: Gates) -> usize {
         let Some(tree) = top.place.tree.clone().filter(|_| gates.is_on(Gate::MultiQuotaTree)) else { return MAIN };
-        *self.trees.entry(tree).or_insert_with(|| self.accounts.insert(Account::new(ROOT, None, Role::Root)))
+        *self.trees.entry(tree).or_insert_with(|| self.all.insert(Account::new(ROOT, None, Role::Root)))
     }
 
-    fn hang_branch(&mut self, quotas: &Hierarchy, top: &Arc<Quota>, parent: Option<usize>) {
+    fn attach_branch(&mut self, quotas: &Hierarchy, top: &Arc<Quota>, parent: Option<usize>) {
         let mut waiting = vec![(top, parent)];
         while let Some((quota, parent)) = waiting.pop() {
             let Some(at) = self.position(&quota.name) else { continue };
             if let Some(parent) = parent {
-                self.hang(at, parent);
+                self.attach(at, parent);
             }
-            self.touch(at);
+            self.mark_dirty(at);
             let children = quotas.children(&quota.name);
             let placed = children.filter(|child| !child.is_built_in() && !self.misplaced.contains_key(&child.key));
             let first = waiting.len();
@@ -106,12 +106,12 @@ impl Accounts {
         }
     }
 
-    fn hang(&mut self, at: usize, parent: usize) {
-        let (Ok(seat) | Err(seat)) = self.seat(parent, &self.accounts[at].name);
-        let above = &mut self.accounts[parent];
-        above.members.insert(seat, at);
-        let (role, depth) = (if above.role == Role::Adrift { Role::Adrift } else { Role::Member }, above.depth + 1);
-        let account = &mut self.accounts[at];
+    fn attach(&mut self, at: usize, parent: usize) {
+        let (Ok(child_index) | Err(child_index)) = self.child_index(parent, &self.all[at].name);
+        let above = &mut self.all[parent];
+        above.children.insert(child_index, at);
+        let (role, depth) = (if above.role == Role::Orphaned { Role::Orphaned } else { Role::Member }, above.depth + 1);
+        let account = &mut self.all[at];
         (account.role, account.parent, account.depth) = (role, Some(parent), depth);
         self.divide_again(parent);
     }

@@ -39,12 +39,12 @@ pub fn profile_controller(_: &Options) -> Vec<Child> {
     vec![child.needs(Watch::all::<QuotaProfile>()).needs(Watch::all::<Quota>()).needs(Watch::all::<Node>())]
 }
 
-/// Its keys are those of quotas, so that two profiles which name one quota cannot take turns at it.
+/// Its keys are those of quotas, so that two profiles which name one quota cannot overwrite each other.
 struct Profiles {
     profiles: Subscription<QuotaProfile>,
     nodes: Subscription<Node>,
     quotas: Subscription<Quota>,
-    /// The profiles that name each quota. The first has it.
+    /// The profiles that name each quota. The first by key owns it.
     claims: BTreeMap<Key, BTreeMap<Key, Arc<QuotaProfile>>>,
     wanted: BTreeMap<Key, Arc<RootQuota>>,
 }
@@ -88,14 +88,17 @@ impl Reconciler for Profiles {
         let mut owner = None;
         for profile in &profiles {
             cx.ensure(profile.key.clone(), TreeLabel(tree_id(profile)));
-            let obstacle = obstacle(profile, &profiles[0]);
-            for fault in
-                profile.problems.iter().map(|problem| format!("{problem}; it counts as absent")).chain(obstacle.clone())
+            let why_skipped = why_skipped(profile, &profiles[0]);
+            for fault in profile
+                .problems
+                .iter()
+                .map(|problem| format!("{problem}; it counts as absent"))
+                .chain(why_skipped.clone())
             {
                 let message = format!("{}: {fault}", profile.key);
                 cx.report(Event::warning::<QuotaProfile>(&profile.key, COMPONENT, "InvalidProfile", message));
             }
-            owner = owner.or(obstacle.is_none().then_some(profile));
+            owner = owner.or(why_skipped.is_none().then_some(profile));
         }
         let Some(profile) = owner else {
             self.wanted.remove(quota);
@@ -122,7 +125,7 @@ fn delay_for(update: &Update<Node>) -> Option<Duration> {
 }
 
 /// Why this profile leaves its quota as it is.
-fn obstacle(profile: &QuotaProfile, first: &QuotaProfile) -> Option<String> {
+fn why_skipped(profile: &QuotaProfile, first: &QuotaProfile) -> Option<String> {
     match &profile.selector {
         _ if profile.quota_name.is_empty() => Some("spec.quotaName is empty".into()),
         _ if profile.key != first.key => Some(format!("its quota already belongs to the profile {}", first.key)),

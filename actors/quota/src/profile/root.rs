@@ -12,10 +12,11 @@ use headroom_model::{
 };
 use serde_json::{Value, json};
 
-use crate::{patch, pool::Supply, sums::Sign};
-
-/// In whole units. As millicores it is half of what an amount can hold.
-const UNLIMITED: i64 = i64::MAX / 2000;
+use crate::{
+    patch,
+    pool::{Supply, UNLIMITED},
+    sums::Sign,
+};
 
 pub fn selects(profile: &QuotaProfile, node: &Node) -> bool {
     matches!(&profile.selector, Ok(Some(selector)) if selector.matches(&node.labels))

@@ -5,7 +5,7 @@ use headroom_model::{
     views::quota::{PARENT_LABEL, Quota, ROOT, TREE_LABEL, WEIGHT_ANNOTATION},
 };
 
-use super::{Rule, Violation, family};
+use super::{Rule, Violation, relatives};
 use crate::Hierarchy;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -29,7 +29,7 @@ pub fn defaults(quota: &Quota, quotas: &Hierarchy) -> Result<Defaults, Box<Viola
         defaults.labels.push((PARENT_LABEL, ROOT.into()));
     }
     if quota.place.tree.is_none() {
-        let inherited = family::parent(quota, quotas)?.and_then(|parent| parent.place.tree.clone());
+        let inherited = relatives::parent(quota, quotas)?.and_then(|parent| parent.place.tree.clone());
         defaults.labels.extend(inherited.map(|tree| (TREE_LABEL, tree)));
     }
     if let Some(problem) = quota.problem(WEIGHT_ANNOTATION) {

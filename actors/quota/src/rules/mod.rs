@@ -1,11 +1,11 @@
 //! What may be done to an ElasticQuota. The webhooks and `headroom check` both ask here.
 //!
-//! A change is judged against its quota's ancestors, siblings and children, never against all quotas. Whatever the
-//! hierarchy holds under the quota's own key is disregarded, so a request that is tried again is not in its own way.
+//! A change is checked against its quota's ancestors, siblings and children, never against all quotas. Whatever the
+//! hierarchy holds under the quota's own key is ignored, so a retried request does not conflict with itself.
 
 mod defaults;
-mod family;
 mod own;
+mod relatives;
 mod set;
 #[cfg(test)]
 mod tests;
@@ -24,7 +24,7 @@ use headroom_runtime::{Index, Store};
 pub use self::{
     defaults::{Defaults, completes_weight, defaults},
     set::{check_all, with_defaults},
-    violation::{Field, Occupants, Relative, Rule, Violation},
+    violation::{Field, QuotaPods, Relative, Rule, Violation},
 };
 use crate::Hierarchy;
 
@@ -32,7 +32,7 @@ use crate::Hierarchy;
 pub trait PodCounts {
     fn labelled(&self, quota: &str) -> usize;
 
-    fn living_in(&self, namespace: &str) -> usize;
+    fn in_namespace(&self, namespace: &str) -> usize;
 }
 
 impl PodCounts for Store<Pod> {
@@ -40,20 +40,20 @@ impl PodCounts for Store<Pod> {
         self.by(Index::QUOTA_LABEL, quota).len()
     }
 
-    fn living_in(&self, namespace: &str) -> usize {
+    fn in_namespace(&self, namespace: &str) -> usize {
         self.count_in(namespace)
     }
 }
 
 pub fn check_create(quota: &Quota, quotas: &Hierarchy, gates: Gates) -> Vec<Violation> {
-    if let Some(holder) = quotas.namesakes(&quota.name).iter().find(|other| other.key != quota.key) {
+    if let Some(holder) = quotas.with_name(&quota.name).iter().find(|other| other.key != quota.key) {
         return vec![Violation::name(quota, Rule::NameTaken(holder.key.clone()))];
     }
-    standing_faults(quota, quotas, gates)
+    common_violations(quota, quotas, gates)
 }
 
 /// Whether an update touches anything that the rules are about. Any other, such as a status write, passes unchecked.
-pub fn reshapes(old: &Quota, new: &Quota) -> bool {
+pub fn changes_structure(old: &Quota, new: &Quota) -> bool {
     let Place { parent, tree, is_parent, namespaces, is_root: _ } = &old.place;
     (&old.min, &old.max) != (&new.min, &new.max)
         || (parent, tree, is_parent, namespaces)
@@ -67,7 +67,7 @@ pub fn check_update(
     pods: &impl PodCounts,
     gates: Gates,
 ) -> Vec<Violation> {
-    if !reshapes(old, new) {
+    if !changes_structure(old, new) {
         return Vec::new();
     }
     if [ROOT, SYSTEM].contains(&new.name.as_str()) {
@@ -78,17 +78,17 @@ pub fn check_update(
     }
     let keeps_its_role = match (old.place.is_parent, new.place.is_parent) {
         (true, false) => children(old, quotas).map(|(count, first)| Rule::StaysParent { count, first }),
-        (false, true) => labelled(old, pods).or_else(|| living(old, pods)).map(Rule::StaysLeaf),
+        (false, true) => labelled(old, pods).or_else(|| in_its_namespaces(old, pods)).map(Rule::StaysLeaf),
         _ => None,
     };
-    let mut faults = standing_faults(new, quotas, gates);
-    faults.extend(keeps_its_role.map(|rule| Violation::label(new, IS_PARENT_LABEL, rule)));
-    faults
+    let mut violations = common_violations(new, quotas, gates);
+    violations.extend(keeps_its_role.map(|rule| Violation::label(new, IS_PARENT_LABEL, rule)));
+    violations
 }
 
 pub fn check_delete(quota: &Quota, quotas: &Hierarchy, pods: &impl PodCounts) -> Vec<Violation> {
-    // Children and pods go by the name, which the other one keeps. This is how a stored duplicate is mended.
-    if quotas.namesakes(&quota.name).iter().any(|other| other.key != quota.key) {
+    // Children and pods go by the name, which the other one keeps. This lets a stored duplicate be removed.
+    if quotas.with_name(&quota.name).iter().any(|other| other.key != quota.key) {
         return Vec::new();
     }
     let rules = [
@@ -99,8 +99,8 @@ pub fn check_delete(quota: &Quota, quotas: &Hierarchy, pods: &impl PodCounts) ->
     rules.into_iter().flatten().map(|rule| Violation::name(quota, rule)).collect()
 }
 
-fn standing_faults(quota: &Quota, quotas: &Hierarchy, gates: Gates) -> Vec<Violation> {
-    [own::faults(quota), own::taken_namespaces(quota, quotas), family::faults(quota, quotas, gates)].concat()
+fn common_violations(quota: &Quota, quotas: &Hierarchy, gates: Gates) -> Vec<Violation> {
+    [own::violations(quota), own::taken_namespaces(quota, quotas), relatives::violations(quota, quotas, gates)].concat()
 }
 
 fn children(quota: &Quota, quotas: &Hierarchy) -> Option<(usize, Text)> {
@@ -108,14 +108,14 @@ fn children(quota: &Quota, quotas: &Hierarchy) -> Option<(usize, Text)> {
     children.next().map(|first| (1 + children.count(), first.name.clone()))
 }
 
-fn labelled(quota: &Quota, pods: &impl PodCounts) -> Option<Occupants> {
+fn labelled(quota: &Quota, pods: &impl PodCounts) -> Option<QuotaPods> {
     let count = pods.labelled(&quota.name);
-    (count > 0).then(|| Occupants::Labelled { count, quota: quota.name.clone() })
+    (count > 0).then(|| QuotaPods::Labelled { count, quota: quota.name.clone() })
 }
 
-fn living(quota: &Quota, pods: &impl PodCounts) -> Option<Occupants> {
+fn in_its_namespaces(quota: &Quota, pods: &impl PodCounts) -> Option<QuotaPods> {
     [&quota.name].into_iter().chain(&quota.place.namespaces).find_map(|namespace| {
-        let count = pods.living_in(namespace);
-        (count > 0).then(|| Occupants::Living { count, namespace: namespace.clone() })
+        let count = pods.in_namespace(namespace);
+        (count > 0).then(|| QuotaPods::InNamespace { count, namespace: namespace.clone() })
     })
 }

@@ -1,4 +1,4 @@
-//! The rules that need nothing of a quota's family.
+//! The rules that do not depend on a quota's parent or children.
 
 use std::collections::BTreeSet;
 
@@ -14,7 +14,7 @@ use crate::Hierarchy;
 /// Any other annotation that does not parse counts as absent.
 const MUST_PARSE: [&str; 2] = [WEIGHT_ANNOTATION, STRICT_KEYS_ANNOTATION];
 
-pub fn faults(quota: &Quota) -> Vec<Violation> {
+pub fn violations(quota: &Quota) -> Vec<Violation> {
     let unreadable = |problem: &Problem| {
         Violation::problem(
             quota,
@@ -22,24 +22,24 @@ pub fn faults(quota: &Quota) -> Vec<Violation> {
             if MUST_PARSE.contains(&problem.field) { Rule::Unreadable } else { Rule::Ignored },
         )
     };
-    let mut faults: Vec<_> = quota.problems.iter().map(unreadable).collect();
-    faults.extend(negative(&quota.max).map(|name| Violation::max(quota, name, Rule::Negative(name.clone()))));
-    faults.extend(negative(&quota.min).map(|name| Violation::min(quota, name, Rule::Negative(name.clone()))));
-    faults.extend(quota.shared_weight.iter().flat_map(negative).map(|name| {
+    let mut violations: Vec<_> = quota.problems.iter().map(unreadable).collect();
+    violations.extend(negative(&quota.max).map(|name| Violation::max(quota, name, Rule::Negative(name.clone()))));
+    violations.extend(negative(&quota.min).map(|name| Violation::min(quota, name, Rule::Negative(name.clone()))));
+    violations.extend(quota.shared_weight.iter().flat_map(negative).map(|name| {
         Violation::annotation(quota, WEIGHT_ANNOTATION, json!(quota.shared_weight), Rule::Negative(name.clone()))
     }));
-    faults.extend(quota.min.iter().filter_map(|(name, min)| match quota.max.get(name) {
+    violations.extend(quota.min.iter().filter_map(|(name, min)| match quota.max.get(name) {
         None => Some(Violation::min(quota, name, Rule::MinWithoutMax)),
         Some(max) => {
             (min > max).then(|| Violation::min(quota, name, Rule::MinAboveMax(Resources::quantity_of(name, max))))
         }
     }));
     let uncovered = quota.strictly_used.iter().filter(|(name, used)| quota.max.get(name).is_none_or(|max| *used > max));
-    faults.extend(
+    violations.extend(
         uncovered
             .map(|(name, used)| Violation::max(quota, name, Rule::MaxBelowUsed(Resources::quantity_of(name, used)))),
     );
-    faults
+    violations
 }
 
 fn negative(amounts: &Resources) -> impl Iterator<Item = &Text> {

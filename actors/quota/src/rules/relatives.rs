@@ -12,30 +12,30 @@ use super::{Relative, Rule, Violation};
 use crate::Hierarchy;
 
 /// `quota` as it would stand among `quotas`, in place of any that has its name.
-pub fn faults(quota: &Quota, quotas: &Hierarchy, gates: Gates) -> Vec<Violation> {
+pub fn violations(quota: &Quota, quotas: &Hierarchy, gates: Gates) -> Vec<Violation> {
     if quota.name.as_str() == ROOT {
         return Vec::new();
     }
-    let ancestors = || parent_name(quota).into_iter().flat_map(|parent| quotas.lineage(parent));
+    let ancestors = || parent_name(quota).into_iter().flat_map(|parent| quotas.ancestry(parent));
     if parent_name(quota) == Some(&quota.name) || ancestors().any(|ancestor| ancestor.name == quota.name) {
         return vec![Violation::label(quota, PARENT_LABEL, Rule::Cycle)];
     }
-    let mut faults = Vec::new();
+    let mut violations = Vec::new();
     match parent(quota, quotas) {
-        Err(fault) => faults.push(*fault),
+        Err(violation) => violations.push(*violation),
         Ok(None) => {}
         Ok(Some(parent)) => {
-            faults.extend(against_parent(quota, parent, gates));
+            violations.extend(against_parent(quota, parent, gates));
             if !skips_sums(quota) {
-                faults.extend(beside_siblings(quota, parent, &quotas.mins_under(&parent.name, Some(&quota.name))));
+                violations.extend(beside_siblings(quota, parent, &quotas.mins_under(&parent.name, Some(&quota.name))));
             }
         }
     }
-    faults.extend(against_children(quota, quotas, gates));
-    if faults.is_empty() && gates.is_on(Gate::ElasticQuotaGuaranteeUsage) {
-        faults.extend(unguaranteed(quota, quotas));
+    violations.extend(against_children(quota, quotas, gates));
+    if violations.is_empty() && gates.is_on(Gate::ElasticQuotaGuaranteeUsage) {
+        violations.extend(unguaranteed(quota, quotas));
     }
-    faults
+    violations
 }
 
 /// `None` at the top: the root imposes nothing.
@@ -80,30 +80,30 @@ pub fn against_parent(quota: &Quota, parent: &Quota, gates: Gates) -> Vec<Violat
 pub fn beside_siblings(quota: &Quota, parent: &Quota, their_mins: &Resources) -> Vec<Violation> {
     let mut mins = their_mins.clone();
     mins.add(&quota.min);
-    let fault = |(name, sum): (&Text, i64)| {
+    let violation = |(name, sum): (&Text, i64)| {
         let [sum, min] = [sum, parent.min.amount(name)].map(|amount| Resources::quantity_of(name, amount));
         Violation::min(quota, name, Rule::SiblingsAboveMin { parent: parent.name.clone(), sum, min })
     };
-    above(&mins, &parent.min).map(fault).collect()
+    above(&mins, &parent.min).map(violation).collect()
 }
 
 fn against_children(quota: &Quota, quotas: &Hierarchy, gates: Gates) -> Vec<Violation> {
-    let mut faults = Vec::new();
+    let mut violations = Vec::new();
     for child in quotas.children(&quota.name) {
         let relative = Relative::Child(child.name.clone());
-        faults.extend(other_tree(quota, child, &relative));
+        violations.extend(other_tree(quota, child, &relative));
         if !is_lone_leaf(quota) {
-            faults.extend(other_keys(quota, child, &relative, gates));
+            violations.extend(other_keys(quota, child, &relative, gates));
         }
     }
     if !is_lone_leaf(quota) && !skips_sums(quota) {
         let mins = quotas.mins_under(&quota.name, None);
-        let fault = |(name, sum): (&Text, _)| {
+        let violation = |(name, sum): (&Text, _)| {
             Violation::min(quota, name, Rule::ChildrenAboveMin(Resources::quantity_of(name, sum)))
         };
-        faults.extend(above(&mins, &quota.min).map(fault));
+        violations.extend(above(&mins, &quota.min).map(violation));
     }
-    faults
+    violations
 }
 
 fn other_tree(quota: &Quota, other: &Quota, relative: &Relative) -> Option<Violation> {
@@ -132,7 +132,7 @@ fn unguaranteed(quota: &Quota, quotas: &Hierarchy) -> Vec<Violation> {
     }
     let (mut top, mut needed) = (quota, guaranteed(quota));
     needed.raise_to(&quota.min);
-    let ancestors = parent_name(quota).into_iter().flat_map(|parent| quotas.lineage(parent));
+    let ancestors = parent_name(quota).into_iter().flat_map(|parent| quotas.ancestry(parent));
     for ancestor in ancestors.take_while(|ancestor| ancestor.name.as_str() != ROOT) {
         siblings(top, quotas).for_each(|sibling| needed.add(&sibling.stored[Figure::Guaranteed]));
         needed.raise_to(&ancestor.min);
@@ -142,9 +142,9 @@ fn unguaranteed(quota: &Quota, quotas: &Hierarchy) -> Vec<Violation> {
         top = ancestor;
     }
     let most = guaranteed(top);
-    let fault = |(name, needed): (&Text, i64)| {
+    let violation = |(name, needed): (&Text, i64)| {
         let [needed, guaranteed] = [needed, most.amount(name)].map(|amount| Resources::quantity_of(name, amount));
         Violation::min(quota, name, Rule::NotGuaranteed { top: top.name.clone(), needed, guaranteed })
     };
-    above(&needed, &most).map(fault).collect()
+    above(&needed, &most).map(violation).collect()
 }

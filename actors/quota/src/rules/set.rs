@@ -8,7 +8,7 @@ use headroom_model::{
     views::quota::{PARENT_LABEL, Quota, ROOT},
 };
 
-use super::{Rule, Violation, family, own};
+use super::{Rule, Violation, own, relatives};
 use crate::{
     Hierarchy,
     hierarchy::{Misplaced, counted_min},
@@ -26,15 +26,16 @@ pub fn with_defaults(given: impl IntoIterator<Item = Arc<Quota>>) -> Hierarchy {
         Arc::new(quota)
     });
     let mut quotas: Hierarchy = aligned.collect();
-    // An heir has a tree from then on and is not met again, so this ends even in a cycle.
+    // A child that inherits a tree is not visited again, so this ends even in a cycle.
     let in_a_tree = quotas.iter().filter(|quota| quota.place.tree.is_some() && quota.name.as_str() != ROOT);
     let mut parents: Vec<_> = in_a_tree.cloned().collect();
     while let Some(parent) = parents.pop() {
-        let heirs: Vec<_> = quotas.children(&parent.name).filter(|child| child.place.tree.is_none()).cloned().collect();
-        for mut heir in heirs {
-            Arc::make_mut(&mut heir).place.tree.clone_from(&parent.place.tree);
-            quotas.set(&heir.key, Some(heir.clone()));
-            parents.push(heir);
+        let children: Vec<_> =
+            quotas.children(&parent.name).filter(|child| child.place.tree.is_none()).cloned().collect();
+        for mut child in children {
+            Arc::make_mut(&mut child).place.tree.clone_from(&parent.place.tree);
+            quotas.set(&child.key, Some(child.clone()));
+            parents.push(child);
         }
     }
     quotas
@@ -48,33 +49,33 @@ pub fn check_all(given: impl IntoIterator<Item = Arc<Quota>>, gates: Gates) -> V
     let quotas = with_defaults(given);
     let misplaced = quotas.misplaced(gates);
     let mut mins_under = BTreeMap::<&Text, Sums>::new();
-    let mut faults = Vec::new();
+    let mut violations = Vec::new();
     for quota in quotas.iter() {
-        faults.extend(own::faults(quota));
-        faults.extend(own::taken_namespaces(quota, &quotas));
-        match family::parent(quota, &quotas) {
+        violations.extend(own::violations(quota));
+        violations.extend(own::taken_namespaces(quota, &quotas));
+        match relatives::parent(quota, &quotas) {
             _ if matches!(misplaced.get(&quota.key), Some(Misplaced::Cycle(_))) => {
-                faults.push(Violation::label(quota, PARENT_LABEL, Rule::Cycle));
+                violations.push(Violation::label(quota, PARENT_LABEL, Rule::Cycle));
             }
-            Err(fault) => faults.push(*fault),
+            Err(violation) => violations.push(*violation),
             Ok(None) => {}
             Ok(Some(parent)) => {
-                faults.extend(family::against_parent(quota, parent, gates));
-                // One that skips the sums could be created last, so it is in nobody's way.
-                if parent.place.is_parent && !family::skips_sums(quota) {
+                violations.extend(relatives::against_parent(quota, parent, gates));
+                // One that skips the sums could be created last, so it does not count against its siblings.
+                if parent.place.is_parent && !relatives::skips_sums(quota) {
                     let mins = mins_under.entry(&parent.name).or_default();
-                    let excess = family::beside_siblings(quota, parent, &mins.to_resources());
+                    let excess = relatives::beside_siblings(quota, parent, &mins.to_resources());
                     if excess.is_empty() {
                         mins.apply(Sign::Plus, counted_min(quota));
                     }
-                    faults.extend(excess);
+                    violations.extend(excess);
                 }
             }
         }
-        for namesake in &quotas.namesakes(&quota.name)[1..] {
-            faults.push(Violation::name(namesake, Rule::NameTaken(quota.key.clone())));
-            faults.extend(own::faults(namesake));
+        for duplicate in &quotas.with_name(&quota.name)[1..] {
+            violations.push(Violation::name(duplicate, Rule::NameTaken(quota.key.clone())));
+            violations.extend(own::violations(duplicate));
         }
     }
-    faults
+    violations
 }

@@ -21,7 +21,7 @@ impl PodCounts for Pods {
         (self.0 == quota).into()
     }
 
-    fn living_in(&self, namespace: &str) -> usize {
+    fn in_namespace(&self, namespace: &str) -> usize {
         (self.1 == namespace).into()
     }
 }
@@ -49,24 +49,24 @@ fn annotated(key: &str, value: &str) -> Quota {
 }
 
 /// `org` has a min of 10, of which `web` has 6.
-fn family() -> Hierarchy {
+fn relatives() -> Hierarchy {
     let web = with(quota("web", "org", 6, 50), |quota| quota.place.namespaces = vec!["shop".into()]);
     shared([parent("org", "", 10), web]).collect()
 }
 
 fn create(quota: Quota) -> Vec<Violation> {
-    check_create(&quota, &family(), Gates::default())
+    check_create(&quota, &relatives(), Gates::default())
 }
 
 fn update(name: &str, pods: &Pods, edit: impl FnOnce(&mut Quota)) -> Vec<Violation> {
-    let (quotas, gates) = (family(), Gates::default());
+    let (quotas, gates) = (relatives(), Gates::default());
     let old = quotas.get(name).unwrap();
     check_update(old, &with(Quota::clone(old), edit), &quotas, pods, gates)
 }
 
 #[track_caller]
-fn assert_refused(faults: Vec<Violation>, reason: &str) {
-    let said: Vec<_> = faults.iter().filter(|fault| fault.refuses()).map(Violation::to_string).collect();
+fn assert_refused(violations: Vec<Violation>, reason: &str) {
+    let said: Vec<_> = violations.iter().filter(|violation| violation.refuses()).map(Violation::to_string).collect();
     assert!(said.iter().any(|said| said.contains(reason)), "{said:#?}");
 }
 
@@ -101,8 +101,8 @@ fn a_strict_max_must_cover_what_is_used() {
 fn only_the_weight_and_the_strict_keys_must_parse() {
     assert_refused(create(annotated(WEIGHT_ANNOTATION, "{")), "shared-weight]: it must be valid JSON");
     assert_refused(create(annotated(STRICT_KEYS_ANNOTATION, "cpu")), "resource-keys]: it must be valid JSON");
-    let faults = create(annotated(NAMESPACES_ANNOTATION, "shop"));
-    assert_eq!(faults.iter().map(Violation::refuses).collect::<Vec<_>>(), [false]);
+    let violations = create(annotated(NAMESPACES_ANNOTATION, "shop"));
+    assert_eq!(violations.iter().map(Violation::refuses).collect::<Vec<_>>(), [false]);
 }
 
 #[test]
@@ -140,8 +140,8 @@ fn a_family_names_the_same_resources_unless_the_gate_lets_children_name_fewer() 
     assert_refused(update("org", NO_PODS, |org| org.min = Resources::default()), "a child's min may name only");
 
     let gates = Gates::default().with(Gate::ElasticQuotaEnableUpdateResourceKey, true);
-    assert_eq!(check_create(&fewer, &family(), gates), []);
-    assert_refused(check_create(&more(), &family(), gates), "a child's max may name only");
+    assert_eq!(check_create(&fewer, &relatives(), gates), []);
+    assert_refused(check_create(&more(), &relatives(), gates), "a child's max may name only");
 }
 
 #[test]
@@ -198,19 +198,19 @@ fn a_role_changes_only_while_nothing_depends_on_it() {
 #[test]
 fn the_system_quota_takes_status_writes_and_nothing_else() {
     let old = quota(SYSTEM, "", 9, 1);
-    let check = |new| check_update(&old, &new, &family(), NO_PODS, Gates::default());
+    let check = |new| check_update(&old, &new, &relatives(), NO_PODS, Gates::default());
     assert_eq!(check(with(old.clone(), |new| new.stored[Figure::Used] = cores(1))), []);
     assert_refused(check(quota(SYSTEM, "", 0, 1)), "cannot be changed");
 }
 
 #[test]
 fn only_an_empty_quota_or_a_duplicate_can_be_deleted() {
-    let delete = |name, pods| check_delete(&quota(name, "", 0, 1), &family(), pods);
+    let delete = |name, pods| check_delete(&quota(name, "", 0, 1), &relatives(), pods);
     assert_refused(delete(DEFAULT, NO_PODS), "a built-in quota cannot be deleted");
     assert_refused(delete("org", NO_PODS), "with children cannot be deleted");
     assert_refused(delete("web", &Pods("web", "")), "with pods cannot be deleted");
     assert_eq!(delete("web", &Pods("", "shop")), []);
-    assert_eq!(check_delete(&with(parent("org", "", 0), |org| org.key = "x/org".into()), &family(), NO_PODS), []);
+    assert_eq!(check_delete(&with(parent("org", "", 0), |org| org.key = "x/org".into()), &relatives(), NO_PODS), []);
 }
 
 #[test]

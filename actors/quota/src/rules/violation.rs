@@ -87,20 +87,20 @@ pub enum Rule {
     #[error("a quota with children stays a parent, and this one has {count}, such as {first}")]
     StaysParent { count: usize, first: Text },
     #[error("a quota with pods cannot become a parent, and this one has {0}")]
-    StaysLeaf(Occupants),
+    StaysLeaf(QuotaPods),
     #[error("a quota with children cannot be deleted, and this one has {count}, such as {first}")]
     HasChildren { count: usize, first: Text },
     #[error("a quota with pods cannot be deleted, and this one has {0}")]
-    HasPods(Occupants),
+    HasPods(QuotaPods),
 }
 
 /// Some of the pods that belong to a quota, and how to find them.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Occupants {
+pub enum QuotaPods {
     #[error("{count} with the label {}={quota}", headroom_model::names::QUOTA_NAME_LABEL)]
     Labelled { count: usize, quota: Text },
     #[error("{count} in the namespace {namespace}")]
-    Living { count: usize, namespace: Text },
+    InNamespace { count: usize, namespace: Text },
 }
 
 fn tree_name(tree: &Option<Text>) -> String {

@@ -14,11 +14,11 @@ use crate::{charge, ledger::Role, patch};
 /// The charged pods that the figures include, each with its charge's expiry: a later pod may have the same name.
 pub type Counted = BTreeMap<String, Timestamp>;
 
-/// The figures that are ours to write. A quota that is adrift keeps its last share, as any other would be a guess.
+/// The figures that are ours to write. An orphaned quota keeps its last share, as any other would be a guess.
 pub fn owned(role: Role) -> impl Iterator<Item = Figure> {
     let owns = move |figure: &Figure| match role {
         Role::Duplicate => false,
-        Role::Adrift => *figure != Figure::Runtime,
+        Role::Orphaned => *figure != Figure::Runtime,
         Role::Root | Role::BuiltIn | Role::Member => true,
     };
     Figure::ALL.into_iter().filter(owns)
@@ -43,7 +43,7 @@ impl Status {
         if self.publishes || covers(&stored.stored[Figure::ChildRequest], seen) {
             return charge::outstanding(&stored.charges, seen, self.now, |pod| self.counted.get(pod) == expiry(pod));
         }
-        // The other writer has yet to count what we have, and until then only the list stands for those pods.
+        // The other writer has yet to count what we have, and until then only the list accounts for those pods.
         let unexpired = charge::outstanding(&stored.charges, seen, self.now, |_| false);
         Charges { total: stored.charges.total.clone(), ..unexpired }
     }
@@ -116,9 +116,9 @@ mod tests {
 
     /// A pod of three cores has just been admitted to an empty quota.
     fn charged() -> (Quota, Counted) {
-        let mut tab = PendingCharges::of(&quota("team", "", 0, 10), Timestamp::UNIX_EPOCH);
-        tab.add(&"n/p".into(), &cores(3));
-        let quota = annotated(tab.annotations());
+        let mut charges = PendingCharges::of(&quota("team", "", 0, 10), Timestamp::UNIX_EPOCH);
+        charges.add(&"n/p".into(), &cores(3));
+        let quota = annotated(charges.annotations());
         let counted = quota.charges.pods.iter().map(|(pod, charge)| (pod.clone(), charge.expires)).collect();
         (quota, counted)
     }
@@ -145,7 +145,7 @@ mod tests {
 
     #[test]
     fn a_quota_that_is_adrift_keeps_its_stored_share() {
-        let status = Status { role: Role::Adrift, ..status(Figure::Runtime, 1) };
+        let status = Status { role: Role::Orphaned, ..status(Figure::Runtime, 1) };
         assert_eq!(patch(&status, &annotated(json!({}))), None);
     }
 

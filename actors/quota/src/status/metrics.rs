@@ -5,7 +5,7 @@ use headroom_runtime::{Handle, Page, Table};
 use prometheus::GaugeVec;
 use std::sync::Arc;
 
-use super::{QuotaFigures, authority::Stance, desired::owned};
+use super::{QuotaFigures, desired::owned};
 use crate::ledger::Role;
 
 /// koord-scheduler's `scheduler_elastic_quota_status` under another name, so that a sum over both is not doubled.
@@ -18,7 +18,7 @@ const STATUS: Table<(Key, Arc<QuotaFigures>), 6> = Table {
 
 const FAULTS: Table<(Key, Arc<QuotaFigures>), 1> = Table {
     name: "headroom_elastic_quota_faults",
-    help: "What is wrong with a quota, such as a cycle or a bad annotation. Absent for a sound one.",
+    help: "The number of faults in a quota, such as a cycle or a bad annotation. Absent for a valid quota.",
     labels: ["quota"],
     series: |(key, quota), series| {
         if quota.faults > 0 {
@@ -27,23 +27,13 @@ const FAULTS: Table<(Key, Arc<QuotaFigures>), 1> = Table {
     },
 };
 
-pub struct Meters {
-    writing: GaugeVec,
-}
-
-impl Meters {
-    pub fn new(handle: &Handle) -> Self {
-        let [figures, faults] = [(); 2].map(|()| handle.store::<QuotaFigures>());
-        handle.metrics.table(Page::Main, &STATUS, move || figures.all());
-        handle.metrics.table(Page::Main, &FAULTS, move || faults.all());
-        let help = "1 if the leader writes the quotas' figures, and 0 if they are only computed.";
-        Self { writing: handle.metrics.gauge(Page::Main, "headroom_elastic_quota_status_writing", help, &["reason"]) }
-    }
-
-    pub fn show_stance(&self, stance: Stance) {
-        self.writing.reset();
-        self.writing.with_label_values(&[stance.reason().0]).set(stance.writes().into());
-    }
+/// Registers the tables, and returns the gauge that says whether status is written.
+pub fn register(handle: &Handle) -> GaugeVec {
+    let [figures, faults] = [(); 2].map(|()| handle.store::<QuotaFigures>());
+    handle.metrics.table(Page::Main, &STATUS, move || figures.all());
+    handle.metrics.table(Page::Main, &FAULTS, move || faults.all());
+    let help = "1 if the leader writes ElasticQuota status, and 0 if it is only computed.";
+    handle.metrics.gauge(Page::Main, "headroom_elastic_quota_status_writing", help, &["reason"])
 }
 
 impl QuotaFigures {

@@ -1,9 +1,9 @@
 //! The reconciler that keeps the ledger, and publishes each quota's figures.
 
-mod arrivals;
-mod authority;
+mod counted;
 mod desired;
 mod metrics;
+mod ownership;
 
 use std::{collections::BTreeSet, mem, sync::Arc, time::Duration};
 
@@ -21,18 +21,17 @@ use headroom_runtime::{
 };
 
 use self::{
-    arrivals::Arrivals,
-    authority::{Authority, Lease, MOST_REVERTS, SCHEDULER_LEASE, STAND_BACK, SchedulerLease, Stance, after},
+    counted::CountedCharges,
     desired::{Status, owned},
-    metrics::Meters,
+    ownership::{CONTESTED_FOR, Lease, MAX_REVERTS, Ownership, SCHEDULER_LEASE, SchedulerLease, WriteMode},
 };
 use crate::{Ledger, charge, ledger::Role};
 
 const COMPONENT: &str = "elasticquota-controller";
-/// The queue's key for settling the ledger, which no quota can have.
-const SETTLE: &str = "*";
-/// More quotas than this in one settlement is a shift of shares, which can wait for those whose own pods changed.
-const MOST_URGENT: usize = 100;
+/// The queue's key for recomputing the ledger, which no quota can have.
+const RECOMPUTE: &str = "*";
+/// If one recompute changes more quotas than this, those whose own pods changed are written first.
+const MAX_URGENT: usize = 100;
 
 /// One stored quota's part of the ledger. The reconciler publishes these in a store, by the quota's key.
 #[derive(Debug, PartialEq)]
@@ -55,7 +54,7 @@ fn keep_owned(rebase: &mut Rebase) {
 pub fn controller(options: &Options) -> Vec<Child> {
     let (lease, mode) = (Key::new(&options.election_namespace, SCHEDULER_LEASE), options.quota_status);
     let options = options.clone();
-    let child = Child::reconciler("elasticquota", move |dependencies| Accountant::new(dependencies, &options))
+    let child = Child::reconciler("elasticquota", move |dependencies| QuotaReconciler::new(dependencies, &options))
         .owns(Quota::KIND, keep_owned)
         .needs(Watch::all::<Quota>())
         .needs(Watch::all::<Node>())
@@ -63,73 +62,73 @@ pub fn controller(options: &Options) -> Vec<Child> {
     vec![if mode == QuotaStatus::Auto { child.wants(Watch::one::<SchedulerLease>(&lease)) } else { child }]
 }
 
-/// The least time between settlements. One can visit every quota, so the more there are, the more changes it takes in.
+/// The least time between recomputes. One can visit every quota, so the pause grows with their number.
 fn pause(quotas: usize) -> Duration {
     (Duration::from_millis(50) + Duration::from_micros(100 * quotas as u64)).min(Duration::from_secs(1))
 }
 
-struct Accountant {
+struct QuotaReconciler {
     quotas: Subscription<Quota>,
     nodes: Subscription<Node>,
     pods: Subscription<Pod>,
     lease: Subscription<SchedulerLease>,
     ledger: Ledger,
-    arrivals: Arrivals,
-    authority: Authority,
+    counted: CountedCharges,
+    ownership: Ownership,
     leadership: Leadership,
-    stance: Option<Stance>,
+    write_mode: Option<WriteMode>,
     charging: bool,
-    /// Quotas whose objects changed. They are decided after the next settlement, which may change their figures.
+    /// Quotas whose objects changed. They are decided after the next recompute, which may change their figures.
     touched: BTreeSet<Key>,
-    settled_at: Option<Timestamp>,
+    recomputed_at: Option<Timestamp>,
     published: Store<QuotaFigures>,
-    meters: Meters,
+    writing: prometheus::GaugeVec,
 }
 
-impl Reconciler for Accountant {
+impl Reconciler for QuotaReconciler {
     fn observe(&mut self, cx: &mut ReconcileContext) {
-        let mut news = false;
+        let mut changed = false;
         self.nodes.drain(|Update { old, new, .. }| {
             self.ledger.node_changed(old.as_deref(), new.as_deref());
-            news = true;
+            changed = true;
         });
         self.quotas.drain(|update| {
             // A standby may see the leader's write before the pod that caused it, and would take that for a revert.
-            let watchful = self.stance.is_some_and(Stance::writes) && self.leadership.is_leader();
-            if watchful
+            let is_writing = self.write_mode.is_some_and(WriteMode::writes) && self.leadership.is_leader();
+            if is_writing
                 && is_revert(update, &self.ledger, self.charging)
-                && self.authority.reverted(&update.key, cx.now())
+                && self.ownership.reverted(&update.key, cx.now())
             {
                 cx.report(contested(&update.key));
             }
             self.ledger.quota_changed(&update.key, update.new.clone());
-            self.arrivals.quota_changed(&update.key, update.new.as_deref());
+            self.counted.quota_changed(&update.key, update.new.as_deref());
             self.touched.insert(update.key.clone());
-            news = true;
+            changed = true;
         });
         self.pods.drain(|Update { key, old, new }| {
             self.ledger.pod_changed(old.as_deref(), new.as_deref());
             if old.is_none() {
-                self.arrivals.pod_created(key);
+                self.counted.pod_created(key);
             }
-            news = true;
+            changed = true;
         });
-        // The first settlement comes before any quota is decided.
-        match self.settled_at.map(|last| after(last.min(cx.now()), pause(self.ledger.quotas().len()))) {
-            None => self.settle(cx),
-            Some(_) if !news => {}
-            Some(due) if due <= cx.now() => cx.enqueue(SETTLE.into()),
-            Some(due) => cx.enqueue_at(SETTLE.into(), due),
+        // The first recompute comes before any quota is decided.
+        match self.recomputed_at.map(|last| last.min(cx.now()) + pause(self.ledger.quotas().len())) {
+            None => self.recompute(cx),
+            Some(_) if !changed => {}
+            Some(due) if due <= cx.now() => cx.enqueue(RECOMPUTE.into()),
+            Some(due) => cx.enqueue_at(RECOMPUTE.into(), due),
         }
-        self.take_stance(cx);
+        self.update_write_mode(cx);
     }
 
     fn reconcile(&mut self, key: &Key, cx: &mut ReconcileContext) {
-        if key.as_str() == SETTLE { self.settle(cx) } else { self.publish(key, cx) }
+        if key.as_str() == RECOMPUTE { self.recompute(cx) } else { self.publish(key, cx) }
     }
 }
 
-impl Accountant {
+impl QuotaReconciler {
     fn new(dependencies: &Dependencies, options: &Options) -> Self {
         let (quotas, published) = (dependencies.subscribe::<Quota>(), dependencies.handle.store::<QuotaFigures>());
         published.retain(|key| quotas.get(key.as_str()).is_some());
@@ -140,41 +139,42 @@ impl Accountant {
             pods: dependencies.subscribe(),
             lease: dependencies.subscribe(),
             ledger: Ledger::new(options.gates),
-            arrivals: Arrivals::default(),
-            authority: Authority::new(options.quota_status),
+            counted: CountedCharges::default(),
+            ownership: Ownership::new(options.quota_status),
             leadership: dependencies.handle.leadership.clone(),
-            stance: None,
+            write_mode: None,
             charging: options.gates.is_on(Gate::EnableQuotaAdmission),
             touched: BTreeSet::new(),
-            settled_at: None,
-            meters: Meters::new(dependencies.handle),
+            recomputed_at: None,
+            writing: metrics::register(dependencies.handle),
         }
     }
 
-    fn take_stance(&mut self, cx: &mut ReconcileContext) {
+    fn update_write_mode(&mut self, cx: &mut ReconcileContext) {
         self.lease.changed();
-        self.authority.resume(cx.now());
-        let stance = self.authority.stance(match self.lease.count() {
+        self.ownership.resume(cx.now());
+        let write_mode = self.ownership.write_mode(match self.lease.count() {
             0 if self.lease.is_synced() => Lease::Absent,
             0 => Lease::Unknown,
             _ => Lease::Present,
         });
-        if self.stance.replace(stance) == Some(stance) {
+        if self.write_mode.replace(write_mode) == Some(write_mode) {
             return;
         }
-        let action = if stance.writes() { "the leader writes" } else { "computing but not writing" };
-        tracing::info!("{action} the figures of ElasticQuotas: {}", stance.reason().1);
-        self.meters.show_stance(stance);
+        let action = if write_mode.writes() { "writing" } else { "computing but not writing" };
+        tracing::info!("{action} ElasticQuota status: {}", write_mode.reason().1);
+        self.writing.reset();
+        self.writing.with_label_values(&[write_mode.reason().0]).set(write_mode.writes().into());
         self.quotas.all().into_iter().for_each(|(key, _)| cx.enqueue_backlog(key));
     }
 
-    fn settle(&mut self, cx: &mut ReconcileContext) {
-        self.settled_at = Some(cx.now());
+    fn recompute(&mut self, cx: &mut ReconcileContext) {
+        self.recomputed_at = Some(cx.now());
         // The ledger goes first, so that `touched` is still there for the retry if it panics.
-        let mut keys = self.ledger.settle();
+        let mut keys = self.ledger.recompute();
         keys.extend(mem::take(&mut self.touched));
-        keys.extend(self.arrivals.settle(|key| self.quotas.get(key.as_str()), |name| is_stored(name, &self.pods)));
-        let few = keys.len() <= MOST_URGENT;
+        keys.extend(self.counted.recompute(|key| self.quotas.get(key.as_str()), |name| is_stored(name, &self.pods)));
+        let few = keys.len() <= MAX_URGENT;
         for key in keys {
             if few || self.own_pods_changed(&key) { cx.enqueue(key) } else { cx.enqueue_backlog(key) }
         }
@@ -188,7 +188,7 @@ impl Accountant {
 
     fn publish(&mut self, key: &Key, cx: &mut ReconcileContext) {
         let (Some(quota), Some(report)) = (self.quotas.get(key.as_str()), self.ledger.report_of(key)) else {
-            self.authority.forget_reverts(key);
+            self.ownership.forget_reverts(key);
             self.published.publish(key.clone(), None);
             return cx.retract::<Quota>(key.clone());
         };
@@ -200,13 +200,13 @@ impl Accountant {
         let published = QuotaFigures { quota: quota.clone(), figures: figures.clone(), role, faults: faults.len() };
         self.published.publish(key.clone(), Some(published));
 
-        let contested_until = self.authority.contested_until(key);
+        let contested_until = self.ownership.contested_until(key);
         let expiries = quota.charges.pods.values().map(|charge| charge.expires).filter(|expires| *expires > now);
         if let Some(time) = expiries.chain(contested_until).min() {
             cx.enqueue_at(key.clone(), time);
         }
-        let publishes = self.stance.is_some_and(Stance::writes) && contested_until.is_none();
-        let counted = self.arrivals.counted(key);
+        let publishes = self.write_mode.is_some_and(WriteMode::writes) && contested_until.is_none();
+        let counted = self.counted.counted(key);
         cx.ensure(key.clone(), Status { figures, role, publishes, charging: self.charging, counted, now });
     }
 }
@@ -228,9 +228,9 @@ fn is_revert(update: &Update<Quota>, ledger: &Ledger, charging: bool) -> bool {
 
 fn contested(key: &Key) -> Event {
     let message = format!(
-        "{key}: another writer has reverted its figures {MOST_REVERTS} times within a minute, so Headroom leaves them \
+        "{key}: another writer has reverted its status {MAX_REVERTS} times within a minute, so Headroom leaves it \
          alone for {} minutes. Stop that writer, or pass --quota-status=observe",
-        STAND_BACK.as_secs() / 60
+        CONTESTED_FOR.as_secs() / 60
     );
     Event::warning::<Quota>(key, COMPONENT, "QuotaStatusContested", message).anew()
 }

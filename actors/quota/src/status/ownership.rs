@@ -6,11 +6,11 @@ use headroom_model::{DecodeError, Key, Kind, Timestamp, View, kind, options::Quo
 
 pub const SCHEDULER_LEASE: &str = "koord-scheduler";
 /// koord-scheduler reverts once a second. Fewer than this can be a person's edits, which are simply repaired.
-pub const MOST_REVERTS: usize = 5;
+pub const MAX_REVERTS: usize = 5;
 const REVERT_WINDOW: Duration = Duration::from_secs(60);
-pub const STAND_BACK: Duration = Duration::from_secs(600);
-/// With this many quotas contested at once, the other writer is taken to be after them all.
-const MOST_CONTESTED: usize = 3;
+pub const CONTESTED_FOR: Duration = Duration::from_secs(600);
+/// With this many quotas contested at once, the other writer is assumed to write every quota.
+const MAX_CONTESTED: usize = 3;
 
 /// That koord-scheduler's Lease exists. It has no fields, so a renewal wakes nobody.
 #[derive(Debug, PartialEq, Eq)]
@@ -26,7 +26,7 @@ impl View for SchedulerLease {
     }
 }
 
-/// What the API server has said of that Lease.
+/// Whether that Lease exists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lease {
     Unknown,
@@ -35,35 +35,37 @@ pub enum Lease {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stance {
-    ToldToWrite,
+pub enum WriteMode {
+    ForcedWrite,
     NoScheduler,
-    ToldToObserve,
+    ForcedObserve,
     SchedulerPresent,
     SchedulerUnknown,
     Contested,
 }
 
-impl Stance {
+impl WriteMode {
     pub fn writes(self) -> bool {
-        matches!(self, Self::ToldToWrite | Self::NoScheduler)
+        matches!(self, Self::ForcedWrite | Self::NoScheduler)
     }
 
-    /// A metric label, and the same for people.
+    /// The metric label, and the text for the log.
     pub fn reason(self) -> (&'static str, &'static str) {
         match self {
-            Self::ToldToWrite => ("flag", "--quota-status is write"),
+            Self::ForcedWrite => ("flag", "--quota-status is write"),
             Self::NoScheduler => ("no-scheduler", "there is no Lease koord-scheduler"),
-            Self::ToldToObserve => ("flag", "--quota-status is observe"),
-            Self::SchedulerPresent => ("scheduler", "the Lease koord-scheduler exists, and its holder writes them"),
+            Self::ForcedObserve => ("flag", "--quota-status is observe"),
+            Self::SchedulerPresent => {
+                ("scheduler", "the Lease koord-scheduler exists, and its holder writes the status")
+            }
             Self::SchedulerUnknown => ("lease-unknown", "the Lease koord-scheduler cannot be read"),
-            Self::Contested => ("contested", "another writer keeps reverting them"),
+            Self::Contested => ("contested", "another writer keeps reverting it"),
         }
     }
 }
 
 #[derive(Debug)]
-pub struct Authority {
+pub struct Ownership {
     mode: QuotaStatus,
     /// When the figures of each quota were overwritten.
     reverts: BTreeMap<Key, Vec<Timestamp>>,
@@ -71,35 +73,35 @@ pub struct Authority {
     contested: BTreeMap<Key, Timestamp>,
 }
 
-impl Authority {
+impl Ownership {
     pub fn new(mode: QuotaStatus) -> Self {
         Self { mode, reverts: BTreeMap::new(), contested: BTreeMap::new() }
     }
 
-    pub fn stance(&self, lease: Lease) -> Stance {
+    pub fn write_mode(&self, lease: Lease) -> WriteMode {
         match (self.mode, lease) {
-            (QuotaStatus::Write, _) => Stance::ToldToWrite,
-            (QuotaStatus::Observe, _) => Stance::ToldToObserve,
-            (QuotaStatus::Auto, Lease::Present) => Stance::SchedulerPresent,
-            (QuotaStatus::Auto, Lease::Unknown) => Stance::SchedulerUnknown,
-            (QuotaStatus::Auto, Lease::Absent) if self.contested.len() >= MOST_CONTESTED => Stance::Contested,
-            (QuotaStatus::Auto, Lease::Absent) => Stance::NoScheduler,
+            (QuotaStatus::Write, _) => WriteMode::ForcedWrite,
+            (QuotaStatus::Observe, _) => WriteMode::ForcedObserve,
+            (QuotaStatus::Auto, Lease::Present) => WriteMode::SchedulerPresent,
+            (QuotaStatus::Auto, Lease::Unknown) => WriteMode::SchedulerUnknown,
+            (QuotaStatus::Auto, Lease::Absent) if self.contested.len() >= MAX_CONTESTED => WriteMode::Contested,
+            (QuotaStatus::Auto, Lease::Absent) => WriteMode::NoScheduler,
         }
     }
 
-    /// Notes that a quota which held our figures holds others now. Returns whether that makes us stand back from it.
+    /// Records that another writer has overwritten a quota's figures. Returns whether the quota is now contested.
     pub fn reverted(&mut self, quota: &Key, now: Timestamp) -> bool {
         if self.mode != QuotaStatus::Auto || self.contested.contains_key(quota) {
             return false;
         }
         let times = self.reverts.entry(quota.clone()).or_default();
-        times.retain(|time| after(*time, REVERT_WINDOW) > now);
+        times.retain(|time| *time + REVERT_WINDOW > now);
         times.push(now);
-        let stands_back = times.len() >= MOST_REVERTS;
-        if stands_back {
-            self.contested.insert(quota.clone(), after(now, STAND_BACK));
+        let is_contested = times.len() >= MAX_REVERTS;
+        if is_contested {
+            self.contested.insert(quota.clone(), now + CONTESTED_FOR);
         }
-        stands_back
+        is_contested
     }
 
     /// For a quota that is gone.
@@ -111,14 +113,10 @@ impl Authority {
         self.contested.get(quota).copied()
     }
 
-    /// Takes back the quotas whose time is up.
+    /// Resumes writing the quotas that have been contested for [`CONTESTED_FOR`].
     pub fn resume(&mut self, now: Timestamp) {
         self.contested.retain(|_, until| *until > now);
     }
-}
-
-pub fn after(time: Timestamp, delay: Duration) -> Timestamp {
-    time.checked_add(delay).unwrap_or(Timestamp::MAX)
 }
 
 #[cfg(test)]
@@ -129,14 +127,14 @@ mod tests {
         Timestamp::from_second(second).unwrap()
     }
 
-    fn revert(authority: &mut Authority, quota: &str, every: i64) -> Vec<bool> {
-        (0..MOST_REVERTS as i64).map(|cx| authority.reverted(&quota.into(), at(cx * every))).collect()
+    fn revert(ownership: &mut Ownership, quota: &str, every: i64) -> Vec<bool> {
+        (0..MAX_REVERTS as i64).map(|cx| ownership.reverted(&quota.into(), at(cx * every))).collect()
     }
 
     #[test]
     fn auto_writes_only_once_the_lease_is_known_to_be_absent() {
         let writes = |mode| {
-            [Lease::Unknown, Lease::Present, Lease::Absent].map(|lease| Authority::new(mode).stance(lease).writes())
+            [Lease::Unknown, Lease::Present, Lease::Absent].map(|lease| Ownership::new(mode).write_mode(lease).writes())
         };
         assert_eq!(writes(QuotaStatus::Auto), [false, false, true]);
         assert_eq!((writes(QuotaStatus::Write), writes(QuotaStatus::Observe)), ([true; 3], [false; 3]));
@@ -144,23 +142,23 @@ mod tests {
 
     #[test]
     fn quick_reverts_cost_one_quota_and_three_such_quotas_cost_all_for_a_while() {
-        let mut authority = Authority::new(QuotaStatus::Auto);
-        assert_eq!(revert(&mut authority, "a", 1), [false, false, false, false, true]);
-        assert!(authority.stance(Lease::Absent).writes());
+        let mut ownership = Ownership::new(QuotaStatus::Auto);
+        assert_eq!(revert(&mut ownership, "a", 1), [false, false, false, false, true]);
+        assert!(ownership.write_mode(Lease::Absent).writes());
         for quota in ["b", "c"] {
-            revert(&mut authority, quota, 1);
+            revert(&mut ownership, quota, 1);
         }
-        assert_eq!(authority.stance(Lease::Absent), Stance::Contested);
-        authority.resume(at(4) + STAND_BACK);
+        assert_eq!(ownership.write_mode(Lease::Absent), WriteMode::Contested);
+        ownership.resume(at(4) + CONTESTED_FOR);
         assert_eq!(
-            (authority.stance(Lease::Absent), authority.contested_until(&"a".into())),
-            (Stance::NoScheduler, None)
+            (ownership.write_mode(Lease::Absent), ownership.contested_until(&"a".into())),
+            (WriteMode::NoScheduler, None)
         );
     }
 
     #[test]
     fn occasional_reverts_and_forced_writing_never_stand_back() {
-        assert!(!revert(&mut Authority::new(QuotaStatus::Auto), "a", 20).contains(&true));
-        assert!(!revert(&mut Authority::new(QuotaStatus::Write), "a", 1).contains(&true));
+        assert!(!revert(&mut Ownership::new(QuotaStatus::Auto), "a", 20).contains(&true));
+        assert!(!revert(&mut Ownership::new(QuotaStatus::Write), "a", 1).contains(&true));
     }
 }

@@ -33,22 +33,13 @@ fn a_new_quota_gets_its_parents_tree_and_its_max_as_written_for_a_weight() {
 }
 
 #[test]
-fn a_given_weight_is_aligned_with_max_and_only_a_defaulted_one_is_exported() {
+fn a_given_weight_is_aligned_with_max() {
     with_webhooks(&[], &[], async |fixture| {
         let given = annotated(quota("given", "", 0, 4), WEIGHT_ANNOTATION, r#"{"gpu": 1, "memory": "1Gi"}"#);
         let given = merged(given, json!({"spec": {"max": {"memory": "8Gi"}}}));
         let metadata = &fixture.create(MutateQuota, &given).await.unwrap()["metadata"];
         assert_eq!(metadata["annotations"][WEIGHT_ANNOTATION], r#"{"cpu":"4","memory":"1Gi"}"#);
         assert_eq!(metadata["labels"][PARENT_LABEL], ROOT);
-
-        fixture.create(MutateQuota, &quota("plain", "", 0, 4)).await.unwrap();
-        dry_run(fixture, MutateQuota, &quota("tried", "", 0, 4)).await.unwrap();
-        let page = fixture.handle.metrics.render(Page::Internal).unwrap();
-        let series: Vec<_> = page.lines().filter(|line| line.contains("shared_weight{")).collect();
-        assert_eq!(
-            series,
-            [r#"koord_manager_webhook_quota_shared_weight{elasticquota_name="plain",resource_name="cpu"} 4"#]
-        );
     });
 }
 
@@ -183,7 +174,8 @@ fn a_quota_being_deleted_takes_no_child_and_can_be_created_again_at_once() {
             delete(fixture, &stored(fixture, "org")).await.unwrap();
         }
         assert_refused(fixture.create(ValidateQuota, &quota("a", "org", 0, 1)).await, 400, "the parent must exist");
-        fixture.create(ValidateQuota, &org()).await.unwrap();
+        // The API server gives an object its UID before it validates the create.
+        fixture.create(ValidateQuota, &merged(org(), json!({"metadata": {"uid": "second"}}))).await.unwrap();
         fixture.delete::<Quota>("default/org").await;
         fixture.create(ValidateQuota, &quota("a", "org", 0, 1)).await.unwrap();
     });
@@ -298,14 +290,8 @@ fn the_refusal_of_a_resource_that_a_relative_lacks_names_the_way_out() {
 #[test]
 fn a_quotas_weight_series_ends_with_the_quota() {
     with_webhooks(&[], &[], async |fixture| {
-        let is_shown = || {
-            fixture
-                .handle
-                .metrics
-                .render(headroom_runtime::Page::Internal)
-                .unwrap()
-                .contains(r#"name="a",resource_name="cpu"} 9"#)
-        };
+        let is_shown =
+            || fixture.handle.metrics.render(Page::Internal).unwrap().contains(r#"name="a",resource_name="cpu"} 9"#);
         fixture.store(&fixture.create(MutateQuota, &quota("a", "", 0, 9)).await.unwrap()).await;
         assert!(is_shown());
         fixture.delete::<Quota>("default/a").await;
