@@ -9,7 +9,7 @@ fn a_node_is_explained_term_by_term_and_comes_to_what_the_operator_stores() {
     let text = run(&plane, "explain node web-1");
     assert_eq!(text.code, 0, "{text:?}");
     for line in [
-        "- margin above 60%, 65% 40 35Gi",
+        "- safety margin (reclaim threshold: CPU 60%, memory 65%) 40 35Gi",
         "default/web (usage) 8 4Gi",
         "= batch 50 56Gi",
         "not written yet",
@@ -36,7 +36,7 @@ fn a_node_is_explained_term_by_term_and_comes_to_what_the_operator_stores() {
     eventually_eq("a small change waits", json!("underThreshold"), difference);
     plane.apply(&objects::report("web-1", "55", "5Gi"));
     eventually("a shortfall shows", || run(&plane, "explain node web-1").out.contains("raised to zero"));
-    run(&plane, "explain node web-1").assert_line("= left, which is raised to zero -3 56Gi");
+    run(&plane, "explain node web-1").assert_line("= remainder, raised to zero -3 56Gi");
     plane.patch(objects::SLO_CONFIG, &json!({"data": {"colocation-config": "{"}}));
     eventually_eq("a broken key freezes", json!("frozen"), difference);
     plane.patch("NodeMetric/web-1", &json!({"status": {"updateTime": "2020-01-01T00:00:00Z"}}));

@@ -62,6 +62,33 @@ fn a_report_dated_ahead_counts_from_when_it_arrived() {
 }
 
 #[test]
+fn an_agent_whose_clock_is_behind_is_named() {
+    world(&[], [], async |world| {
+        for _ in 0..2 {
+            world.pass(60).await;
+            world.apply(report("2", world.now() - Duration::from_secs(3600))).await;
+        }
+        assert!(world.events("ClockSkew").concat().contains("about 1 h behind"));
+    });
+}
+
+#[test]
+fn an_old_report_from_a_restore_or_a_stalled_watch_is_no_clock_skew() {
+    let minutes = |count: u64| Duration::from_secs(60 * count);
+    for dates in [vec![START - minutes(60)], vec![START + minutes(1), START + minutes(2), START + minutes(3)]] {
+        world(&[], [], async |world| {
+            world.pass(10 * 60).await;
+            for date in dates {
+                world.apply(report("2", date)).await;
+                world.pass(1).await;
+            }
+            world.pass(20 * 60).await;
+            assert_eq!((world.events("ClockSkew").len(), world.events("LendingStopped").len()), (0, 1));
+        });
+    }
+}
+
+#[test]
 fn a_node_that_stops_or_resumes_lending_says_why_once() {
     world(&[], [], async |world| {
         assert_eq!(world.events("LendingResumed"), [""; 0]);
@@ -184,7 +211,7 @@ fn after_a_restart_on_a_broken_key_the_amounts_stay_until_the_report_is_stale() 
 }
 
 #[test]
-fn in_virtual_time_a_routine_report_is_not_judged_by_the_pods_that_follow_it() {
+fn a_report_is_decided_without_the_pods_that_arrive_after_it() {
     world(&[], [], async |world| {
         world.apply(report("2010m", START)).await;
         world.apply(objects::pod("default", "late", "n1", objects::amounts("30", "1Gi"))).await;

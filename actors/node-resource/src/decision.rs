@@ -1,12 +1,14 @@
-//! One node's decision: whether it lends, and then what each plugin makes of it.
+//! One node's decision: whether it lends, and the fields that each plugin wants stored.
 
 use std::sync::Arc;
 
 use headroom_model::{
-    Compute, Key, Options, Timestamp, names,
+    Compute, Key, Options, Timestamp,
+    gates::Gates,
+    names,
     reservation::Reservation,
-    settings::{Colocation, Finding, Settings, Validity},
-    views::{Node, NodeMetric, Pod, node_metric::Report},
+    settings::{Colocation, Settings, Validity},
+    views::{Node, NodeMetric, Pod, device::Device, node_metric::Report, topology::Topology},
 };
 use headroom_runtime::{Handle, Index, Store};
 use headroom_settings::InForce;
@@ -23,9 +25,9 @@ use crate::{
 #[serde(rename_all = "camelCase")]
 pub enum State {
     Lending,
-    /// The agent's reports have had no usage since we started, so what is lent stays until `degradeTimeMinutes`.
+    /// koordlet's reports have had no usage since start-up, so what is lent stays until `degradeTimeMinutes`.
     AwaitingUsage,
-    /// Withdrawn: the agent has not reported a usage.
+    /// Withdrawn: koordlet has not reported a usage.
     NoReport,
     /// Withdrawn: the report is older than `degradeTimeMinutes`.
     StaleReport,
@@ -49,7 +51,7 @@ pub struct Problem(pub String);
 pub struct Decision {
     pub state: State,
     pub colocation: Colocation,
-    /// The NodeMetric that the decision rests on.
+    /// The NodeMetric that the decision was computed from.
     pub metric: Option<Arc<NodeMetric>>,
     /// When the report turns stale, if it has not yet.
     pub expires: Option<Timestamp>,
@@ -72,10 +74,6 @@ impl Decision {
     pub(crate) fn ignore(&mut self, annotation: &str, cause: impl std::fmt::Display) {
         self.problems.push(Problem(format!("{annotation}: {cause}; it is ignored")));
     }
-
-    pub(crate) fn note(&mut self, findings: Vec<Finding>) {
-        self.problems.extend(findings.iter().map(|finding| Problem(format!("{finding}; {}", finding.effect))));
-    }
 }
 
 /// What every plugin sees.
@@ -83,13 +81,19 @@ pub(crate) struct Inputs<'a> {
     pub name: &'a Key,
     pub node: &'a Node,
     pub settings: &'a Settings,
-    /// Whether colocation is known to be on. Only then are ratios and devices kept up.
+    pub topology: Option<&'a Topology>,
+    pub devices: &'a Store<Device>,
+    pub gates: Gates,
+    /// Whether colocation is known to be on. Only then are ratios and devices updated.
     pub enabled: bool,
 }
 
 /// The enabled plugins, reading the handle's stores.
 pub struct Decider {
-    plugins: Vec<Box<dyn Plugin>>,
+    plugins: Vec<&'static Plugin>,
+    gates: Gates,
+    topologies: Store<Topology>,
+    devices: Store<Device>,
     settings: Store<InForce>,
     metrics: Store<NodeMetric>,
     pods: Store<Pod>,
@@ -98,7 +102,10 @@ pub struct Decider {
 impl Decider {
     pub fn new(handle: &Handle, options: &Options) -> Self {
         Self {
-            plugins: plugins::enabled(options).map(|entry| (entry.build)(handle, options)).collect(),
+            plugins: plugins::enabled(options).collect(),
+            gates: options.gates,
+            topologies: handle.store(),
+            devices: handle.store(),
             settings: handle.store(),
             pods: handle.store(),
             metrics: handle.store(),
@@ -109,9 +116,9 @@ impl Decider {
         InForce::settings(&self.settings)
     }
 
-    /// Whether most agents are silent at once. An outage that ended before we started looks like that, and little
-    /// else does; with only one or two there is no telling.
-    pub(crate) fn finds_general_silence(&self, nodes: &[(Key, Arc<Node>)], now: Timestamp) -> bool {
+    /// Whether most reports, and at least three, are stale. That suggests an outage of the API server that ended just
+    /// before start-up.
+    pub(crate) fn most_reports_are_stale(&self, nodes: &[(Key, Arc<Node>)], now: Timestamp) -> bool {
         let settings = self.settings();
         let is_stale = |(name, node): &(Key, Arc<Node>)| {
             let made = self.metrics.get(name.as_str())?.report.as_ref()?.made(now);
@@ -148,9 +155,8 @@ impl Decider {
             batch: None,
             node: NodeTarget::new(colocation.diff_threshold),
             zones: None,
-            problems: Vec::new(),
+            problems: given.problems.iter().map(|it| Problem(format!("{it}; {}", it.effect))).collect(),
         };
-        decision.note(given.problems);
         if let Some(report) = report.filter(|_| state == State::Lending) {
             let reservation = Reservation::of(&node.annotations).unwrap_or_else(|error| {
                 decision.ignore(names::RESERVATION_ANNOTATION, error);
@@ -160,8 +166,10 @@ impl Decider {
             decision.load = Some(Load::new(node, Compute::from(&reservation.resources), report, &pods));
         }
         if state != State::Frozen {
-            let inputs = Inputs { name, node, settings: &settings, enabled: known && colocation.enabled };
-            self.plugins.iter().for_each(|plugin| plugin.decide(&inputs, &mut decision));
+            let (topology, enabled) = (self.topologies.get(name.as_str()), known && colocation.enabled);
+            let (topology, devices, gates) = (topology.as_deref(), &self.devices, self.gates);
+            let inputs = Inputs { name, node, settings: &settings, topology, devices, gates, enabled };
+            self.plugins.iter().for_each(|plugin| (plugin.decide)(&inputs, &mut decision));
         }
         decision
     }

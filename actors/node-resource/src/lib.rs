@@ -6,21 +6,21 @@
 pub mod desired;
 pub mod formula;
 
-mod announce;
 mod decision;
+mod events;
 mod metrics;
 mod plugins;
 mod reconciler;
 
 use headroom_model::{
     Options, kind,
-    views::{Node, NodeMetric, Pod},
+    views::{Node, NodeMetric, Pod, device::Device, topology::Topology},
 };
 use headroom_runtime::{Child, Watch};
 
 pub use self::{
-    announce::describe_skew,
     decision::{Decider, Decision, Problem, State},
+    events::describe_skew,
     plugins::{Batch, Mid, Zone},
     reconciler::NodeLending,
 };
@@ -28,17 +28,19 @@ pub use self::{
 /// The controller `noderesource`.
 pub fn controller(options: &Options) -> Vec<Child> {
     let built_from = options.clone();
-    let child =
-        Child::reconciler("noderesource", move |dependencies| reconciler::Lender::new(dependencies, &built_from))
-            .reads_from(headroom_settings::publisher(options))
-            .owns(kind::NODE, desired::NodeTarget::keep_owned)
-            .owns(kind::TOPOLOGY, desired::ZonesTarget::keep_owned);
+    let child = Child::reconciler("noderesource", move |dependencies| {
+        reconciler::NodeReconciler::new(dependencies, &built_from)
+    })
+    .reads_from(headroom_settings::publisher(options))
+    .owns(kind::NODE, desired::NodeTarget::keep_owned)
+    .owns(kind::TOPOLOGY, desired::ZonesTarget::keep_owned);
     let needs = [Watch::all::<Node>(), Watch::all::<NodeMetric>(), Watch::all::<Pod>()];
-    let wants = plugins::kinds(options).into_iter().map(|kind| (kind.watch)());
+    let wants = [Watch::all::<Device>(), Watch::all::<Topology>()].into_iter();
+    let wants = wants.filter(|watch| plugins::enabled(options).any(|plugin| plugin.reads == Some(watch.kind())));
     vec![wants.fold(needs.into_iter().fold(child, Child::needs), Child::wants)]
 }
 
 /// What `--noderesource-plugins` takes.
 pub fn plugin_names() -> Vec<&'static str> {
-    plugins::ALL.iter().map(|entry| entry.name).collect()
+    plugins::ALL.iter().map(|plugin| plugin.name).collect()
 }

@@ -9,7 +9,7 @@ use std::{
 
 use headroom_model::{
     Key, Options, Timestamp,
-    views::{Node, NodeMetric, topology::Topology},
+    views::{Node, NodeMetric, device::Device, topology::Topology},
 };
 use headroom_runtime::{
     Change, Dependencies, Desired, Event, LiveCheck, ReconcileContext, Reconciler, Store, Subscription,
@@ -18,11 +18,10 @@ use headroom_settings::InForce;
 use prometheus::IntCounter;
 
 use crate::{
-    Decider, Decision, Problem, State, announce,
+    Decider, Decision, Problem, State,
     decision::lends,
-    desired::{Gap, LENT, ORIGIN_ANNOTATION, Target},
-    metrics,
-    plugins::{self, Observer},
+    desired::{Difference, LENT, ORIGIN_ANNOTATION, Target},
+    events, metrics,
 };
 
 /// What was last decided for a node. The reconciler publishes these in a store, by node name.
@@ -31,19 +30,20 @@ pub struct NodeLending {
     pub state: State,
 }
 
-pub struct Lender {
+pub struct NodeReconciler {
     decider: Decider,
     settings: Subscription<InForce>,
     nodes: Subscription<Node>,
     metrics: Subscription<NodeMetric>,
-    topologies: Store<Topology>,
-    observers: Vec<Observer>,
+    topologies: Subscription<Topology>,
+    devices: Subscription<Device>,
+    devices_synced: bool,
     decisions: Store<NodeLending>,
     records: HashMap<Key, Record>,
     withdrawals: IntCounter,
     /// When this actor started, if that looked like the end of an outage.
     after_outage: Option<Timestamp>,
-    /// A shadow allows for the write threshold, so a minor gap never counts.
+    /// In shadow mode a difference under the write threshold counts as agreement, so it is never submitted.
     shadow: bool,
 }
 
@@ -53,20 +53,20 @@ struct Record {
     lends: Option<bool>,
     /// The last state in which it was not to lend.
     idle_state: Option<State>,
-    node: Drift,
-    zones: Drift,
+    node: LastChange,
+    zones: LastChange,
 }
 
-/// Since when an object's lent amounts have stood as they are, whoever wrote them.
+/// When an object's lent amounts last changed, whoever wrote them.
 #[derive(Clone, Copy)]
-struct Drift {
+struct LastChange {
     fingerprint: u64,
     since: Timestamp,
     /// False until we have seen them change.
     seen: bool,
 }
 
-impl Drift {
+impl LastChange {
     fn new(amounts: impl Hash, now: Timestamp) -> Self {
         Self { fingerprint: hash(amounts), since: now, seen: false }
     }
@@ -77,8 +77,8 @@ impl Drift {
         }
     }
 
-    /// When a minor gap is worth a write. After a start every node would come due at once, so each waits up to a
-    /// quarter longer, by its name.
+    /// When a minor difference is written. After start-up all nodes would be due at once, so each waits up to a quarter
+    /// longer, by a hash of its name.
     fn due(self, name: &Key, threshold: Duration) -> Timestamp {
         let spread = if self.seen { Duration::ZERO } else { threshold / 4000 * (hash(name) % 1000) as u32 };
         self.since.checked_add(threshold + spread).unwrap_or(Timestamp::MAX)
@@ -91,19 +91,20 @@ fn hash(value: impl Hash) -> u64 {
     hasher.finish()
 }
 
-impl Lender {
+impl NodeReconciler {
     pub fn new(dependencies: &Dependencies, options: &Options) -> Self {
         let (decider, now) = (Decider::new(dependencies.handle, options), dependencies.handle.clock.now());
         let (nodes, decisions) = (dependencies.subscribe::<Node>(), dependencies.handle.store::<NodeLending>());
         decisions.retain(|name| nodes.get(name.as_str()).is_some());
         Self {
-            after_outage: decider.finds_general_silence(&nodes.all(), now).then_some(now),
+            after_outage: decider.most_reports_are_stale(&nodes.all(), now).then_some(now),
             decider,
             settings: dependencies.subscribe(),
             nodes,
             metrics: dependencies.subscribe(),
-            topologies: dependencies.handle.store(),
-            observers: plugins::kinds(options).iter().map(|kind| (kind.observer)(dependencies)).collect(),
+            topologies: dependencies.subscribe(),
+            devices: dependencies.subscribe(),
+            devices_synced: false,
             decisions,
             records: HashMap::new(),
             withdrawals: metrics::register(dependencies.handle),
@@ -111,20 +112,15 @@ impl Lender {
         }
     }
 
-    /// Announces a node that has stopped or resumed lending. That goes by its status, so a lost reply hides nothing.
-    fn remember(
-        &mut self,
-        name: &Key,
-        node: &Node,
-        topology: Option<&Topology>,
-        decision: &Decision,
-        cx: &mut ReconcileContext,
-    ) -> [Drift; 2] {
+    /// Updates the node's record, and reports an Event if it has stopped or resumed lending. That is read from its
+    /// status, and not from our writes, whose replies can be lost.
+    fn remember(&mut self, name: &Key, node: &Node, decision: &Decision, cx: &mut ReconcileContext) -> [LastChange; 2] {
+        let topology = self.topologies.get(name.as_str());
         let (origin, now) = (node.annotations.get(ORIGIN_ANNOTATION), cx.now());
         let zones =
             topology.iter().flat_map(|topology| &topology.zones).map(|zone| (zone.batch_cpu, zone.batch_memory));
-        let zones = Drift::new(zones.collect::<Vec<_>>(), now);
-        let amounts = Drift::new((LENT.map(|resource| node.allocatable.get(resource)), origin), now);
+        let zones = LastChange::new(zones.collect::<Vec<_>>(), now);
+        let amounts = LastChange::new((LENT.map(|resource| node.allocatable.get(resource)), origin), now);
         let lends = Some(lends(node)).filter(|lends| *lends || origin.is_some());
 
         let record =
@@ -132,9 +128,9 @@ impl Lender {
         match (std::mem::replace(&mut record.lends, lends), lends) {
             (Some(true), Some(false) | None) => {
                 self.withdrawals.inc();
-                cx.report(announce::stopped(name, decision, now));
+                cx.report(events::stopped(name, decision, now));
             }
-            (Some(false), Some(true)) => cx.report(announce::resumed(name, record.idle_state.take())),
+            (Some(false), Some(true)) => cx.report(events::resumed(name, record.idle_state.take())),
             _ => {}
         }
         if decision.state != State::Lending {
@@ -150,51 +146,48 @@ impl Lender {
         name: &Key,
         target: T,
         stored: &T::View,
-        drift: Drift,
-        why: &Decision,
+        last_change: LastChange,
+        decision: &Decision,
         cx: &mut ReconcileContext,
     ) {
-        let (gap, due) = (target.gap(stored), drift.due(name, why.colocation.update_time_threshold));
-        let overdue = gap == Gap::Minor && !self.shadow && due <= cx.now();
-        if gap == Gap::Minor && !self.shadow && !overdue {
+        let (difference, due) =
+            (target.difference(stored), last_change.due(name, decision.colocation.update_time_threshold));
+        let overdue = difference == Difference::Minor && !self.shadow && due <= cx.now();
+        if difference == Difference::Minor && !self.shadow && !overdue {
             cx.enqueue_at(name.clone(), due);
         }
-        let outage_grace = 2 * why.colocation.report_interval;
+        let outage_grace = 2 * decision.colocation.report_interval;
         let grace =
             self.after_outage.and_then(|start| start.checked_add(outage_grace).ok()).filter(|end| *end > cx.now());
-        if let Some(end) = grace.filter(|_| why.state == State::StaleReport && target.withdraws_from(stored)) {
+        if let Some(end) = grace.filter(|_| decision.state == State::StaleReport && target.withdraws_from(stored)) {
             cx.enqueue_at(name.clone(), end);
             return cx.retract::<T::View>(name.clone());
         }
-        let silence = why.state.is_withdrawn().then(|| Silence {
-            metrics: self.metrics.clone(),
-            name: name.clone(),
-            seen: why.metric.clone(),
-            outage_grace,
-        });
-        if overdue {
-            cx.ensure_in_backlog(name.clone(), Wanted { target, least: Gap::Minor, silence });
-        } else {
-            cx.ensure(name.clone(), Wanted { target, least: Gap::Major, silence });
-        }
+        let live_check =
+            decision.state.is_withdrawn().then(|| (self.metrics.clone(), name.clone(), decision.metric.clone()));
+        let least = if overdue { Difference::Minor } else { Difference::Major };
+        let wanted = DesiredWrite { target, least, live_check, outage_grace };
+        if overdue { cx.ensure_in_backlog(name.clone(), wanted) } else { cx.ensure(name.clone(), wanted) }
     }
 }
 
-impl Reconciler for Lender {
+impl Reconciler for NodeReconciler {
     fn observe(&mut self, cx: &mut ReconcileContext) {
         // A pod change alone decides nothing: the next report does, so that lent amounts swing less.
-        if self.settings.changed() {
+        let was_synced = std::mem::replace(&mut self.devices_synced, self.devices.is_synced());
+        if self.settings.changed() || was_synced != self.devices_synced {
             self.nodes.all().into_iter().for_each(|(name, _)| cx.enqueue_backlog(name));
         }
         self.nodes.drain(|update| cx.enqueue(update.key.clone()));
         self.metrics.drain(|update| {
-            // A withdrawal's premise is the whole NodeMetric, so there a change of spec counts too.
+            // A withdrawal's live check compares the whole NodeMetric, so there a change of spec counts too.
             let is_withdrawn = || self.decisions.get(update.key.as_str()).is_some_and(|last| last.state.is_withdrawn());
             if update.changes(|metric| (&metric.report, metric.empty_since)) || is_withdrawn() {
                 cx.enqueue(update.key.clone());
             }
         });
-        self.observers.iter_mut().for_each(|observe| observe(cx));
+        self.topologies.drain(|update| cx.enqueue(update.key.clone()));
+        self.devices.drain(|update| cx.enqueue(update.key.clone()));
     }
 
     fn reconcile(&mut self, name: &Key, cx: &mut ReconcileContext) {
@@ -208,50 +201,41 @@ impl Reconciler for Lender {
         let mut decision = self.decider.decide(name, &node, now);
         self.decisions.publish(name.clone(), Some(NodeLending { state: decision.state }));
         for Problem(problem) in &decision.problems {
-            cx.report(Event::warning::<Node>(name, announce::COMPONENT, "InvalidNodeSetting", problem));
+            cx.report(Event::warning::<Node>(name, events::COMPONENT, "InvalidNodeSetting", problem));
         }
-        announce::clock_skew(name, &decision, now).into_iter().for_each(|event| cx.report(event));
+        events::clock_skew(name, &decision, now).into_iter().for_each(|event| cx.report(event));
         if let Some(expires) = decision.expires {
             cx.enqueue_at(name.clone(), expires);
         }
 
-        let topology = self.topologies.get(name.as_str());
-        let [node_drift, zone_drift] = self.remember(name, &node, topology.as_deref(), &decision, cx);
-        self.submit(name, decision.node.clone(), &node, node_drift, &decision, cx);
-        match decision.zones.take().zip(topology) {
-            Some((zones, stored)) => self.submit(name, zones, &stored, zone_drift, &decision, cx),
+        let [node_change, zone_change] = self.remember(name, &node, &decision, cx);
+        self.submit(name, decision.node.clone(), &node, node_change, &decision, cx);
+        match decision.zones.take().zip(self.topologies.get(name.as_str())) {
+            Some((zones, stored)) => self.submit(name, zones, &stored, zone_change, &decision, cx),
             None => cx.retract::<Topology>(name.clone()),
         }
     }
 }
 
-/// The agent's silence, as we saw it. Our own watch may be what is silent, so a live read must agree.
-struct Silence {
-    metrics: Store<NodeMetric>,
-    name: Key,
-    seen: Option<Arc<NodeMetric>>,
-    /// How long agents get to report again after an outage of the API server.
+struct DesiredWrite<T> {
+    target: T,
+    /// The smallest difference that is written.
+    least: Difference,
+    /// The stale NodeMetric behind a withdrawal. Our own watch may have stalled, so a live read must find the same.
+    live_check: Option<(Store<NodeMetric>, Key, Option<Arc<NodeMetric>>)>,
+    /// How long koordlet gets to report again after an outage of the API server.
     outage_grace: Duration,
 }
 
-struct Wanted<T> {
-    target: T,
-    /// The smallest gap that is written.
-    least: Gap,
-    silence: Option<Silence>,
-}
-
-impl<T: Target> Desired for Wanted<T> {
+impl<T: Target> Desired for DesiredWrite<T> {
     type View = T::View;
 
     fn change(&self, stored: Option<&T::View>) -> Option<Change> {
-        let stored = stored.filter(|stored| self.target.gap(stored) >= self.least)?;
+        let stored = stored.filter(|stored| self.target.difference(stored) >= self.least)?;
         let change = self.target.change(stored);
-        Some(match self.silence.as_ref().filter(|_| self.target.withdraws_from(stored)) {
-            Some(Silence { metrics, name, seen, outage_grace }) => {
-                change.provided(LiveCheck::new(metrics.clone(), name.clone(), seen.clone()).after_calm(*outage_grace))
-            }
-            None => change,
-        })
+        let Some((metrics, name, seen)) = self.live_check.clone().filter(|_| self.target.withdraws_from(stored)) else {
+            return Some(change);
+        };
+        Some(change.provided(LiveCheck::new(metrics, name, seen).after_calm(self.outage_grace)))
     }
 }

@@ -25,7 +25,7 @@ struct Controller<V> {
     /// As in `--controllers`, and in the names of its metrics.
     name: &'static str,
     spec: fn(&V) -> &Value,
-    /// Its last argument is the stored spec, or null for a node that has no such object yet.
+    /// The desired spec. The last argument is the stored spec, or null for a node that has no such object yet.
     decide: fn(&Settings, &Node, &Value) -> Decision,
     /// Whether others may write inside the spec's lists, which a patch replaces whole.
     shares_lists: bool,
@@ -120,17 +120,17 @@ impl<V: View> Reconciler for SpecReconciler<V> {
                 cx.report(Event::warning::<Node>(name, &component, "InvalidNodeSetting", message));
             }
         }
-        cx.ensure(name.clone(), Wanted { node: name.clone(), inputs: self.inputs.clone() });
+        cx.ensure(name.clone(), DesiredSpec { node: name.clone(), inputs: self.inputs.clone() });
     }
 }
 
-/// It keeps no spec of its own, so that the fields of others come from the object as it is when the write goes out.
-struct Wanted<V: View> {
+/// The spec is computed when the write is sent, so that it keeps the latest values of fields that others own.
+struct DesiredSpec<V: View> {
     node: Key,
     inputs: Arc<Inputs<V>>,
 }
 
-impl<V: View> Desired for Wanted<V> {
+impl<V: View> Desired for DesiredSpec<V> {
     type View = V;
 
     fn change(&self, stored: Option<&V>) -> Option<Change> {

@@ -1,4 +1,4 @@
-//! All that is known of one node's decision.
+//! One node's decision with all its inputs, as `explain node NAME -o json` prints it.
 
 use headroom_model::{
     Bytes, Compute, Key, MilliCpu, Timestamp,
@@ -7,8 +7,8 @@ use headroom_model::{
 };
 use headroom_node_resource::{
     Batch, Decision, Mid, State, describe_skew,
-    desired::{Gap, LENT},
-    formula::{Basis, Both, Holder, Load},
+    desired::{Difference, LENT},
+    formula::{Basis, Both, Load, PodLoad},
 };
 use serde::Serialize;
 
@@ -28,8 +28,8 @@ pub struct Explanation {
     pub normalization: Option<f64>,
     pub batch: Option<Batch>,
     pub mid: Option<Mid>,
-    /// Those behind the batch formula's term `pods`, and the mid formula's `prodRequests`.
-    pub pods: Vec<Weight>,
+    /// The prod and mid pods, which add up to the batch formula's `pods` and the mid formula's `prodRequests`.
+    pub pods: Vec<PodRow>,
     pub stored: Vec<Stored>,
     pub settings: Vec<Source>,
     pub problems: Vec<String>,
@@ -37,8 +37,9 @@ pub struct Explanation {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Weight {
+pub struct PodRow {
     pub name: Key,
+    /// What the batch formula subtracts for it.
     pub holds: Compute,
     pub basis: Both<Basis, Basis>,
     pub prod_request: Compute,
@@ -58,12 +59,13 @@ pub struct Stored {
     pub stored: Option<i64>,
     pub decided: Option<i64>,
     /// `None` where the two agree.
-    pub difference: Option<Why>,
+    pub difference: Option<Mismatch>,
 }
 
+/// Why a stored amount differs from the decided one, in rising order of importance.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Why {
+pub enum Mismatch {
     UnderThreshold,
     Frozen,
     Withdrawn,
@@ -86,8 +88,8 @@ impl Explanation {
         });
         let reported = decision.report().map(|report| report.made(snapshot.now()));
         let skew = describe_skew(&decision, snapshot.now());
-        let holders = decision.load.iter().flat_map(|load| &load.holders);
-        let mut pods: Vec<_> = holders.map(|holder| Weight::new(holder, &decision.colocation)).collect();
+        let pods = decision.load.iter().flat_map(|load| &load.pods);
+        let mut pods: Vec<_> = pods.map(|pod| PodRow::new(pod, &decision.colocation)).collect();
         pods.sort_by(|a, b| a.name.cmp(&b.name));
         Self {
             name,
@@ -112,15 +114,15 @@ impl Explanation {
     }
 }
 
-impl Weight {
-    fn new(holder: &Holder, colocation: &Colocation) -> Self {
+impl PodRow {
+    fn new(pod: &PodLoad, colocation: &Colocation) -> Self {
         let (cpu, memory) =
-            (holder.holds::<MilliCpu>(colocation.cpu.policy), holder.holds::<Bytes>(colocation.memory.policy));
+            (pod.counted::<MilliCpu>(colocation.cpu.policy), pod.counted::<Bytes>(colocation.memory.policy));
         Self {
-            name: holder.key.clone(),
+            name: pod.key.clone(),
             holds: Compute { cpu: cpu.0, memory: memory.0 },
             basis: Both { cpu: cpu.1, memory: memory.1 },
-            prod_request: holder.prod_request,
+            prod_request: pod.prod_request,
         }
     }
 }
@@ -128,25 +130,21 @@ impl Weight {
 impl Stored {
     /// The resources that the node has or should have.
     pub fn all(node: &Node, decision: &Decision) -> Vec<Self> {
-        let frozen = LENT.into_iter().filter(|_| matches!(decision.state, State::Frozen | State::AwaitingUsage)).map(
-            |resource| Self {
-                resource,
-                stored: node.allocatable.get(resource),
-                decided: None,
-                difference: Some(Why::Frozen),
-            },
-        );
-        let decided = decision.node.amounts.iter().map(|&(resource, decided)| Self {
+        let row = |resource, decided, difference| Self {
             resource,
             stored: node.allocatable.get(resource),
             decided,
-            difference: match decision.node.gap_in(resource, decided, node) {
-                Gap::None => None,
-                Gap::Minor => Some(Why::UnderThreshold),
-                Gap::Major if decided.is_none() && LENT.contains(&resource) => Some(Why::Withdrawn),
-                Gap::Major => Some(Why::NotYetWritten),
-            },
-        });
+            difference,
+        };
+        let is_frozen = matches!(decision.state, State::Frozen | State::AwaitingUsage);
+        let frozen = LENT.into_iter().filter(|_| is_frozen).map(|resource| row(resource, None, Some(Mismatch::Frozen)));
+        let difference = |resource, decided| match decision.node.difference_in(resource, decided, node) {
+            Difference::None => None,
+            Difference::Minor => Some(Mismatch::UnderThreshold),
+            Difference::Major if decided.is_none() && LENT.contains(&resource) => Some(Mismatch::Withdrawn),
+            Difference::Major => Some(Mismatch::NotYetWritten),
+        };
+        let decided = decision.node.amounts.iter().map(|&(name, amount)| row(name, amount, difference(name, amount)));
         let mut all: Vec<_> = frozen.chain(decided).filter(|it| it.stored.or(it.decided).is_some()).collect();
         all.sort_by_key(|it| (!LENT.contains(&it.resource), it.resource));
         all

@@ -16,7 +16,7 @@ use headroom_node_resource::{
 use humantime::format_duration;
 use serde_json::json;
 
-use super::node::{Explanation, Stored, Weight, Why};
+use super::node::{Explanation, Mismatch, PodRow, Stored};
 use crate::commands::{
     Report,
     words::{amount, span, table},
@@ -55,7 +55,7 @@ impl Sum {
     /// Shows a sum that has come out below zero, before it is raised.
     fn floor(&mut self, left: Compute) {
         if left != left.max(Compute::default()) {
-            self.line("= left, which is raised to zero", left);
+            self.line("= remainder, raised to zero", left);
         }
     }
 
@@ -65,7 +65,7 @@ impl Sum {
     }
 
     /// The pods that are largest in CPU or in memory, and the rest as one.
-    fn largest(&mut self, pods: &[Weight], weight: fn(&Weight) -> Compute, label: fn(&Weight) -> String) {
+    fn largest(&mut self, pods: &[PodRow], weight: fn(&PodRow) -> Compute, label: fn(&PodRow) -> String) {
         let mut rest: Vec<_> = pods.iter().filter(|pod| weight(pod) != Compute::default()).collect();
         let orders: [fn(Compute) -> i64; 2] = [|it| it.cpu.0, |it| it.memory.0];
         for order in orders {
@@ -85,8 +85,17 @@ fn pair(cpu: String, memory: String) -> String {
     if cpu == memory { cpu } else { format!("{cpu}, {memory}") }
 }
 
-fn percents(cpu: Percent, memory: Percent) -> String {
-    pair(format!("{}%", cpu.0), format!("{}%", memory.0))
+impl Mismatch {
+    /// The `STATUS` column.
+    pub fn status(difference: Option<Self>) -> &'static str {
+        match difference {
+            None => "up to date",
+            Some(Self::UnderThreshold) => "within the write threshold",
+            Some(Self::Frozen) => "frozen",
+            Some(Self::Withdrawn) => "to be withdrawn",
+            Some(Self::NotYetWritten) => "not written yet",
+        }
+    }
 }
 
 fn basis(basis: Basis) -> String {
@@ -108,9 +117,9 @@ impl Explanation {
             State::Lending => format!("{name} lends. Its report is {age} old, and goes stale at {limit}."),
             State::StaleReport => format!("{name} lends nothing: its report is {age} old, and went stale at {limit}."),
             State::AwaitingUsage => {
-                format!("{name} keeps its amounts for up to {limit}: its agent's reports have no usage.")
+                format!("{name} keeps its amounts for up to {limit}: koordlet's reports have no usage.")
             }
-            State::NoReport => format!("{name} lends nothing: its agent has reported no usage."),
+            State::NoReport => format!("{name} lends nothing: koordlet has reported no usage."),
             State::Disabled if self.is_enabled_for_it() => {
                 format!("{name} lends nothing: colocation is off for the cluster, which overrules the node's enable.")
             }
@@ -129,15 +138,15 @@ impl Explanation {
     fn batch(&self, batch: &Batch, load: &Load) -> Sum {
         let (terms, settings, mut sum) = (batch.terms, &self.colocation, Sum::default());
         sum.line("  capacity", both!(terms, capacity));
-        let threshold = percents(settings.cpu.reclaim_threshold, settings.memory.reclaim_threshold);
-        sum.line(format!("- margin above {threshold}"), both!(terms, margin));
+        let (cpu, memory) = (settings.cpu.reclaim_threshold.0, settings.memory.reclaim_threshold.0);
+        sum.line(format!("- safety margin (reclaim threshold: CPU {cpu}%, memory {memory}%)"), both!(terms, margin));
         sum.line("- system or reserved, the larger", both!(terms, system).max(both!(terms, reserved)));
         let memory = (terms.memory.policy != Policy::Request).then_some(terms.memory.system.0);
         let label = if memory.is_some() { "" } else { " (memory: not counted)" };
         sum.partial(format!("      system and host applications{label}"), Some(terms.cpu.system.0), memory);
         sum.reserved(load);
         let [cpu, memory] = [terms.cpu.policy, terms.memory.policy].map(|it| json!(it).as_str().unwrap_or("").into());
-        sum.line(format!("- pods above batch, by {}", pair(cpu, memory)), both!(terms, pods));
+        sum.line(format!("- prod and mid pods, by {}", pair(cpu, memory)), both!(terms, pods));
         sum.largest(
             &self.pods,
             |pod| pod.holds,
@@ -148,13 +157,13 @@ impl Explanation {
             sum.partial("  at most", terms.cpu.cap.map(|cap| cap.0), terms.memory.cap.map(|cap| cap.0));
         }
         if batch.amount != both!(terms, amount) {
-            sum.line("= so far", both!(terms, amount));
+            sum.line("= subtotal", both!(terms, amount));
         }
         if let Some(ratio) = self.normalization.filter(|_| batch.origin != both!(terms, amount)) {
             sum.line(format!("  with CPU normalized by {ratio:.2}"), batch.origin);
         }
         if batch.third_party != Compute::default() {
-            sum.line("- third parties", batch.third_party);
+            sum.line("- third-party allocations", batch.third_party);
             sum.floor(batch.origin - batch.third_party);
         }
         sum.line("= batch", batch.amount);
@@ -183,7 +192,13 @@ impl Explanation {
             }
             (MidBase::Static(cpu), MidBase::Static(memory)) => {
                 let share = Compute { cpu: cpu.share, memory: memory.share };
-                sum.line(format!("  {} of the capacity", percents(cpu.percent, memory.percent)), share);
+                sum.line(
+                    format!(
+                        "  {} of the capacity",
+                        pair(format!("{}%", cpu.percent.0), format!("{}%", memory.percent.0))
+                    ),
+                    share,
+                );
             }
             _ => unreachable!("one setting gives both their mode"),
         }
@@ -192,21 +207,6 @@ impl Explanation {
         }
         sum.line("= mid", both!(mid, amount));
         sum
-    }
-
-    fn stored_row(&self, Stored { resource, stored, decided, difference }: &Stored) -> Vec<String> {
-        let why = match difference {
-            None => "as decided".into(),
-            Some(Why::UnderThreshold) => format!(
-                "under the {:.0}% threshold; written {} after the last write",
-                self.colocation.diff_threshold * 100.0,
-                format_duration(self.colocation.update_time_threshold),
-            ),
-            Some(Why::Frozen) => "left as it is".into(),
-            Some(Why::Withdrawn) => "to be withdrawn".into(),
-            Some(Why::NotYetWritten) => "not written yet".into(),
-        };
-        vec![resource.to_string(), why, amount(resource, *stored), amount(resource, *decided)]
     }
 }
 
@@ -219,12 +219,15 @@ impl Report for Explanation {
         if let Some((mid, load)) = self.mid.as_ref().zip(self.load.as_ref()) {
             self.mid(mid, load).print("MID", out)?;
         }
-        table(
-            out,
-            &["ON THE NODE", "STANDING", "STORED", "DECIDED"],
-            2,
-            self.stored.iter().map(|it| self.stored_row(it)),
-        )?;
+        let rows = self.stored.iter().map(|&Stored { resource, stored, decided, difference }| {
+            vec![
+                resource.into(),
+                Mismatch::status(difference).into(),
+                amount(resource, stored),
+                amount(resource, decided),
+            ]
+        });
+        table(out, &["RESOURCE", "STATUS", "STORED", "DECIDED"], 2, rows)?;
 
         // The two ratio keys are seldom used, and their defaults say only that they are off.
         let colocation = Section::Colocation.key();

@@ -6,7 +6,7 @@ use headroom_model::{Key, Timestamp, settings::Section};
 use headroom_node_resource::State;
 use serde::Serialize;
 
-use super::node::{Stored, Why};
+use super::node::{Mismatch, Stored};
 use crate::commands::{
     Report,
     lent::Lent,
@@ -27,8 +27,8 @@ struct Row {
     rule: Option<String>,
     reported: Option<Timestamp>,
     lent: Option<Lent>,
-    /// The weightiest reason for which the node holds something else.
-    difference: Option<Why>,
+    /// The most important reason why the stored amounts differ from the decided ones.
+    difference: Option<Mismatch>,
 }
 
 impl Nodes {
@@ -55,23 +55,17 @@ impl Report for Nodes {
             writeln!(out, "{lending} of {} lend.", words::count(self.nodes.len() as u64, "node"))?;
         }
         let cells = |row: &Row| {
-            let stored = match row.difference {
-                None => "same",
-                Some(Why::UnderThreshold) => "near",
-                Some(Why::Frozen) => "frozen",
-                Some(Why::Withdrawn | Why::NotYetWritten) => "differs",
-            };
             let names = [
                 row.name.to_string(),
                 row.rule.clone().unwrap_or("-".into()),
                 words::state(row.state, row.reported, self.time),
                 row.reported.map_or("-".into(), |time| span(time, self.time)),
-                stored.into(),
+                Mismatch::status(row.difference).into(),
             ];
             names.into_iter().chain(row.lent.map_or(["-"; 4].map(String::from), Lent::words)).collect()
         };
         let header =
-            ["NODE", "RULE", "STATE", "REPORT", "STORED", "BATCH CPU", "BATCH MEMORY", "MID CPU", "MID MEMORY"];
+            ["NODE", "RULE", "STATE", "REPORT AGE", "STATUS", "BATCH CPU", "BATCH MEMORY", "MID CPU", "MID MEMORY"];
         table(out, &header, 5, self.nodes.iter().map(cells))
     }
 }

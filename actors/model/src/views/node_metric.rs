@@ -39,8 +39,8 @@ pub struct Report {
     pub time: Timestamp,
     /// When we first saw it, by our own clock.
     pub received: Timestamp,
-    /// When we first saw the report before it, if we did.
-    pub previous_received: Option<Timestamp>,
+    /// How far the agent's clock is behind ours at least, if this report and the one before it show that.
+    pub clock_behind: Option<Duration>,
     /// `None` unless it gives both CPU and memory.
     pub node_usage: Option<Compute>,
     pub system_usage: Compute,
@@ -56,15 +56,21 @@ impl Report {
         self.time.min(self.received).min(now)
     }
 
-    /// A report is made after the one before it was stored, so one dated before that comes from a slow clock. Its mere
-    /// age would not tell, since our own watch may have been down.
     pub fn clock_skew(&self, now: Timestamp) -> Option<ClockSkew> {
-        let excess = |later: Timestamp, earlier| {
-            Duration::try_from(later.duration_since(earlier)).ok().filter(|by| *by > CLOCK_TOLERANCE)
-        };
-        let behind = || excess(self.previous_received.filter(|previous| *previous < self.received)?, self.time);
-        excess(self.time, self.made(now)).map(ClockSkew::Ahead).or_else(|| behind().map(ClockSkew::Behind))
+        past_tolerance(self.time, self.made(now)).map(ClockSkew::Ahead).or(self.clock_behind.map(ClockSkew::Behind))
     }
+
+    /// A slow clock gives reports whose dates advance as they arrive, each dated before the last one arrived. An old
+    /// date alone proves nothing: a restore of etcd brings back an old report, and a stalled watch delivers several
+    /// old ones at once.
+    fn clock_behind(&self, last: &Self) -> Option<Duration> {
+        let (advance, wait) = (self.time.duration_since(last.time), self.received.duration_since(last.received));
+        past_tolerance(last.received, self.time).filter(|_| advance.is_positive() && wait >= advance / 2)
+    }
+}
+
+fn past_tolerance(later: Timestamp, earlier: Timestamp) -> Option<Duration> {
+    Duration::try_from(later.duration_since(earlier)).ok().filter(|by| *by > CLOCK_TOLERANCE)
 }
 
 /// What one pod or host application used.
@@ -125,9 +131,9 @@ impl View for NodeMetric {
         match (&mut self.report, &previous.report) {
             (Some(report), Some(last)) => {
                 let report = Arc::make_mut(report);
-                (report.received, report.previous_received) = match report.time == last.time {
-                    true => (last.received, last.previous_received),
-                    false => (report.received, Some(last.received)),
+                (report.received, report.clock_behind) = match report.time == last.time {
+                    true => (last.received, last.clock_behind),
+                    false => (report.received, report.clock_behind(last)),
                 };
             }
             (None, last) if self.empty_since.is_some() => {
@@ -172,7 +178,7 @@ impl Status {
         Some(Report {
             time,
             received: time,
-            previous_received: None,
+            clock_behind: None,
             node_usage: cpu.and(memory).map(|_| node.node_usage.compute()),
             system_usage: node.system_usage.compute(),
             prod_reclaimable: self.prod_reclaimable_metric.resource.compute(),

@@ -1,11 +1,10 @@
-//! What a decision wants stored, how far that is from what is stored, and the patch between the two.
+//! The desired state of a node and its zones, how far it is from the stored state, and the patch between the two.
 
 mod node;
 mod zones;
 
-use headroom_model::{Bytes, Compute, MilliCpu, Resources, View, names};
+use headroom_model::{Compute, View, names};
 use headroom_runtime::Change;
-use serde::Serialize;
 
 pub use headroom_model::names::LENT;
 
@@ -14,16 +13,16 @@ pub use self::{
     zones::ZonesTarget,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Gap {
+/// How far a stored value is from the desired one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Difference {
     None,
     /// Under `resourceDiffThreshold`: written only once `updateTimeThresholdSeconds` have passed.
     Minor,
     Major,
 }
 
-impl Gap {
+impl Difference {
     fn between(stored: Option<i64>, wanted: Option<i64>, threshold: f64) -> Self {
         match (stored, wanted) {
             _ if stored == wanted => Self::None,
@@ -32,25 +31,22 @@ impl Gap {
         }
     }
 
-    fn widest(gaps: impl IntoIterator<Item = Self>) -> Self {
-        gaps.into_iter().max().unwrap_or(Self::None)
+    fn largest(differences: impl IntoIterator<Item = Self>) -> Self {
+        differences.into_iter().max().unwrap_or(Self::None)
     }
 }
 
+/// The desired state of the fields that this controller owns in one object.
 pub trait Target: Send + Sync + 'static {
     type View: View;
 
-    fn gap(&self, stored: &Self::View) -> Gap;
+    fn difference(&self, stored: &Self::View) -> Difference;
 
     /// Whether writing it would take away all that `stored` lends, which can evict pods.
     fn withdraws_from(&self, stored: &Self::View) -> bool;
 
-    /// Closes every gap, minor ones too.
+    /// The patch that removes every difference, minor ones too.
     fn change(&self, stored: &Self::View) -> Change;
-}
-
-pub fn batch_amounts(resources: &Resources) -> Compute {
-    Compute { cpu: MilliCpu(resources.amount(names::BATCH_CPU)), memory: Bytes(resources.amount(names::BATCH_MEMORY)) }
 }
 
 fn batch_pairs(amounts: Compute) -> [(&'static str, i64); 2] {

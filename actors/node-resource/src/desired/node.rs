@@ -1,16 +1,16 @@
-//! The fields of a node that are ours.
+//! The fields of a node that this controller owns.
 
 use headroom_model::{Compute, Quantity, Resources, views::Node};
 use headroom_runtime::{Change, Rebase, cluster::Write};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Gap, LENT, Target, batch_pairs};
+use super::{Difference, LENT, Target, batch_pairs};
 
 pub const ORIGIN_ANNOTATION: &str = "node.koordinator.sh/originExtendedAllocatable";
 
 /// `None` means that the field must be absent.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeTarget {
     /// For both capacity and allocatable.
     pub amounts: Vec<(&'static str, Option<i64>)>,
@@ -18,16 +18,17 @@ pub struct NodeTarget {
     pub labels: Vec<(String, String)>,
     /// The batch amounts before third parties' allocations come off.
     pub origin: Option<Compute>,
+    /// `resourceDiffThreshold`
     threshold: f64,
 }
 
 impl NodeTarget {
     pub(crate) fn new(threshold: f64) -> Self {
-        Self { amounts: Vec::new(), annotations: Vec::new(), labels: Vec::new(), origin: None, threshold }
+        Self { threshold, ..Self::default() }
     }
 
-    /// A kubelet that registers anew zeroes what the node lends, and a replay must see that. A manager would have
-    /// changed the origin annotation too.
+    /// A replay keeps its own lent amounts, except where a kubelet that registered again has zeroed them. That is told
+    /// from a manager's write by the origin annotation, which a manager would have changed too.
     pub(crate) fn keep_owned(rebase: &mut Rebase) {
         let is_zeroed = |node: &Value| LENT[..2].iter().all(|name| node["status"]["allocatable"][name] == "0");
         let [before, after] =
@@ -54,7 +55,7 @@ impl NodeTarget {
         self.labels.push((key.into(), value.into()));
     }
 
-    /// The node's amounts and annotations once every gap is closed.
+    /// The node's amounts and annotations once this is written.
     pub fn applied_to(&self, stored: &Node) -> Node {
         let mut node = stored.clone();
         for list in [&mut node.capacity, &mut node.allocatable] {
@@ -71,10 +72,11 @@ impl NodeTarget {
     }
 
     /// Only lent amounts may drift under the threshold; device totals are exact.
-    pub fn gap_in(&self, resource: &str, wanted: Option<i64>, stored: &Node) -> Gap {
+    pub fn difference_in(&self, resource: &str, wanted: Option<i64>, stored: &Node) -> Difference {
         let threshold = if LENT.contains(&resource) { self.threshold } else { 0.0 };
-        Gap::widest(
-            [&stored.capacity, &stored.allocatable].map(|list| Gap::between(list.get(resource), wanted, threshold)),
+        Difference::largest(
+            [&stored.capacity, &stored.allocatable]
+                .map(|list| Difference::between(list.get(resource), wanted, threshold)),
         )
     }
 
@@ -89,12 +91,14 @@ impl NodeTarget {
         self.labels.iter().filter(|(key, wanted)| stored.labels.get(key) != Some(wanted))
     }
 
-    fn origin_gap(&self, stored: &Node) -> Gap {
-        let Some(wanted) = self.origin else { return Gap::None };
+    fn origin_difference(&self, stored: &Node) -> Difference {
+        let Some(wanted) = self.origin else { return Difference::None };
         let origin = stored_origin(stored);
         let amount =
             |name| origin["resources"].get(name).and_then(|it| Quantity::deserialize(it).ok()).map(Quantity::units);
-        Gap::widest(batch_pairs(wanted).map(|(name, wanted)| Gap::between(amount(name), Some(wanted), self.threshold)))
+        Difference::largest(
+            batch_pairs(wanted).map(|(name, wanted)| Difference::between(amount(name), Some(wanted), self.threshold)),
+        )
     }
 }
 
@@ -107,12 +111,12 @@ fn stored_origin(node: &Node) -> Value {
 impl Target for NodeTarget {
     type View = Node;
 
-    fn gap(&self, stored: &Node) -> Gap {
+    fn difference(&self, stored: &Node) -> Difference {
         if self.annotations_to_write(stored).next().is_some() || self.labels_to_write(stored).next().is_some() {
-            return Gap::Major;
+            return Difference::Major;
         }
-        let amounts = self.amounts.iter().map(|(resource, wanted)| self.gap_in(resource, *wanted, stored));
-        Gap::widest(amounts.chain([self.origin_gap(stored)]))
+        let amounts = self.amounts.iter().map(|(resource, wanted)| self.difference_in(resource, *wanted, stored));
+        Difference::largest(amounts.chain([self.origin_difference(stored)]))
     }
 
     fn withdraws_from(&self, stored: &Node) -> bool {
@@ -125,7 +129,7 @@ impl Target for NodeTarget {
         let mut patch = json!({});
         // All of them, and not only those that differ, so that the patch is right whatever the watch has missed.
         for (resource, wanted) in &self.amounts {
-            if wanted.is_some() || self.gap_in(resource, None, stored) != Gap::None {
+            if wanted.is_some() || self.difference_in(resource, None, stored) != Difference::None {
                 let quantity = json!(wanted.map(|amount| Resources::quantity_of(resource, amount)));
                 patch["status"]["capacity"][resource] = quantity.clone();
                 patch["status"]["allocatable"][resource] = quantity;

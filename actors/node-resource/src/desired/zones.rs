@@ -7,7 +7,7 @@ use headroom_model::{
 use headroom_runtime::{Change, Rebase};
 use serde_json::{Value, json};
 
-use super::{Gap, LENT, Target, batch_pairs};
+use super::{Difference, LENT, Target, batch_pairs};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum ZonesTarget {
@@ -25,7 +25,7 @@ struct Entry {
 }
 
 impl ZonesTarget {
-    /// The zones are one list, in which the agent writes some resources and we write the others.
+    /// The zones are one list, in which koordlet writes some resources and we write the others.
     pub(crate) fn keep_owned(Rebase { stored, result, .. }: &mut Rebase) {
         let is_lent = |resource: &Value| LENT.iter().any(|name| resource["name"] == *name);
         for zone in result.get_mut("zones").and_then(Value::as_array_mut).into_iter().flatten() {
@@ -37,6 +37,7 @@ impl ZonesTarget {
             resources.sort_by(|a, b| a["name"].as_str().cmp(&b["name"].as_str()));
         }
     }
+
     fn entries(&self, zone: &Zone) -> impl Iterator<Item = Entry> {
         let (amounts, adds) = match self {
             Self::Lend(zones, _) => {
@@ -56,18 +57,19 @@ impl ZonesTarget {
 impl Target for ZonesTarget {
     type View = Topology;
 
-    fn gap(&self, stored: &Topology) -> Gap {
+    fn difference(&self, stored: &Topology) -> Difference {
         let threshold = if let Self::Lend(_, threshold) = self { *threshold } else { 0.0 };
-        let gaps =
-            |entry: Entry| [0, 1, 2].map(|i| Gap::between(entry.stored.map(|it| it[i]), Some(entry.wanted), threshold));
-        Gap::widest(stored.zones.iter().flat_map(|zone| self.entries(zone)).flat_map(gaps))
+        let differences = |entry: Entry| {
+            [0, 1, 2].map(|i| Difference::between(entry.stored.map(|it| it[i]), Some(entry.wanted), threshold))
+        };
+        Difference::largest(stored.zones.iter().flat_map(|zone| self.entries(zone)).flat_map(differences))
     }
 
     fn withdraws_from(&self, _: &Topology) -> bool {
         *self == Self::Withdraw
     }
 
-    /// The agent writes the same list, so the patch applies only to the version that it was made from.
+    /// koordlet writes the same list, so the patch applies only to the version that it was made from.
     fn change(&self, stored: &Topology) -> Change {
         let mut zones: Vec<Value> = serde_json::from_str(&stored.zones_json).expect("the view serialized it");
         for (zone, whole) in stored.zones.iter().zip(&mut zones) {

@@ -6,16 +6,16 @@ use headroom_model::{
 };
 use serde::Serialize;
 
-use super::{Holder, Load, Side};
+use super::{Load, PodLoad, Resource};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct BatchTerms<U> {
     pub policy: Policy,
     pub capacity: U,
-    /// What the reclaim threshold keeps back. Negative above 100%.
+    /// The safety margin: the capacity above the reclaim threshold. Negative for a threshold above 100%.
     pub margin: U,
-    /// System use and the host applications above batch; zero under the policy `request`.
+    /// System usage and the prod and mid host applications; zero under the policy `request`.
     pub system: U,
     pub reserved: U,
     pub pods: U,
@@ -25,25 +25,25 @@ pub struct BatchTerms<U> {
     pub amount: U,
 }
 
-/// Where batch work would run.
+/// What the formula is applied to: the whole node, or one of its NUMA zones.
 #[derive(Clone, Copy, Debug)]
-pub enum Room {
+pub enum Scope {
     Node,
     Zone { index: usize, of: usize, capacity: Compute },
 }
 
-impl<U: Side> BatchTerms<U> {
-    pub fn new(load: &Load, colocation: &Colocation, room: Room) -> Self {
+impl<U: Resource> BatchTerms<U> {
+    pub fn new(load: &Load, colocation: &Colocation, scope: Scope) -> Self {
         let lending = U::lending(colocation);
         let policy = lending.policy;
-        let capacity = U::of(if let Room::Zone { capacity, .. } = room { capacity } else { load.capacity });
+        let capacity = U::of(if let Scope::Zone { capacity, .. } = scope { capacity } else { load.capacity });
         let margin = capacity.times(Percent(100_i64.saturating_sub(lending.reclaim_threshold.0)).ratio());
         let system = match policy {
             Policy::Request => U::default(),
-            _ => room.share([(U::of(load.system_usage + load.prod_applications + load.mid_applications), None)]),
+            _ => scope.share([(U::of(load.system_usage + load.prod_applications + load.mid_applications), None)]),
         };
-        let reserved = room.share([(U::of(load.reserved()), None)]);
-        let pods = room.share(load.holders.iter().map(|holder| (holder.holds::<U>(policy).0, Some(holder))));
+        let reserved = scope.share([(U::of(load.reserved()), None)]);
+        let pods = scope.share(load.pods.iter().map(|pod| (pod.counted::<U>(policy).0, Some(pod))));
         let cap = lending.batch_threshold.map(|threshold| capacity.times(threshold.ratio()));
 
         let left = capacity - margin - system.max(reserved) - pods;
@@ -52,15 +52,15 @@ impl<U: Side> BatchTerms<U> {
     }
 }
 
-impl Room {
-    /// The part of these amounts that falls here, rounded up. A pod weighs evenly on the zones that it is pinned
-    /// to, and anything else on all of them.
-    fn share<'a, U: Side>(self, amounts: impl IntoIterator<Item = (U, Option<&'a Holder>)>) -> U {
+impl Scope {
+    /// This scope's part of the amounts, rounded up. A pod is divided evenly among the zones that it is pinned to, and
+    /// anything else among all zones.
+    fn share<'a, U: Resource>(self, amounts: impl IntoIterator<Item = (U, Option<&'a PodLoad>)>) -> U {
         let amounts = amounts.into_iter();
         let Self::Zone { index, of, .. } = self else { return amounts.map(|(amount, _)| amount).sum() };
         let divide = |parts: i128, by: i128| (parts + by - 1).div_euclid(by);
-        let parts = amounts.map(|(amount, holder)| {
-            let listed = holder.and_then(|holder| holder.zones.as_deref()).into_iter().flatten();
+        let parts = amounts.map(|(amount, pod)| {
+            let listed = pod.and_then(|pod| pod.zones.as_deref()).into_iter().flatten();
             let pinned = listed.filter_map(|zone| usize::try_from(*zone).ok()).filter(|zone| *zone < of);
             let among = match pinned.clone().count() {
                 0 => of,

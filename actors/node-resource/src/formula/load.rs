@@ -11,7 +11,7 @@ use headroom_model::{
 };
 use serde::Serialize;
 
-use super::Side;
+use super::Resource;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -25,14 +25,14 @@ pub struct Load {
     pub prod_applications: Compute,
     pub mid_applications: Compute,
     pub prod_reclaimable: Compute,
-    /// Everything above batch priority.
+    /// The prod and mid pods.
     #[serde(skip)]
-    pub holders: Vec<Holder>,
+    pub pods: Vec<PodLoad>,
 }
 
-/// A pod that batch work must leave room for.
+/// A prod or mid pod's request and usage.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Holder {
+pub struct PodLoad {
     pub key: Key,
     /// `None` for a pod that is in the report, but has finished or gone.
     pub request: Option<Compute>,
@@ -45,7 +45,7 @@ pub struct Holder {
     pub zones: Option<Shared<Vec<i32>>>,
 }
 
-/// Why a pod counts as it does.
+/// Which of its figures a pod is counted with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Basis {
@@ -59,8 +59,9 @@ pub enum Basis {
     Departed,
 }
 
-impl Holder {
-    pub fn holds<U: Side>(&self, policy: Policy) -> (U, Basis) {
+impl PodLoad {
+    /// The amount that the batch formula subtracts for this pod.
+    pub fn counted<U: Resource>(&self, policy: Policy) -> (U, Basis) {
         match (self.request.map(U::of), self.used.map(U::of), policy) {
             (request, _, Policy::Request) => (request.unwrap_or_default(), Basis::Request),
             (None, used, _) => (used.unwrap_or_default(), Basis::Departed),
@@ -87,7 +88,7 @@ impl Load {
             prod_applications: applications(Class::Prod),
             mid_applications: applications(Class::Mid),
             prod_reclaimable: report.prod_reclaimable,
-            holders: holders(report, pods),
+            pods: prod_and_mid_pods(report, pods),
         }
     }
 
@@ -96,16 +97,16 @@ impl Load {
     }
 }
 
-fn holders(report: &Report, pods: &[Arc<Pod>]) -> Vec<Holder> {
+fn prod_and_mid_pods(report: &Report, pods: &[Arc<Pod>]) -> Vec<PodLoad> {
     let mut unclaimed: Vec<_> = report.pods.iter().map(Some).collect();
-    let mut holders = Vec::with_capacity(pods.len());
+    let mut loads = Vec::with_capacity(pods.len());
     for pod in pods.iter().filter(|pod| matches!(pod.phase, Phase::Pending | Phase::Running)) {
         let position = report.pods.binary_search_by_key(&&pod.key, |(key, _)| key).ok();
         let used = position.and_then(|position| unclaimed[position].take()).map(|(_, usage)| usage.used);
         if pod.class > Class::Batch {
             let own = Compute::from(&*pod.requests);
             let (cpu, memory) = (pod.requests.amount(names::MID_CPU), pod.requests.amount(names::MID_MEMORY));
-            holders.push(Holder {
+            loads.push(PodLoad {
                 key: pod.key.clone(),
                 request: Some(own + Compute { cpu: MilliCpu(cpu), memory: Bytes(memory) }),
                 prod_request: if pod.class == Class::Prod { own } else { Compute::default() },
@@ -116,7 +117,7 @@ fn holders(report: &Report, pods: &[Arc<Pod>]) -> Vec<Holder> {
         }
     }
     let departed = unclaimed.into_iter().flatten().filter(|(_, usage)| usage.is_above_batch());
-    holders.extend(departed.map(|(key, usage)| Holder {
+    loads.extend(departed.map(|(key, usage)| PodLoad {
         key: key.clone(),
         request: None,
         prod_request: Compute::default(),
@@ -124,5 +125,5 @@ fn holders(report: &Report, pods: &[Arc<Pod>]) -> Vec<Holder> {
         exclusive: false,
         zones: None,
     }));
-    holders
+    loads
 }

@@ -6,7 +6,7 @@ use headroom_model::{
 };
 use serde::Serialize;
 
-use super::{Load, Side};
+use super::{Load, Resource};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct MidTerms<U> {
@@ -48,7 +48,7 @@ pub struct UsageTerms<U> {
     pub spare: U,
 }
 
-impl<U: Side> MidTerms<U> {
+impl<U: Resource> MidTerms<U> {
     pub fn new(load: &Load, colocation: &Colocation) -> Self {
         let (lending, capacity, zero) = (U::lending(colocation), U::of(load.capacity), U::default());
         let (base, uncapped) = match colocation.mid_mode {
@@ -62,7 +62,7 @@ impl<U: Side> MidTerms<U> {
                 let reclaimed = reclaimable.min(unused).max(zero);
 
                 let (system, reserved) = (U::of(load.system_usage + load.prod_applications), U::of(load.reserved()));
-                let prod_requests = load.holders.iter().map(|holder| U::of(holder.prod_request)).sum();
+                let prod_requests = load.pods.iter().map(|pod| U::of(pod.prod_request)).sum();
                 let unallocated = (capacity - system.max(reserved) - prod_requests).max(zero);
                 let percent = colocation.mid_unallocated;
                 let spare = unallocated.times(percent.ratio());

@@ -13,23 +13,23 @@ use headroom_model::{
 use serde::Serialize;
 
 pub use self::{
-    batch::{BatchTerms, Room},
-    load::{Basis, Holder, Load},
+    batch::{BatchTerms, Scope},
+    load::{Basis, Load, PodLoad},
     mid::{MidBase, MidTerms, StaticTerms, UsageTerms},
 };
 
 /// CPU or memory.
-pub trait Side: Unit {
-    /// Whether a pod with cores of its own holds its whole request, whatever it uses.
+pub trait Resource: Unit {
+    /// Whether a pod with exclusive cores counts with its whole request, whatever it uses.
     const EXCLUSIVE: bool;
-    /// In how many parts a unit is counted while it is shared among NUMA zones.
+    /// An amount is divided among NUMA zones in this many parts of a unit, and the sum is then rounded up.
     const PARTS: i128;
 
     fn of(compute: Compute) -> Self;
     fn lending(colocation: &Colocation) -> Lending;
 }
 
-impl Side for MilliCpu {
+impl Resource for MilliCpu {
     const EXCLUSIVE: bool = true;
     const PARTS: i128 = 1;
 
@@ -42,7 +42,7 @@ impl Side for MilliCpu {
     }
 }
 
-impl Side for Bytes {
+impl Resource for Bytes {
     const EXCLUSIVE: bool = false;
     const PARTS: i128 = 1000;
 
@@ -55,7 +55,7 @@ impl Side for Bytes {
     }
 }
 
-/// One thing for CPU and its like for memory.
+/// A value for CPU and one for memory.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Both<C, M> {
     pub cpu: C,

@@ -39,10 +39,10 @@ fn load(pods: &[Arc<Pod>], used: &[(&str, i64)]) -> Load {
     Load::new(&node, both(20), &report, pods)
 }
 
-fn batch(load: &Load, config: Value, room: Room) -> (i64, i64) {
+fn batch(load: &Load, config: Value, scope: Scope) -> (i64, i64) {
     let colocation = colocation(config);
-    let cpu = BatchTerms::<MilliCpu>::new(load, &colocation, room);
-    (cpu.amount.0, BatchTerms::<Bytes>::new(load, &colocation, room).amount.0)
+    let cpu = BatchTerms::<MilliCpu>::new(load, &colocation, scope);
+    (cpu.amount.0, BatchTerms::<Bytes>::new(load, &colocation, scope).amount.0)
 }
 
 #[test]
@@ -50,7 +50,7 @@ fn each_policy_holds_back_its_own_measure_of_the_pods() {
     let pods = [pod("idle", json!({}), asking(100)), pod("new", json!({}), asking(30))];
     let load = load(&pods, &[("gone", 7), ("idle", 10)]);
     let under =
-        |policy| batch(&load, json!({"cpuCalculatePolicy": policy, "memoryCalculatePolicy": policy}), Room::Node);
+        |policy| batch(&load, json!({"cpuCalculatePolicy": policy, "memoryCalculatePolicy": policy}), Scope::Node);
     assert_eq!(under("usage"), (600 - 50 - 47, 650 - 50 - 47));
     assert_eq!(under("maxUsageRequest"), (600 - 50 - 137, 650 - 50 - 137));
     assert_eq!(under("request"), (600 - 50 - 47, 650 - 20 - 130));
@@ -59,7 +59,7 @@ fn each_policy_holds_back_its_own_measure_of_the_pods() {
 #[test]
 fn an_lse_pod_holds_its_cpu_request_but_only_the_memory_that_it_uses() {
     let load = load(&[pod("db", json!({"labels": {"koordinator.sh/qosClass": "LSE"}}), asking(200))], &[("db", 10)]);
-    assert_eq!(batch(&load, json!({}), Room::Node), (350, 590));
+    assert_eq!(batch(&load, json!({}), Scope::Node), (350, 590));
 }
 
 #[test]
@@ -67,14 +67,14 @@ fn a_mid_pod_holds_its_mid_requests_and_a_batch_pod_holds_nothing() {
     let class = |name| json!({"labels": {"koordinator.sh/priority-class": name}});
     let mid = pod("m", class("koord-mid"), json!({"kubernetes.io/mid-cpu": 100, "kubernetes.io/mid-memory": 200}));
     let load = load(&[mid, pod("b", class("koord-batch"), asking(500))], &[("b", 400)]);
-    assert_eq!(batch(&load, json!({}), Room::Node), (450, 400));
+    assert_eq!(batch(&load, json!({}), Scope::Node), (450, 400));
 }
 
 #[test]
 fn nothing_below_zero_or_above_the_cap_is_lent() {
     let config = json!({"cpuReclaimThresholdPercent": 1, "memoryReclaimThresholdPercent": 300, "batchMemoryThresholdPercent": 150});
-    assert_eq!(batch(&load(&[], &[]), config, Room::Node), (0, 1500));
-    assert_eq!(batch(&load(&[], &[("a", i64::MAX), ("b", i64::MAX)]), json!({}), Room::Node), (0, 0));
+    assert_eq!(batch(&load(&[], &[]), config, Scope::Node), (0, 1500));
+    assert_eq!(batch(&load(&[], &[("a", i64::MAX), ("b", i64::MAX)]), json!({}), Scope::Node), (0, 0));
 }
 
 #[test]
@@ -83,7 +83,7 @@ fn a_pinned_pod_weighs_on_its_zone_and_zone_amounts_are_whole_units() {
     let pinned =
         pod("pinned", json!({"annotations": {"scheduling.koordinator.sh/resource-status": status}}), asking(100));
     let load = load(&[pinned, pod("a", json!({}), asking(3)), pod("b", json!({}), asking(3))], &[]);
-    let zone = |index| batch(&load, json!({}), Room::Zone { index, of: 2, capacity: both(500) });
+    let zone = |index| batch(&load, json!({}), Scope::Zone { index, of: 2, capacity: both(500) });
     assert_eq!([zone(0), zone(1)], [(300 - 25 - 4, 325 - 25 - 3), (171, 197)]);
 }
 

@@ -1,30 +1,18 @@
 //! Batch CPU and memory, for the node and for each of its NUMA zones.
 
 use headroom_model::{
-    Bytes, Compute, MilliCpu, Resources, Text,
-    class::Class,
-    json, names,
-    settings::Colocation,
-    views::{Node, topology::Topology},
+    Bytes, Compute, MilliCpu, Resources, Text, class::Class, json, names, settings::Colocation, views::Node,
 };
-use headroom_runtime::Store;
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, NodeKind, Plugin};
 use crate::{
     Decision, State,
     decision::Inputs,
     desired::{Target, ZonesTarget},
-    formula::{BatchTerms, Both, Load, Room},
+    formula::{BatchTerms, Both, Load, Scope},
 };
 
 const THIRD_PARTY_ANNOTATION: &str = "node.koordinator.sh/thirdPartyAllocations";
-
-pub const ENTRY: Entry = Entry {
-    name: "BatchResource",
-    kinds: &[NodeKind::of::<Topology>()],
-    build: |handle, _| Box::new(BatchResource { topologies: handle.store() }),
-};
 
 type Terms = Both<BatchTerms<MilliCpu>, BatchTerms<Bytes>>;
 
@@ -51,59 +39,54 @@ pub struct Zone {
     pub amount: Compute,
 }
 
-struct BatchResource {
-    topologies: Store<Topology>,
-}
-
-impl Plugin for BatchResource {
-    fn decide(&self, inputs: &Inputs, decision: &mut Decision) {
-        if decision.state == State::AwaitingUsage {
-            return;
-        }
-        let topology = self.topologies.get(inputs.name.as_str());
-        let third_party = third_party(inputs.node).unwrap_or_else(|error| {
-            decision.ignore(THIRD_PARTY_ANNOTATION, error);
-            Compute::default()
-        });
-        let batch = decision.load.as_ref().map(|load| {
-            let lend = |room| lend(load, &decision.colocation, decision.normalization, room);
-            let (terms, origin) = lend(Room::Node);
-            let zones = topology.as_ref().map_or(&[][..], |topology| &topology.zones);
-            let measured = zones.iter().any(|zone| zone.allocatable.is_some());
-            let zones = zones.iter().enumerate().filter(|_| measured).map(|(index, zone)| {
-                let (terms, amount) =
-                    lend(Room::Zone { index, of: zones.len(), capacity: zone.allocatable.unwrap_or_default() });
-                Zone { name: zone.name.clone(), terms, amount }
-            });
-            let amount = (origin - third_party).max(Compute::default());
-            Batch { terms, origin, third_party, amount, zones: zones.collect() }
-        });
-
-        decision.node.publish(names::BATCH_CPU, batch.as_ref().map(|batch| batch.amount.cpu.0));
-        decision.node.publish(names::BATCH_MEMORY, batch.as_ref().map(|batch| batch.amount.memory.0));
-        // With the settings unknown, a node that never lent is left without the annotation.
-        if inputs.enabled || decision.state == State::Disabled || decision.node.withdraws_from(inputs.node) {
-            decision.node.origin = Some(batch.as_ref().map_or_else(Compute::default, |batch| batch.origin));
-        }
-        let threshold = decision.colocation.diff_threshold;
-        decision.zones = topology.map(|_| match &batch {
-            Some(batch) => {
-                ZonesTarget::Lend(batch.zones.iter().map(|zone| (zone.name.clone(), zone.amount)).collect(), threshold)
-            }
-            None => ZonesTarget::Withdraw,
-        });
-        decision.batch = batch;
+pub fn decide(inputs: &Inputs, decision: &mut Decision) {
+    if decision.state == State::AwaitingUsage {
+        return;
     }
+
+    let third_party = third_party(inputs.node).unwrap_or_else(|error| {
+        decision.ignore(THIRD_PARTY_ANNOTATION, error);
+        Compute::default()
+    });
+    let batch = decision.load.as_ref().map(|load| {
+        let lend = |scope| lend(load, &decision.colocation, decision.normalization, scope);
+        let (terms, origin) = lend(Scope::Node);
+        let zones = inputs.topology.map_or(&[][..], |topology| &topology.zones);
+        let measured = zones.iter().any(|zone| zone.allocatable.is_some());
+        let zones = zones.iter().enumerate().filter(|_| measured).map(|(index, zone)| {
+            let (terms, amount) =
+                lend(Scope::Zone { index, of: zones.len(), capacity: zone.allocatable.unwrap_or_default() });
+            Zone { name: zone.name.clone(), terms, amount }
+        });
+        let amount = (origin - third_party).max(Compute::default());
+        Batch { terms, origin, third_party, amount, zones: zones.collect() }
+    });
+
+    decision.node.publish(names::BATCH_CPU, batch.as_ref().map(|batch| batch.amount.cpu.0));
+    decision.node.publish(names::BATCH_MEMORY, batch.as_ref().map(|batch| batch.amount.memory.0));
+    // With the settings unknown, a node that never lent is left without the annotation.
+    if inputs.enabled || decision.state == State::Disabled || decision.node.withdraws_from(inputs.node) {
+        decision.node.origin = Some(batch.as_ref().map_or_else(Compute::default, |batch| batch.origin));
+    }
+    let threshold = decision.colocation.diff_threshold;
+    decision.zones = inputs.topology.map(|_| match &batch {
+        Some(batch) => {
+            ZonesTarget::Lend(batch.zones.iter().map(|zone| (zone.name.clone(), zone.amount)).collect(), threshold)
+        }
+        None => ZonesTarget::Withdraw,
+    });
+    decision.batch = batch;
 }
 
-fn lend(load: &Load, colocation: &Colocation, normalization: Option<f64>, room: Room) -> (Terms, Compute) {
-    let terms = Terms { cpu: BatchTerms::new(load, colocation, room), memory: BatchTerms::new(load, colocation, room) };
+fn lend(load: &Load, colocation: &Colocation, normalization: Option<f64>, scope: Scope) -> (Terms, Compute) {
+    let terms =
+        Terms { cpu: BatchTerms::new(load, colocation, scope), memory: BatchTerms::new(load, colocation, scope) };
     let cpu =
         normalization.filter(|ratio| *ratio > 1.0).map_or(terms.cpu.amount, |ratio| normalize(terms.cpu.amount, ratio));
     (terms, Compute { cpu, memory: terms.memory.amount })
 }
 
-/// Truncates to a thousandth of a millicore and then rounds up, which is how Koordinator's figure comes about.
+/// Truncates to a thousandth of a millicore and then rounds up, as Koordinator does.
 fn normalize(cpu: MilliCpu, ratio: f64) -> MilliCpu {
     MilliCpu(((cpu.0 as f64 * 1000.0 * ratio) as u64).div_ceil(1000) as i64)
 }
@@ -123,5 +106,9 @@ fn third_party(node: &Node) -> Result<Compute, serde_json::Error> {
     let Some(text) = node.annotations.get(THIRD_PARTY_ANNOTATION) else { return Ok(Compute::default()) };
     let allocations = json::from_str::<Annotation>(text)?.allocations;
     let batch = allocations.iter().filter(|allocation| allocation.priority == Class::Batch.name());
-    Ok(batch.map(|allocation| crate::desired::batch_amounts(&allocation.resources).max(Compute::default())).sum())
+    let amounts = batch.map(|Allocation { resources, .. }| Compute {
+        cpu: MilliCpu(resources.amount(names::BATCH_CPU).max(0)),
+        memory: Bytes(resources.amount(names::BATCH_MEMORY).max(0)),
+    });
+    Ok(amounts.sum())
 }

@@ -2,28 +2,21 @@
 
 use headroom_model::{Bytes, MilliCpu, names};
 
-use super::{Entry, Plugin};
 use crate::{
     Decision, State,
     decision::Inputs,
     formula::{Both, MidTerms},
 };
 
-pub const ENTRY: Entry = Entry { name: "MidResource", kinds: &[], build: |_, _| Box::new(MidResource) };
-
 pub type Mid = Both<MidTerms<MilliCpu>, MidTerms<Bytes>>;
 
-struct MidResource;
-
-impl Plugin for MidResource {
-    fn decide(&self, _: &Inputs, decision: &mut Decision) {
-        if decision.state == State::AwaitingUsage {
-            return;
-        }
-        let colocation = &decision.colocation;
-        let terms = |load| Mid { cpu: MidTerms::new(load, colocation), memory: MidTerms::new(load, colocation) };
-        decision.mid = decision.load.as_ref().map(terms);
-        decision.node.publish(names::MID_CPU, decision.mid.map(|mid| mid.cpu.amount.0));
-        decision.node.publish(names::MID_MEMORY, decision.mid.map(|mid| mid.memory.amount.0));
+pub fn decide(_: &Inputs, decision: &mut Decision) {
+    if decision.state == State::AwaitingUsage {
+        return;
     }
+    let colocation = &decision.colocation;
+    let terms = |load| Mid { cpu: MidTerms::new(load, colocation), memory: MidTerms::new(load, colocation) };
+    decision.mid = decision.load.as_ref().map(terms);
+    decision.node.publish(names::MID_CPU, decision.mid.map(|mid| mid.cpu.amount.0));
+    decision.node.publish(names::MID_MEMORY, decision.mid.map(|mid| mid.memory.amount.0));
 }

@@ -4,67 +4,48 @@ use std::ops::RangeInclusive;
 
 use headroom_model::{
     settings::{Normalization, Validity},
-    views::{
-        Node,
-        topology::{CPU_INFO_ANNOTATION, Topology},
-    },
+    views::{Node, topology::CPU_INFO_ANNOTATION},
 };
-use headroom_runtime::Store;
 
-use super::{Entry, NodeKind, Plugin};
 use crate::{Decision, Problem, decision::Inputs};
 
 const ANNOTATION: &str = "node.koordinator.sh/cpu-normalization-ratio";
 const VALID: RangeInclusive<f64> = 1.0..=5.0;
-
-pub const ENTRY: Entry = Entry {
-    name: "CPUNormalization",
-    kinds: &[NodeKind::of::<Topology>()],
-    build: |handle, _| Box::new(CpuNormalization { topologies: handle.store() }),
-};
 
 /// The ratio in the node's annotation.
 pub fn stored_ratio(node: &Node) -> Option<f64> {
     node.annotations.get(ANNOTATION)?.parse().ok().filter(|ratio: &f64| ratio.is_finite() && *ratio > 0.0)
 }
 
-struct CpuNormalization {
-    topologies: Store<Topology>,
-}
-
-impl Plugin for CpuNormalization {
-    fn decide(&self, inputs: &Inputs, decision: &mut Decision) {
-        if !inputs.enabled {
-            return;
-        }
-        let given = inputs.settings.normalization(inputs.node);
-        if let Some(problem) = given.problems.first() {
-            // The label may have been meant to switch it off, and normalizing can multiply what is lent by five.
-            return decision.problems.push(Problem(format!("{problem}; CPU is not normalized")));
-        }
-        if given.validity == Validity::Unknown {
-            decision.normalization = stored_ratio(inputs.node).filter(|ratio| VALID.contains(ratio));
-            return;
-        }
-        let ratio = if given.value.enabled() { self.ratio(inputs, &given.value, decision) } else { Some(1.0) };
-        if let Some(text) = ratio.map(|ratio| format!("{ratio:.2}")) {
-            decision.normalization = text.parse().ok();
-            decision.node.annotate(ANNOTATION, Some(text));
-        }
+pub fn decide(inputs: &Inputs, decision: &mut Decision) {
+    if !inputs.enabled {
+        return;
+    }
+    let given = inputs.settings.normalization(inputs.node);
+    if let Some(problem) = given.problems.first() {
+        // The label may have been meant to switch it off, and normalizing can multiply what is lent by five.
+        return decision.problems.push(Problem(format!("{problem}; CPU is not normalized")));
+    }
+    if given.validity == Validity::Unknown {
+        decision.normalization = stored_ratio(inputs.node).filter(|ratio| VALID.contains(ratio));
+        return;
+    }
+    let ratio = if given.value.enabled() { configured_ratio(inputs, &given.value, decision) } else { Some(1.0) };
+    if let Some(text) = ratio.map(|ratio| format!("{ratio:.2}")) {
+        decision.normalization = text.parse().ok();
+        decision.node.annotate(ANNOTATION, Some(text));
     }
 }
 
-impl CpuNormalization {
-    fn ratio(&self, inputs: &Inputs, settings: &Normalization, decision: &mut Decision) -> Option<f64> {
-        let topology = self.topologies.get(inputs.name.as_str())?;
-        let cpu = topology.cpu.as_ref()?.as_ref().map_err(|error| decision.ignore(CPU_INFO_ANNOTATION, error)).ok()?;
-        let model = &cpu.cpu_model;
-        let fault = match settings.ratio(model, cpu.hyper_thread_enabled, cpu.turbo_enabled) {
-            Some(ratio) if VALID.contains(&ratio) => return Some(ratio),
-            Some(ratio) => format!("the ratio {ratio} for {model:?} is not from {} to {}", VALID.start(), VALID.end()),
-            None => format!("no ratio for {model:?} in this mode, and no defaultRatio"),
-        };
-        decision.problems.push(Problem(format!("cpu-normalization-config: {fault}; CPU is not normalized")));
-        None
-    }
+fn configured_ratio(inputs: &Inputs, settings: &Normalization, decision: &mut Decision) -> Option<f64> {
+    let cpu =
+        inputs.topology?.cpu.as_ref()?.as_ref().map_err(|error| decision.ignore(CPU_INFO_ANNOTATION, error)).ok()?;
+    let model = &cpu.cpu_model;
+    let fault = match settings.ratio(model, cpu.hyper_thread_enabled, cpu.turbo_enabled) {
+        Some(ratio) if VALID.contains(&ratio) => return Some(ratio),
+        Some(ratio) => format!("the ratio {ratio} for {model:?} is not from {} to {}", VALID.start(), VALID.end()),
+        None => format!("no ratio for {model:?} in this mode, and no defaultRatio"),
+    };
+    decision.problems.push(Problem(format!("cpu-normalization-config: {fault}; CPU is not normalized")));
+    None
 }

@@ -1,4 +1,4 @@
-//! The Events on a node that stops or resumes lending, or whose agent's clock is wrong.
+//! The Events on a node that stops or resumes lending, or whose koordlet's clock is wrong.
 
 use std::time::Duration;
 
