@@ -132,7 +132,7 @@ fn a_replay_runs_it_and_ignores_recorded_writes_to_the_field_that_it_owns() {
 #[test]
 fn a_snapshot_loads_what_it_reads() {
     let mut snapshot = Snapshot::new(watches(&controllers()), &[]);
-    snapshot.read(&mut input(), &"unused".into()).unwrap();
+    snapshot.read(&mut input(), &"unused".into(), None).unwrap();
     let square = snapshot.handle.store::<Square>().get("a").unwrap();
     assert_eq!((square.side, square.area), (3, Some(5)));
 }

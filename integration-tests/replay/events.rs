@@ -11,7 +11,7 @@ use super::{replay, writes_to};
 
 const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
-fn at(minute: i64) -> Timestamp {
+pub fn at(minute: i64) -> Timestamp {
     START + SignedDuration::from_mins(minute)
 }
 

@@ -4,6 +4,7 @@ mod backtest;
 mod cluster;
 mod declared;
 pub mod events;
+mod folders;
 mod record;
 mod recordings;
 

@@ -6,10 +6,10 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use headroom_input::Input;
 use headroom_model::{
-    Key, Kind, Options, kind,
+    Key, Kind, Options, Timestamp, kind,
     options::QuotaStatus,
     settings::Settings,
     views::{Node, NodeMetric, Pod, quota::Quota},
@@ -31,14 +31,31 @@ pub const QUOTA: Controllers =
 
 #[derive(Debug, clap::Args)]
 pub struct Source {
-    /// Read the final state in a recording or in kubectl's output, not a live cluster; - is standard input
+    /// Read a recording, a folder of recordings or kubectl's output, not a live cluster; may be repeated, and - is standard input
     #[arg(long, value_name = "FILE", global = true)]
-    from: Option<PathBuf>,
+    from: Vec<PathBuf>,
+    /// The time in the recording, such as 2027-01-02T03:00Z; with no offset it is in UTC [default: its end]
+    #[arg(long, value_name = "TIME", global = true, value_parser = parse_time)]
+    at: Option<Timestamp>,
+}
+
+pub fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
+    let utc = |_| jiff::tz::Offset::UTC.to_timestamp(text.parse()?);
+    text.parse().or_else(utc).map_err(|_| "expected a time such as 2027-01-02T03:00:00Z or 2027-01-02T04:00+01:00")
 }
 
 impl Source {
     pub fn is_live(&self) -> bool {
-        self.from.is_none()
+        self.from.is_empty()
+    }
+
+    /// A recording's opening snapshot replaces the state, so those before the wanted one are not read.
+    fn open(&self, kinds: &[&'static Kind]) -> Result<Input> {
+        let mut files = headroom_input::files(&self.from)?;
+        let starts = files.iter().filter_map(|file| file.start);
+        let wanted = starts.filter(|start| self.at.is_none_or(|at| *start <= at)).max();
+        files.retain(|file| file.start.is_none() || file.start >= wanted);
+        Ok(Input::of_files(&self.from, files, kinds))
     }
 }
 
@@ -94,11 +111,11 @@ impl Snapshot {
     pub fn of(source: &Source, flags: &Flags, watches: Vec<Watch>, Needs { node, whole, .. }: Needs) -> Result<Self> {
         let (options, kinds) = (flags.options(), watches.iter().map(Watch::kind).collect::<Vec<_>>());
         let mut stores = headroom_replay::Snapshot::new(watches, whole);
-        match &source.from {
-            Some(path) => stores.read(&mut Input::open(path, &kinds)?, &options.slo_config)?,
-            None => {
-                actix::System::new().block_on(async { stores.list(&connect::for_command(flags).await?, node).await })?
-            }
+        if source.is_live() {
+            ensure!(source.at.is_none(), "--at needs --from, with a recording");
+            actix::System::new().block_on(async { stores.list(&connect::for_command(flags).await?, node).await })?;
+        } else {
+            stores.read(&mut source.open(&kinds)?, &options.slo_config, source.at)?;
         }
         let handle = &stores.handle;
         if handle.store::<Node>().count() > 0 {

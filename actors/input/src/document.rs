@@ -1,10 +1,6 @@
 //! Turns a JSON or YAML document into entries. It can be an object, a List, a watch event, or a recording's header or end.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    mem::take,
-    sync::mpsc::SyncSender,
-};
+use std::{collections::BTreeMap, mem::take, sync::mpsc::SyncSender};
 
 use headroom_model::{
     Key, Kind, Timestamp,
@@ -13,7 +9,7 @@ use headroom_model::{
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
 
-use super::{BATCH, Entry, InputError, Notes, Origin, format};
+use super::{BATCH, Entry, InputError, Notes, Origin, format, recordings::Recordings};
 
 /// Ten times the objects of a cluster of 5,000 nodes. It bounds the lists that must be held whole.
 pub const MAX_ITEMS: usize = 2_000_000;
@@ -72,25 +68,15 @@ pub struct Documents {
     untyped: Vec<Object>,
     /// Whether the last document was a watch event or a header, so that what precedes a truncation is usable.
     streaming: bool,
-    recording: Recording,
-}
-
-/// What is known of the recordings read so far.
-#[derive(Default)]
-struct Recording {
-    /// The format version in the last header.
-    version: Option<u64>,
-    /// The last line read, until the recording's END.
-    open_at_line: Option<u64>,
-    existing: BTreeSet<(&'static Kind, Key)>,
-    /// Set while an opening snapshot is read: its time, and the earlier objects that it has not listed yet.
-    opening: Option<(Option<Timestamp>, BTreeSet<(&'static Kind, Key)>)>,
+    /// The last line read of a recording that has not reached its END.
+    unended: Option<u64>,
+    recordings: Recordings,
 }
 
 impl Documents {
     pub fn new(file: Origin, kinds: Vec<&'static Kind>, sender: SyncSender<Vec<Entry>>) -> Self {
-        let (batch, notes, untyped, recording) = Default::default();
-        Self { file, kinds, sender, batch, notes, untyped, streaming: false, recording }
+        let (batch, notes, untyped, recordings) = Default::default();
+        Self { file, kinds, sender, batch, notes, untyped, streaming: false, unended: None, recordings }
     }
 
     /// One of the items of `list`, whose other fields may not all be known yet.
@@ -122,13 +108,12 @@ impl Documents {
 
     pub fn document(&mut self, line: u64, fields: Fields) -> Result<(), InputError> {
         let origin = self.file.at(line);
-        self.recording.open_at_line = self.recording.open_at_line.map(|_| line);
+        self.unended = self.unended.map(|_| line);
         self.streaming = !fields.values.contains_key("kind") && !fields.has_items;
         if let Some(version) = fields.get::<u64>(format::HEADER, &origin)? {
-            self.end_opening(&origin)?;
-            let (opening, existing) = (Some((None, take(&mut self.recording.existing))), BTreeSet::new());
-            self.recording = Recording { version: Some(version), open_at_line: Some(line), existing, opening };
-            self.notes.end = None;
+            self.recordings.close();
+            self.recordings.header(version);
+            (self.unended, self.notes.end) = (Some(line), None);
             return format::check_version(version).map_err(|error| origin.error(error));
         }
         if self.streaming
@@ -145,11 +130,8 @@ impl Documents {
 
     fn event(&mut self, origin: Origin, r#type: &str, mut fields: Fields) -> Result<(), InputError> {
         let time = fields.get::<Timestamp>("time", &origin)?;
-        if let Some((start, _)) = &mut self.recording.opening {
-            *start = start.or(time);
-            if *start != time || !r#type.eq_ignore_ascii_case("ADDED") {
-                self.end_opening(&origin)?;
-            }
+        for deletion in self.recordings.event(&origin, time, r#type.eq_ignore_ascii_case("ADDED"))? {
+            self.deliver(deletion)?;
         }
         let deleted = match r#type.to_ascii_uppercase().as_str() {
             "ADDED" | "MODIFIED" => false,
@@ -161,7 +143,7 @@ impl Documents {
                 return Ok(());
             }
             format::END => {
-                (self.notes.end, self.recording.open_at_line) = (time, None);
+                (self.notes.end, self.unended) = (time, None);
                 return Ok(());
             }
             _ => return Err(origin.error(format_args!("the event type {type:?} is not ADDED, MODIFIED or DELETED"))),
@@ -170,23 +152,8 @@ impl Documents {
         self.object(Object::new(origin, json)?, time, deleted)
     }
 
-    /// An opening snapshot replaces the state, so what it did not list was deleted between the two recordings.
-    fn end_opening(&mut self, origin: &Origin) -> Result<(), InputError> {
-        let Some((time, mut unlisted)) = self.recording.opening.take() else { return Ok(()) };
-        if time.is_none() {
-            self.recording.existing.append(&mut unlisted);
-        }
-        unlisted.into_iter().try_for_each(|(kind, key)| {
-            self.deliver(Entry { origin: origin.clone(), time, deleted: true, ..Entry::new(kind, key, &Value::Null) })
-        })
-    }
-
-    fn deliver(&mut self, entry: Entry) -> Result<(), InputError> {
-        if let Recording { version: Some(_), existing, opening, .. } = &mut self.recording {
-            let id = (entry.kind, entry.key.clone());
-            opening.iter_mut().for_each(|(_, unlisted)| _ = unlisted.remove(&id));
-            _ = if entry.deleted { existing.remove(&id) } else { existing.insert(id) };
-        }
+    fn deliver(&mut self, mut entry: Entry) -> Result<(), InputError> {
+        self.recordings.track(&mut entry);
         self.batch.push(entry);
         if self.batch.len() < BATCH {
             return Ok(());
@@ -210,8 +177,8 @@ impl Documents {
             return Err(origin.error(format_args!("the {kind} has no metadata.name")));
         }
         let key = Key::new(if kind.namespaced { &metadata.namespace } else { "" }, &metadata.name);
-        let (keeps_last_applied, json) = (self.recording.version != Some(1), Box::<str>::from(json).into());
-        self.deliver(Entry { origin, time, deleted, kind, keeps_last_applied, key, json })
+        let (keeps_last_applied, json) = (self.recordings.version != Some(1), Box::<str>::from(json).into());
+        self.deliver(Entry { origin, time, after_gap: None, deleted, kind, keeps_last_applied, key, json })
     }
 
     /// The text ends inside the document that starts at `line`. Half a List is an error: it would look like a smaller cluster.
@@ -219,13 +186,25 @@ impl Documents {
         if !self.streaming {
             return Err(self.file.at(line).error("the input ends before the JSON that starts here does"));
         }
-        self.notes.cut_off = Some(self.file.at(line));
+        self.unended = None;
+        if let Some(earlier) = self.notes.cut_off.replace(self.file.at(line)) {
+            earlier.warn_cut_off();
+        }
+        Ok(())
+    }
+
+    pub fn end_file(&mut self) -> Result<(), InputError> {
+        if let Some(line) = self.unended {
+            self.streaming = true;
+            self.truncated_at(line + 1)?;
+        }
+        self.streaming = false;
+        self.recordings.close();
         Ok(())
     }
 
     pub fn finish(self) -> Notes {
         self.sender.send(self.batch).ok();
-        let unended = self.recording.open_at_line.map(|line| self.file.at(line + 1));
-        Notes { cut_off: self.notes.cut_off.or(unended), ..self.notes }
+        Notes { gaps: self.recordings.gaps, ..self.notes }
     }
 }

@@ -5,10 +5,14 @@ use std::{fmt, sync::Arc};
 use headroom_model::{DecodeError, Key, Kind, LAST_APPLIED, Timestamp, View, kind};
 use serde_json::{Value, json};
 
+use super::Gap;
+
 #[derive(Clone, Debug)]
 pub struct Entry {
     pub origin: Origin,
     pub time: Option<Timestamp>,
+    /// Set on the first entry of a recording that starts some time after the previous one ended.
+    pub after_gap: Option<Gap>,
     /// Whether a watch event says that the object is gone.
     pub deleted: bool,
     pub kind: &'static Kind,
@@ -24,7 +28,7 @@ impl Entry {
     /// An entry that comes from no file.
     pub fn new(kind: &'static Kind, key: Key, object: &Value) -> Self {
         let (origin, json) = (Origin::file("input"), object.to_string());
-        Self { origin, time: None, deleted: false, kind, keeps_last_applied: true, key, json }
+        Self { origin, time: None, after_gap: None, deleted: false, kind, keeps_last_applied: true, key, json }
     }
 
     /// Fills in a namespace that the manifest leaves to `kubectl apply -n`.
@@ -105,6 +109,10 @@ impl Origin {
 
     pub(super) fn at(&self, line: u64) -> Self {
         Self { file: self.file.clone(), line }
+    }
+
+    pub(super) fn warn_cut_off(&self) {
+        tracing::warn!("{self}: the input is cut off here, and was read up to the cut");
     }
 
     pub fn error(&self, cause: impl fmt::Display) -> InputError {

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use headroom_model::Timestamp;
+use serde_json::Value;
 
 /// The header's field, whose value is the version.
 pub(super) const HEADER: &str = "headroomRecording";
@@ -14,6 +15,13 @@ pub(super) const END: &str = "END";
 pub(super) fn check_version(version: u64) -> Result<(), String> {
     let known = format!("this Headroom reads up to version {VERSION}; use a newer Headroom");
     if version <= VERSION { Ok(()) } else { Err(format!("this recording has format version {version}, and {known}")) }
+}
+
+/// The time of the first event, if `text` begins as a recording does.
+pub(super) fn start(text: &[u8]) -> Option<Timestamp> {
+    let mut documents = serde_json::Deserializer::from_slice(text).into_iter::<Value>();
+    documents.next()?.ok()?.get(HEADER)?;
+    documents.next()?.ok()?["time"].as_str()?.parse().ok()
 }
 
 pub fn write_header(out: &mut dyn Write) -> io::Result<()> {

@@ -4,8 +4,10 @@
 
 mod document;
 mod entry;
+mod files;
 pub mod format;
 mod json;
+mod recordings;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -23,7 +25,11 @@ use std::{
 use headroom_model::{Key, Kind, Timestamp};
 
 use self::document::Documents;
-pub use self::entry::{Entry, InputError, LastApplied, Origin};
+pub use self::{
+    entry::{Entry, InputError, LastApplied, Origin},
+    files::{InputFile, files},
+    recordings::Gap,
+};
 
 /// A report dated this much after the median report is still believed.
 const CLOCK_SPREAD: std::time::Duration = std::time::Duration::from_secs(300);
@@ -48,7 +54,7 @@ pub fn time_of_dump(reports: impl IntoIterator<Item = (Key, Timestamp)>) -> Opti
 /// The reader thread sends this many entries at a time.
 const BATCH: usize = 256;
 
-/// The entries of one file, in order, parsed on a thread of their own. It ends after its first error.
+/// The entries of one or more files, in order, parsed on a thread of their own. It ends after its first error.
 pub struct Input {
     entries: Flatten<IntoIter<Vec<Entry>>>,
     reader: Option<JoinHandle<Result<Notes, InputError>>>,
@@ -62,38 +68,56 @@ pub struct Input {
 pub struct Notes {
     /// Objects of kinds that Headroom does not read, by kind.
     pub skipped: BTreeMap<String, u64>,
-    /// Where a recording or a stream of events is truncated.
+    /// The last place where a recording or a stream of events is truncated.
     pub cut_off: Option<Origin>,
-    /// When a recording was stopped.
+    /// When the last recording was stopped.
     pub end: Option<Timestamp>,
+    /// The times between recordings.
+    pub gaps: Vec<Gap>,
 }
 
 impl Input {
-    /// `-` is standard input. Objects of other kinds than `kinds` are skipped. A long read shows its progress if standard
-    /// error is a terminal.
+    /// A file, a folder, or `-` for standard input. Objects of other kinds than `kinds` are skipped.
     pub fn open(path: &Path, kinds: &[&'static Kind]) -> Result<Self, InputError> {
-        let name = if path == Path::new("-") { "standard input".into() } else { path.display().to_string() };
-        let bytes = source::open(path).map_err(|error| Origin::file(&name).error(error))?;
-        Ok(Self::new(&name, bytes, kinds))
+        Self::open_all(&[path], kinds)
+    }
+
+    /// The [`files`] that `paths` name, one after another.
+    pub fn open_all(paths: &[impl AsRef<Path>], kinds: &[&'static Kind]) -> Result<Self, InputError> {
+        Ok(Self::of_files(paths, files(paths)?, kinds))
+    }
+
+    /// Some of the files that `paths` name. A long read shows its progress if standard error is a terminal.
+    pub fn of_files(paths: &[impl AsRef<Path>], files: Vec<InputFile>, kinds: &[&'static Kind]) -> Self {
+        let names: Vec<_> = paths.iter().map(|path| files::origin_of(path.as_ref()).file).collect();
+        Self::spawn(&names.join(", "), kinds, move |documents| {
+            let progress = source::progress(&files);
+            files.iter().try_for_each(|file| {
+                documents.file = file.origin();
+                let bytes = source::open(&file.path).map_err(|error| documents.file.error(error))?;
+                read(progress.wrap_read(bytes), documents)
+            })
+        })
     }
 
     /// `name` is what messages call it.
     pub fn new(name: &str, bytes: impl Read + Send + 'static, kinds: &[&'static Kind]) -> Self {
-        let (sender, batches) = sync_channel(2);
-        let (file, kinds) = (Origin::file(name), kinds.to_vec());
-        let mut documents = Documents::new(file.clone(), kinds, sender);
-        let reader = thread::spawn(move || {
-            let result = read(bytes, &mut documents);
+        Self::spawn(name, kinds, |documents| read(bytes, documents))
+    }
+
+    fn spawn(
+        name: &str,
+        kinds: &[&'static Kind],
+        read: impl FnOnce(&mut Documents) -> Result<(), InputError> + Send + 'static,
+    ) -> Self {
+        let ((sender, batches), file) = (sync_channel(2), Origin::file(name));
+        let mut documents = Documents::new(file.clone(), kinds.to_vec(), sender);
+        let reader = Some(thread::spawn(move || {
+            let result = read(&mut documents);
             let notes = documents.finish();
             result.map(|()| notes)
-        });
-        Self {
-            entries: batches.into_iter().flatten(),
-            reader: Some(reader),
-            notes: Notes::default(),
-            file,
-            is_empty: true,
-        }
+        }));
+        Self { entries: batches.into_iter().flatten(), reader, notes: Notes::default(), file, is_empty: true }
     }
 
     /// Known once every entry has been taken.
@@ -104,9 +128,7 @@ impl Input {
     /// For a file that should describe a whole cluster: fails if it was empty, and warns if it was cut off.
     pub fn check_complete(&self) -> anyhow::Result<()> {
         anyhow::ensure!(!self.is_empty, "{} has no object that Headroom reads", self.file);
-        if let Some(cut) = &self.notes.cut_off {
-            tracing::warn!("{cut}: the input is cut off here, and was read up to the cut");
-        }
+        self.notes.cut_off.iter().for_each(Origin::warn_cut_off);
         Ok(())
     }
 }
@@ -127,7 +149,8 @@ impl Iterator for Input {
 fn read(bytes: impl Read + 'static, documents: &mut Documents) -> Result<(), InputError> {
     let mut text = source::Text::new(bytes).map_err(|error| documents.file.error(error))?;
     match text.peek().map_err(|error| documents.file.error(error))? {
-        Some(b'{' | b'[') => json::read(text, documents),
-        _ => yaml::read(text, documents),
+        Some(b'{' | b'[') => json::read(text, documents)?,
+        _ => yaml::read(text, documents)?,
     }
+    documents.end_file()
 }

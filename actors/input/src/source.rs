@@ -10,6 +10,8 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
+use super::InputFile;
+
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 /// Real recordings and dumps expand 10 to 100 times. Only a decompression bomb nears gzip's limit of 1,000.
 const MAX_EXPANSION: u64 = 500;
@@ -17,17 +19,20 @@ const MAX_EXPANSION: u64 = 500;
 const SMALL: u64 = 4 << 20;
 const CHUNK: usize = 1 << 18;
 
-pub fn open(path: &Path) -> io::Result<Box<dyn Read + Send>> {
-    let (bytes, bar, template): (Box<dyn Read + Send>, _, _) = if path == Path::new("-") {
-        (Box::new(io::stdin()), ProgressBar::no_length(), "{spinner} read {bytes}")
-    } else {
-        let file = File::open(path)?;
-        let size = file.metadata()?.len();
-        let bar = if size < SMALL { ProgressBar::hidden() } else { ProgressBar::new(size) };
-        (Box::new(file), bar, "{wide_bar} {bytes} of {total_bytes}, {eta} left")
+/// A bar for reading all of `files`, which is drawn if standard error is a terminal.
+pub fn progress(files: &[InputFile]) -> ProgressBar {
+    let size = |file: &InputFile| file.path.metadata().ok().filter(|it| it.is_file()).map(|it| it.len());
+    let (bar, template) = match files.iter().map(size).sum::<Option<u64>>() {
+        Some(..SMALL) => return ProgressBar::hidden(),
+        Some(size) => (ProgressBar::new(size), "{wide_bar} {bytes} of {total_bytes}, {eta} left"),
+        None => (ProgressBar::no_length(), "{spinner} read {bytes}"),
     };
-    let style = ProgressStyle::with_template(template).map_err(io::Error::other)?;
-    Ok(Box::new(bar.with_style(style).with_finish(ProgressFinish::AndClear).wrap_read(bytes)))
+    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| bar.style());
+    bar.with_style(style).with_finish(ProgressFinish::AndClear)
+}
+
+pub fn open(path: &Path) -> io::Result<Box<dyn Read>> {
+    Ok(if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) })
 }
 
 /// Refuses a stream that expands past [`MAX_EXPANSION`]. Each `Take` counts bytes, down from `u64::MAX`.

@@ -12,7 +12,7 @@ mod snapshot;
 use std::sync::Arc;
 
 use anyhow::Result;
-use headroom_input::{Entry, Input, InputError};
+use headroom_input::{Entry, Gap, Input, InputError};
 use headroom_model::{Key, Kind, Options, Timestamp, kind};
 use headroom_runtime::{
     Child, Handle, Watch,
@@ -52,6 +52,9 @@ pub struct Replay {
 pub trait Observer {
     /// The opening state is in, and the controllers are about to start.
     fn started(&mut self, _time: Timestamp) {}
+
+    /// Nothing was recorded for a while. The controllers have stopped, and will start again on the next snapshot.
+    fn gap(&mut self, _gap: Gap) {}
 
     /// The controllers made a write.
     fn wrote(&mut self, _time: Timestamp, _written: Written) -> Result<()> {
@@ -111,22 +114,41 @@ impl Replay {
         let Opening { start, timed, changes } = Opening::load(source, &mut rebaser, observer)?;
         observer.started(start);
         in_virtual_time(async {
-            let session = Session::start(self.controllers, rebaser.cluster.clone(), rebaser.cluster.clone(), start)?;
-            let clock = &session.handle.clock;
-            let advance = async |time: Timestamp, observer: &mut dyn Observer| {
-                session.observe(session.pass(clock.until(time)), observer).await
-            };
+            let (controllers, cluster) = (self.controllers.clone(), rebaser.cluster.clone());
+            let mut session = Session::start(controllers, cluster.clone(), cluster, start)?;
+            let clock = session.handle.clock.clone();
             session.observe(session.idle(), observer).await?;
-            for entry in changes.into_iter().map(Ok).chain(source.by_ref()) {
-                let entry = entry?;
-                match entry.time {
-                    Some(time) => advance(in_range(start, time).map_err(|e| entry.origin.error(e))?, observer).await?,
-                    None => session.observe(session.idle(), observer).await?,
+            let mut entries = changes.into_iter().map(Ok).chain(source.by_ref()).peekable();
+            while let Some(entry) = entries.next().transpose()? {
+                let time =
+                    entry.time.map(|time| in_range(start, time)).transpose().map_err(|e| entry.origin.error(e))?;
+                let Some(gap) = entry.after_gap else {
+                    match time {
+                        Some(time) => session.observe(session.pass(clock.until(time)), observer).await?,
+                        None => session.observe(session.idle(), observer).await?,
+                    }
+                    rebaser.apply(entry, Some(clock.now()), observer);
+                    continue;
+                };
+                // Running on would see every report expire, and withdraw what the real cluster kept lending.
+                session.observe(session.pass(clock.until(gap.from)), observer).await?;
+                session.observe(session.idle(), observer).await?;
+                session.observe(session.stop(), observer).await?;
+                observer.gap(gap);
+                clock.stand_at(gap.to);
+                rebaser.apply(entry, Some(gap.to), observer);
+                while let Some(entry) =
+                    entries.next_if(|next| next.as_ref().is_ok_and(|next| next.time == Some(gap.to)))
+                {
+                    rebaser.apply(entry?, Some(gap.to), observer);
                 }
-                rebaser.apply(entry, Some(clock.now()), observer);
+                session.restart(self.controllers.clone())?;
+                session.observe(session.idle(), observer).await?;
             }
+            drop(entries);
             if let Some(end) = source.end().filter(|_| timed) {
-                advance(in_range(start, end).map_err(anyhow::Error::msg)?, observer).await?;
+                let end = in_range(start, end).map_err(anyhow::Error::msg)?;
+                session.observe(session.pass(clock.until(end)), observer).await?;
             }
             session.observe(session.settle(), observer).await?;
             session.stop().await?;

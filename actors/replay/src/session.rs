@@ -3,7 +3,7 @@
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use anyhow::{Result, bail};
-use headroom_model::Timestamp;
+use headroom_model::{Timestamp, kind};
 use headroom_runtime::{
     Child, Clock, Handle, Leadership, Supervisor,
     cluster::{Cluster, MemoryCluster, Written},
@@ -50,6 +50,12 @@ impl Session {
         Ok(Self { cluster, handle, supervisor, writes: writes.into() })
     }
 
+    /// After [`stop`](Self::stop), starts the controllers again on the same stores.
+    pub(super) fn restart(&mut self, controllers: Vec<Child>) -> Result<()> {
+        self.supervisor = Supervisor::start(&self.handle, controllers, None, None)?;
+        Ok(())
+    }
+
     /// Lets this much virtual time go by.
     pub async fn pass(&self, duration: Duration) -> Result<()> {
         if duration.is_zero() {
@@ -85,14 +91,21 @@ impl Session {
     /// Passes on each write during `wait` as it is made: buffered, those of a start would outweigh the cluster.
     pub(super) async fn observe(&self, wait: impl Future<Output = Result<()>>, to: &mut dyn Observer) -> Result<()> {
         let (mut wait, mut writes) = (pin!(wait), self.writes.lock().await);
+        let mut pass_on = |(time, written): (Timestamp, Written)| {
+            // Nothing reads Events, and a long replay would pile them up.
+            if written.kind == kind::EVENT {
+                self.cluster.delete(written.kind, &written.key);
+            }
+            to.wrote(time, written)
+        };
         let ended = loop {
             tokio::select! {
                 biased;
                 ended = &mut wait => break ended,
-                Some((time, written)) = writes.recv() => to.wrote(time, written)?,
+                Some(write) = writes.recv() => pass_on(write)?,
             }
         };
-        std::iter::from_fn(|| writes.try_recv().ok()).try_for_each(|(time, written)| to.wrote(time, written)).and(ended)
+        std::iter::from_fn(|| writes.try_recv().ok()).try_for_each(pass_on).and(ended)
     }
 
     /// The stores keep their contents.

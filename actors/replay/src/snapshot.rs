@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 use futures::{TryStreamExt, future::try_join_all};
-use headroom_input::{Entry, Input, InputError, time_of_dump};
+use headroom_input::{Entry, Gap, Input, InputError, time_of_dump};
 use headroom_model::{Key, Kind, Timestamp, identify, kind, views::NodeMetric};
 use headroom_runtime::{
     Clock, Handle, Leadership, Watch,
@@ -35,10 +35,20 @@ impl Snapshot {
     }
 
     /// Reads a file that describes a whole cluster. `slo_config` gives the namespace of an SLO ConfigMap that has none.
-    pub fn read(&mut self, input: &mut Input, slo_config: &Key) -> Result<()> {
-        let mut last_time = None;
+    ///
+    /// With `at`, it gives the state at that time, which the input must cover.
+    pub fn read(&mut self, input: &mut Input, slo_config: &Key, at: Option<Timestamp>) -> Result<()> {
+        let (mut last_time, mut is_past) = (None, false);
         for entry in &mut *input {
             let mut entry = entry?;
+            if let Some((at, time)) = at.zip(entry.time).filter(|(at, time)| time > at) {
+                ensure!(last_time.is_some(), "nothing was recorded at {at}: the recording starts at {time}");
+                if let Some(Gap { from, to }) = entry.after_gap.filter(|gap| gap.from < at) {
+                    bail!("nothing was recorded at {at}: there is a gap from {from} to {to}");
+                }
+                is_past = true;
+                break;
+            }
             last_time = last_time.max(entry.time);
             last_time.into_iter().for_each(|time| self.handle.clock.stand_at(time));
             entry.default_namespace(slo_config);
@@ -48,7 +58,12 @@ impl Snapshot {
         self.watches.iter().for_each(|watch| watch.mark_synced(&self.handle));
         let metrics = self.handle.store::<NodeMetric>().all().into_iter();
         let reports = metrics.filter_map(|(node, metric)| Some((node, metric.report.as_ref()?.time)));
-        let time = input.notes().end.or(last_time).or_else(|| time_of_dump(reports));
+        let end = input.notes().end.or(last_time);
+        if let Some(at) = at.filter(|_| !is_past) {
+            let end = end.context("--at needs a recording, and this input has no times")?;
+            ensure!(at <= end, "nothing was recorded at {at}: the recording ends at {end}");
+        }
+        let time = at.or(end).or_else(|| time_of_dump(reports));
         self.handle.clock.stand_at(time.unwrap_or(Timestamp::UNIX_EPOCH));
         Ok(())
     }
