@@ -19,6 +19,12 @@ pub async fn for_command(flags: &Flags) -> Result<KubeCluster> {
     open(find(&flags.cluster, home_file().filter(|path| path.exists())).await?, flags)
 }
 
+/// The namespace of the kubeconfig's context, which kubectl gives to a manifest that has none.
+pub fn context_namespace(flags: &Flags) -> Result<String> {
+    let config = find(&flags.cluster, home_file().filter(|path| path.exists()));
+    Ok(actix::System::new().block_on(config)?.default_namespace)
+}
+
 pub fn open(config: Config, flags: &Flags) -> Result<KubeCluster> {
     KubeCluster::new(config, flags.operator.deadlines()).map_err(|error| anyhow!("cannot use the credentials: {error}"))
 }

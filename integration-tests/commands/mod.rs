@@ -4,6 +4,7 @@ mod credentials;
 mod docs;
 mod explain;
 mod plan;
+mod plan_objects;
 mod shadow;
 mod shell;
 

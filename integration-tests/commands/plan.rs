@@ -75,11 +75,11 @@ fn a_broken_key_is_a_fault_and_moves_nothing_as_its_last_good_value_stays() {
     let ran = run(&plane, &format!("plan -f {}", file.display()));
     assert_eq!(ran.code, 1);
     ran.assert_line("0 of 2 nodes would lend other amounts");
-    ran.assert_line("broken.json:1: colocation-config:");
+    ran.assert_line("broken.json:1: error[invalid-value]: colocation-config:");
 
-    let file = plane.write("other.json", &objects::node("n", "1", "1").to_string());
+    let file = plane.write("other.json", &objects::namespace("n").to_string());
     let ran = run(&plane, &format!("plan -f {}", file.display()));
-    assert!(ran.code == 2 && ran.err.contains("has neither the ConfigMap"), "{ran:?}");
+    assert!(ran.code == 2 && ran.err.contains("nothing to plan"), "{ran:?}");
 }
 
 #[test]
@@ -165,5 +165,5 @@ fn a_strict_resource_that_is_used_at_zero_is_refused_as_by_the_webhook() {
     let ran =
         plan_from(&json!([events::node(), stored]).to_string(), &strict.with(json!({"spec": {"min": {"cpu": "2"}}})));
     assert_eq!(ran.code, 1, "{ran:?}");
-    ran.assert_line("spec.max[memory] is not set");
+    ran.assert_line("spec.max[memory]: max-strict-check-resource-keys lists");
 }

@@ -1,5 +1,6 @@
 //! Settings, NodeMetrics and NodeSLOs.
 
 mod check;
+mod codes;
 mod controllers;
 mod docs;

@@ -1,10 +1,13 @@
 //! One module for each command.
 
+mod admit;
 mod check;
 mod completions;
 mod crds;
 mod explain;
 mod lent;
+mod manifests;
+mod objects;
 mod plan;
 mod record;
 mod replay;
@@ -29,9 +32,9 @@ const CLOSED_PIPE: u8 = 141;
 pub enum Command {
     /// Show how a node's lent amounts or a quota's share come about
     Explain(explain::Args),
-    /// Find every fault in settings, quotas and profiles, with no cluster
+    /// Find errors and warnings in settings, quotas and profiles; it needs no cluster
     Check(check::Args),
-    /// Show what new settings or quotas would change, before they are applied
+    /// Show what new settings, quotas, profiles or node labels would change, before they are applied
     Plan(plan::Args),
     /// Record a live cluster, to replay later
     Record(record::Args),

@@ -10,6 +10,7 @@ pub mod settings;
 mod actor;
 mod node_status;
 mod pod;
+mod preview;
 mod profiles;
 mod reporters;
 mod review;
@@ -23,6 +24,7 @@ mod webhooks;
 
 pub use actor::{NAME, server};
 pub use headroom_patch::{Json, PatchBuilder};
+pub use preview::Preview;
 pub use review::{Operation, Request, Review};
 pub use route::{Hook, ROUTES, Route, served_paths};
 pub use server::{Handler, Listening, listen, listen_addresses};

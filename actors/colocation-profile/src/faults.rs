@@ -22,6 +22,19 @@ const RESERVATION_FIELDS: [&str; 10] = [
     "unschedulable",
 ];
 
+/// Fields of a pod that are newer than the API types that Headroom is built with.
+const NEWER_FIELDS: [&str; 9] = [
+    "spec.hostnameOverride",
+    "spec.resources",
+    "spec.schedulingGroup",
+    "spec.workloadRef",
+    "].restartPolicyRules",
+    "].podCertificate",
+    ".lifecycle.stopSignal",
+    ".securityContext.seLinuxChangePolicy",
+    ".valueFrom.fileKeyRef",
+];
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ProfileFault {
     #[error("spec.{field} is invalid, so the profile selects nothing: {error}")]
@@ -87,7 +100,11 @@ fn check_patch(patch: &Value) -> Result<Vec<ProfileFault>, ProfileFault> {
     for field in RESERVATION_FIELDS {
         pod.remove(&["spec", field]);
     }
-    Ok(unknown_fields(&pod, &known, "").into_iter().map(ProfileFault::PatchField).collect())
+    let unknown = unknown_fields(&pod, &known, "").into_iter();
+    Ok(unknown
+        .filter(|path| !NEWER_FIELDS.iter().any(|field| path.ends_with(field)))
+        .map(ProfileFault::PatchField)
+        .collect())
 }
 
 fn content(patch: &Value) -> Json<'static> {

@@ -33,7 +33,7 @@ pub use options::Options;
 pub use quantity::{Format, Quantity, QuantityError};
 pub use recordable::{LAST_APPLIED, recordable};
 pub use resources::Resources;
-pub use selector::{Selector, SelectorError, label_key, label_value};
+pub use selector::{Selector, SelectorError, is_domain, label_key, label_value};
 pub use shared::{Shared, Text};
 pub use units::{Bytes, Compute, MilliCpu, Percent, Unit};
 pub use view::{DecodeError, Encoding, Identity, ResourceVersion, View, decode, identify};

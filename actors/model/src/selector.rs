@@ -95,7 +95,8 @@ fn is_name(text: &str) -> bool {
     text.len() <= 63 && is_word(text, |c| c.is_ascii_alphanumeric(), "-_.")
 }
 
-fn is_domain(text: &str) -> bool {
+/// Whether it is a DNS subdomain, as the names of most objects must be.
+pub fn is_domain(text: &str) -> bool {
     text.len() <= 253 && text.split('.').all(|part| is_word(part, |c| matches!(c, 'a'..='z' | '0'..='9'), "-"))
 }
 

@@ -2,8 +2,9 @@
 
 use headroom_input::Entry;
 use headroom_model::{
-    kind,
+    is_domain, kind, label_key, label_value,
     settings::{
+        Code,
         field::{
             Field,
             Shape::{self, *},
@@ -16,6 +17,11 @@ use headroom_model::{
 use serde_json::Value;
 
 use super::diagnostic::Diagnostic;
+
+pub const NAME_RULE: &str =
+    "must be at most 253 lower-case letters, digits, '-' and '.', and start and end with a letter or digit";
+const MAX_ANNOTATION_BYTES: usize = 256 << 10;
+const MAX_DATA_BYTES: usize = 1 << 20;
 
 const TEXTS: Shape = Map(&Text);
 /// A label that counts only if it is spelt exactly so.
@@ -89,7 +95,7 @@ const COLOCATION_PROFILE: Shape = Object(&[
 ]);
 
 /// Returns the valid part of the object, so that the rules for its kind can still be checked.
-pub fn check(entry: &Entry, faults: &mut Vec<Diagnostic>) -> Value {
+pub fn check(entry: &Entry) -> (Value, Vec<Diagnostic>) {
     let with_spec = |spec| vec![field("spec", spec), field("status", Any)];
     let mut fields: Vec<Field> = match entry.kind {
         it if it == kind::CONFIG_MAP => vec![field("data", TEXTS), field("binaryData", Any), field("immutable", Bool)],
@@ -100,11 +106,61 @@ pub fn check(entry: &Entry, faults: &mut Vec<Diagnostic>) -> Value {
     };
     fields.extend([field("apiVersion", Text), field("kind", Text), field("metadata", METADATA)]);
     let (object, findings) = read_manifest(&fields, &entry.json);
-    // Our file reader accepts any letter case here, and kubectl does not.
-    if let Some(given) = object["kind"].as_str().filter(|given| *given != entry.kind.name) {
-        faults
-            .push(Diagnostic::of(entry, "kind", format!("there is no kind {given}")).suggesting(Some(entry.kind.name)));
+    let mut faults: Vec<_> = findings.iter().map(|finding| Diagnostic::found(entry, finding)).collect();
+    let mut refuse = |path: &str, cause: String, suggestion: Option<&str>| {
+        faults.push(Diagnostic::of(entry, Code::InvalidManifest, path, cause).suggesting(suggestion));
+    };
+    // Our file reader is more lenient here than kubectl. An item of a typed list states neither.
+    for (field, right) in [("kind", entry.kind.name), ("apiVersion", entry.kind.api_version)] {
+        match object[field].as_str() {
+            Some(given) if given != right => refuse(field, format!("there is no {field} {given}"), Some(right)),
+            None if !object["kind"].is_null() => refuse(field, "is required".into(), Some(right)),
+            _ => {}
+        }
     }
-    faults.extend(findings.iter().map(|finding| Diagnostic::found(entry, finding)));
-    object
+    for (path, cause) in invalid_names(entry, &object) {
+        refuse(&path, cause, None);
+    }
+    (object, faults)
+}
+
+/// The API server's rules for names, keys and sizes, as paths and causes.
+fn invalid_names(entry: &Entry, object: &Value) -> Vec<(String, String)> {
+    let mut faults = Vec::new();
+    if !is_domain(entry.key.name()) {
+        faults.push(("metadata.name".into(), NAME_RULE.into()));
+    }
+    if entry.key.namespace().is_some_and(|it| !is_domain(it) || it.contains('.') || it.len() > 63) {
+        faults.push(("metadata.namespace".into(), "must be at most 63 lower-case letters, digits and '-'".into()));
+    }
+    let entries = |path: &str| {
+        let map = path.split('.').fold(object, |value, name| &value[name]).as_object();
+        map.into_iter().flatten().map(|(key, value)| (key, value.as_str().unwrap_or_default())).collect::<Vec<_>>()
+    };
+    for path in ["metadata.labels", "spec.quotaLabels"] {
+        let errors = entries(path).into_iter().filter_map(|(key, value)| label_key(key).and(label_value(value)).err());
+        faults.extend(errors.map(|error| (path.into(), error.to_string())));
+    }
+    let is_annotation_key = |key: &str| label_key(&key.to_lowercase()).is_ok();
+    let is_data_key = |key: &str| {
+        (1..=253).contains(&key.len())
+            && key != "."
+            && !key.starts_with("..")
+            && key.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    };
+    let maps: [(&str, fn(&str) -> bool, usize); 2] =
+        [("metadata.annotations", is_annotation_key, MAX_ANNOTATION_BYTES), ("data", is_data_key, MAX_DATA_BYTES)];
+    for (path, is_key, max_bytes) in maps {
+        let entries = entries(path);
+        faults.extend(
+            entries
+                .iter()
+                .filter(|(key, _)| !is_key(key))
+                .map(|(key, _)| (path.into(), format!("{key:?} is not a valid key"))),
+        );
+        if entries.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>() > max_bytes {
+            faults.push((path.into(), format!("is larger than {} KiB", max_bytes >> 10)));
+        }
+    }
+    faults
 }

@@ -1,23 +1,28 @@
 //! The cluster as decided under one set of objects, and what differs between two of those.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use headroom_model::{
-    Key, Text,
+    Key,
     settings::{Rule, Section, Settings},
-    views::{Node, Pod, pod::Phase, quota::Figure},
+    views::{Node, Pod, pod::Phase},
 };
 use headroom_node_resource::{State, desired::LENT};
 use headroom_quota::Ledger;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::manifests::Messages;
+use super::{
+    quotas::{self, NewShare, ShareChange},
+    workloads::{self, Admitted, WorkloadChange},
+};
 use crate::{
-    commands::{lent::Lent, snapshot::Snapshot, words},
+    commands::{
+        check::{Applied, Policy},
+        lent::Lent,
+        snapshot::Snapshot,
+        words,
+    },
     difference::{Difference, differences},
 };
 
@@ -28,29 +33,35 @@ pub struct Outcome {
     settings: Arc<Settings>,
     nodes: Vec<NodeOutcome>,
     ledger: Ledger,
+    /// `None` if the manifests cannot change how pods are admitted.
+    workloads: Option<Admitted>,
 }
 
 /// A node once everything decided for it is written.
 struct NodeOutcome {
     name: Key,
     state: State,
+    /// Before anything is written.
+    given: Arc<Node>,
     node: Node,
     pods: Vec<Arc<Pod>>,
 }
 
 impl Outcome {
-    pub fn new(snapshot: &Snapshot) -> Self {
+    pub fn new(snapshot: &Snapshot, with_workloads: bool) -> anyhow::Result<Self> {
         let pods = snapshot.handle.store::<Pod>();
         let outcomes = snapshot.decided().map(|it| NodeOutcome {
             node: it.decision.node.applied_to(&it.node),
             pods: pods.by(headroom_runtime::Index::NODE, it.name.as_str()),
+            given: it.node,
             name: it.name,
             state: it.decision.state,
         });
         let nodes: Vec<_> = outcomes.collect();
         // What nodes lend is part of the pool, so new settings can move shares too.
         let ledger = snapshot.ledger(nodes.iter().map(|outcome| &outcome.node));
-        Self { settings: snapshot.decider().settings(), nodes, ledger }
+        let workloads = with_workloads.then(|| Admitted::new(snapshot)).transpose()?;
+        Ok(Self { settings: snapshot.decider().settings(), nodes, ledger, workloads })
     }
 
     /// What is written for a node apart from its amounts.
@@ -68,14 +79,23 @@ pub struct Change<T> {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Plan {
-    #[serde(flatten)]
-    pub messages: Messages,
+    pub passes: bool,
+    /// The errors that `check` would report.
+    pub faults: Vec<String>,
+    pub warnings: Vec<String>,
+    /// What the plan assumes or leaves out.
+    pub notes: Vec<String>,
+    /// What `--prune` deletes, such as `ElasticQuota shop/web`.
+    pub deleted: Vec<String>,
     /// Those of the new settings, each with the nodes for which it is the first match.
     pub rules: Vec<RuleMatch>,
     pub nodes: Vec<NodeChange>,
     pub fields: Vec<FieldChange>,
     pub shares: Vec<ShareChange>,
+    pub new_quotas: Vec<NewShare>,
+    pub workloads: Vec<WorkloadChange>,
     pub overfull: Vec<Overcommitted>,
 }
 
@@ -102,15 +122,6 @@ pub struct FieldChange {
     pub nodes: Vec<Key>,
 }
 
-#[derive(Serialize)]
-pub struct ShareChange {
-    pub quota: Text,
-    pub resource: Text,
-    pub used: i64,
-    #[serde(flatten)]
-    pub share: Change<i64>,
-}
-
 /// A node that would lend less than before, and less than its pods have asked for.
 #[derive(Serialize)]
 pub struct Overcommitted {
@@ -123,14 +134,16 @@ pub struct Overcommitted {
 }
 
 impl Plan {
-    pub fn passes(&self) -> bool {
-        self.messages.faults.is_empty() && self.overfull.is_empty()
-    }
-    pub fn new(before: &Outcome, after: &Outcome, mut messages: Messages) -> Self {
+    pub fn new(before: &Outcome, after: Outcome, applied: Applied, policy: &Policy) -> Self {
+        let Applied { mut faults, mut notes, deleted, .. } = applied;
         let silent = after.nodes.iter().filter(|outcome| outcome.state.is_withdrawn()).count() as u64;
         if silent > 0 {
             let subject = words::count(silent, "node");
-            messages.notes.push(format!("{subject} with no recent NodeMetric would lend nothing"));
+            notes.push(format!("{subject} with no recent NodeMetric would lend nothing"));
+        }
+        if after.workloads.as_ref().is_some_and(|workloads| !workloads.has_templates) {
+            let caveat = "pods are tried as they are stored; a recording keeps few of a running pod's labels";
+            notes.push(format!("there are no Deployments, Jobs or other templates, so {caveat}"));
         }
         let pairs = || before.nodes.iter().zip(&after.nodes);
         let node_change = |(old, new): (&NodeOutcome, &NodeOutcome)| NodeChange {
@@ -139,17 +152,29 @@ impl Plan {
             state: Change { before: old.state, after: new.state },
             lent: Change { before: Lent::of(&old.node.allocatable), after: Lent::of(&new.node.allocatable) },
         };
-        let edited = before.settings != after.settings;
+        let edited = before.settings != after.settings || pairs().any(|(old, new)| old.given != new.given);
+        let overfull: Vec<_> =
+            pairs().flat_map(|(old, new)| LENT.map(|resource| overfull(old, new, resource))).flatten().collect();
+        let workloads =
+            before.workloads.as_ref().zip(after.workloads.as_ref()).map(|(old, new)| workloads::changes(old, new));
+        let workloads = workloads.unwrap_or_default();
+        faults.extend(quotas::mins_above_pool(&before.ledger, &after.ledger));
+        let faults = policy.shown(faults);
+        let lines =
+            |errors: bool| faults.iter().filter(|it| it.is_error() == errors).map(ToString::to_string).collect();
         Self {
-            messages,
-            rules: Section::ALL.into_iter().filter(|_| edited).flat_map(|section| matches(after, section)).collect(),
+            passes: policy.passes(&faults) && overfull.is_empty() && workloads.iter().all(|it| it.refusal.is_none()),
+            faults: lines(true),
+            warnings: lines(false),
+            notes,
+            deleted: deleted.iter().map(|entry| format!("{} {}", entry.kind, entry.key)).collect(),
+            rules: Section::ALL.into_iter().filter(|_| edited).flat_map(|section| matches(&after, section)).collect(),
             nodes: pairs().map(node_change).collect(),
-            fields: if edited { fields(before, after) } else { Vec::new() },
-            shares: shares(&before.ledger, &after.ledger),
-            overfull: pairs()
-                .flat_map(|(old, new)| LENT.map(|resource| overfull(old, new, resource)))
-                .flatten()
-                .collect(),
+            fields: if edited { fields(before, &after) } else { Vec::new() },
+            shares: quotas::share_changes(&before.ledger, &after.ledger),
+            workloads,
+            overfull,
+            new_quotas: quotas::new_shares(&before.ledger, after.ledger),
         }
     }
 }
@@ -180,23 +205,6 @@ fn fields(before: &Outcome, after: &Outcome) -> Vec<FieldChange> {
         }
     }
     changes.into_values().collect()
-}
-
-fn shares(before: &Ledger, after: &Ledger) -> Vec<ShareChange> {
-    let mut changes = Vec::new();
-    for new in after.reports() {
-        let Some(quota) = new.quota else { continue };
-        let old = before.report_of(&quota.key).map(|old| old.figures[Figure::Runtime].clone()).unwrap_or_default();
-        let shared = &new.figures[Figure::Runtime];
-        for resource in old.iter().chain(shared.iter()).map(|(name, _)| name).collect::<BTreeSet<_>>() {
-            let share = Change { before: old.amount(resource), after: shared.amount(resource) };
-            if share.before != share.after {
-                let used = new.figures[Figure::Used].amount(resource);
-                changes.push(ShareChange { quota: quota.name.clone(), resource: resource.clone(), used, share });
-            }
-        }
-    }
-    changes
 }
 
 fn overfull(old: &NodeOutcome, new: &NodeOutcome, resource: &'static str) -> Option<Overcommitted> {

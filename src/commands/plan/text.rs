@@ -8,7 +8,10 @@ use std::{
 use headroom_model::Key;
 use serde_json::Value;
 
-use super::compare::{Change, FieldChange, NodeChange, Plan};
+use super::{
+    compare::{Change, FieldChange, NodeChange, Plan},
+    workloads::WorkloadChange,
+};
 use crate::commands::{
     Report,
     lent::Lent,
@@ -54,6 +57,17 @@ fn short_table(
     if left_out > 0 { writeln!(out, "and {left_out} more; -o json has all") } else { Ok(()) }
 }
 
+fn workload_rows(change: &WorkloadChange) -> Vec<Vec<String>> {
+    let fields = change.fields.iter().map(|it| format!("{}: {} -> {}", it.field, value(&it.before), value(&it.after)));
+    let lines: Vec<_> = match &change.refusal {
+        Some(refusal) => vec![format!("refused: {refusal}")],
+        None if change.fields.is_empty() => vec!["admitted; today they are refused".into()],
+        None => fields.collect(),
+    };
+    let names = [change.workload.clone()].into_iter().chain(std::iter::repeat(String::new()));
+    names.zip(lines).map(|(name, line)| vec![name, line]).collect()
+}
+
 impl NodeChange {
     fn amounts(&self) -> Change<Lent> {
         Change { before: self.lent.before.unwrap_or_default(), after: self.lent.after.unwrap_or_default() }
@@ -94,8 +108,16 @@ impl Report for Plan {
                 .map(|(number, noun)| count(number as u64, noun));
         writeln!(out, "{} of {nodes} would lend other amounts; {fields}; {shares}.", changed.len())?;
 
-        short_table(out, &["FAULT"], 1, self.messages.faults.iter().map(|fault| vec![fault.clone()]))?;
-        short_table(out, &["NOTE"], 1, self.messages.notes.iter().map(|note| vec![note.clone()]))?;
+        if !self.workloads.is_empty() {
+            let refused = self.workloads.iter().filter(|it| it.refusal.is_some()).count();
+            let changed = count((self.workloads.len() - refused) as u64, "workload");
+            writeln!(out, "New pods would change for {changed}, and be refused for {refused}.")?;
+        }
+        for (header, lines) in
+            [("ERROR", &self.faults), ("WARNING", &self.warnings), ("NOTE", &self.notes), ("DELETED", &self.deleted)]
+        {
+            short_table(out, &[header], 1, lines.iter().map(|line| vec![line.clone()]))?;
+        }
         let rules = self.rules.iter().map(|it| vec![it.key.into(), it.rule.clone(), some_of(&it.nodes)]);
         table(out, &["KEY", "RULE", "NODES"], 3, rules)?;
         if !changed.is_empty() {
@@ -122,6 +144,17 @@ impl Report for Plan {
             vec![it.quota.to_string(), it.resource.to_string(), used, changed_amount(&it.resource, it.share)]
         });
         short_table(out, &["QUOTA", "RESOURCE", "USED", "SHARE"], 2, shares)?;
+        let new_quotas = self.new_quotas.iter().map(|it| {
+            let amounts = [it.min, it.max, it.share, it.share_at_max].map(|each| amount(&it.resource, Some(each)));
+            [it.quota.to_string(), it.resource.to_string()].into_iter().chain(amounts).collect()
+        });
+        short_table(out, &["NEW QUOTA", "RESOURCE", "MIN", "MAX", "SHARE NOW", "ASKING FOR MAX"], 2, new_quotas)?;
+        short_table(
+            out,
+            &["WORKLOAD", "ITS NEW PODS"],
+            2,
+            self.workloads.iter().flat_map(workload_rows).collect::<Vec<_>>().into_iter(),
+        )?;
         let overfull = self.overfull.iter().map(|it| {
             let requested = amount(it.resource, Some(it.requested));
             vec![

@@ -1,5 +1,6 @@
 //! The two pod webhooks, step by step.
 
+mod attribution;
 mod dry_run;
 mod required_labels;
 mod resources;
@@ -7,6 +8,7 @@ mod rules;
 
 use std::collections::BTreeSet;
 
+pub use attribution::{name_profiles, sets_priority};
 pub use dry_run::dry_run;
 use headroom_model::{class::Class, gates::Gate, names, views::pod::Wire as Pod};
 pub use required_labels::RequiredLabels;
@@ -39,6 +41,18 @@ pub async fn mutate(webhooks: &Webhooks, request: &Request<'_>, steps: &mut Step
 }
 
 pub async fn validate(webhooks: &Webhooks, request: &Request<'_>, steps: &mut Steps<'_>) -> Verdict {
+    apply_rules(webhooks, request, steps).await.map_err(|refusal| match (request.operation, request.object()) {
+        (Operation::Create, Ok(pod)) => {
+            let message = refusal.message.clone();
+            name_profiles(refusal, &webhooks.profiles, &pod, &request.namespace, |it| {
+                attribution::is_behind(it, &message, webhooks.gates)
+            })
+        }
+        _ => refusal,
+    })
+}
+
+async fn apply_rules(webhooks: &Webhooks, request: &Request<'_>, steps: &mut Steps<'_>) -> Verdict {
     let old: Option<Pod> = match request.operation {
         Operation::Create => None,
         Operation::Update => Some(request.old_object()?),

@@ -34,7 +34,7 @@ pub fn validate_config_map<'a>(
         Section::ALL.into_iter().filter(|section| section.is_validated() && is_changed(section)).collect();
 
     let settings = Settings::parse(&new.data);
-    let found = settings.findings().iter().filter(|finding| changed(&finding.key)).cloned();
+    let found = settings.webhook_findings().filter(|finding| changed(&finding.key)).cloned();
     let (mut refused, passed): (Vec<_>, Vec<_>) = found
         .partition(|finding| finding.refusal.is_some() && finding.section.is_some_and(|it| sections.contains(&it)));
     if need_names {

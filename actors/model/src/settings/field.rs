@@ -21,6 +21,8 @@ pub struct Field {
     pub storable: Range,
     /// The sibling that this field must stay under. The two are set together.
     pub below: Option<&'static str>,
+    /// koordlet derives this lower bound from the upper one if it is not set.
+    pub is_derived: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -85,7 +87,18 @@ impl fmt::Display for Range {
 
 pub const fn field(name: &'static str, shape: Shape) -> Field {
     let (range, usable, storable) = (Range::ANY, Range::ANY, Range::ANY);
-    Field { name, shape, is_required: false, default: None, server_default: None, range, usable, storable, below: None }
+    Field {
+        name,
+        shape,
+        is_required: false,
+        default: None,
+        server_default: None,
+        range,
+        usable,
+        storable,
+        below: None,
+        is_derived: false,
+    }
 }
 
 impl Field {
@@ -125,6 +138,10 @@ impl Field {
 
     pub const fn below(self, sibling: &'static str) -> Self {
         Self { below: Some(sibling), ..self }
+    }
+
+    pub const fn derived(self) -> Self {
+        Self { is_derived: true, ..self }
     }
 
     pub fn is_usable(&self, value: &Value) -> bool {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::Section;
+use super::{Code, Section};
 use crate::escaped;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -16,6 +16,7 @@ pub struct Finding {
     pub key: String,
     /// Such as `nodeConfigs[2].degradeTimeMinutes`; empty where the whole value is meant.
     pub path: String,
+    pub code: Code,
     pub cause: String,
     pub suggestion: Option<&'static str>,
     /// What the controllers do about it.
@@ -33,6 +34,8 @@ pub enum Effect {
     RuleFallsBack,
     /// The API server would refuse the value, so the objects that it would go into stay as they are.
     NotStorable,
+    NotNormalized,
+    NotAmplified,
     Ignored,
     Applies,
 }
@@ -56,7 +59,12 @@ impl Finding {
     ) -> Self {
         let section = section.into();
         let (key, path, cause) = (section.map_or("", Section::key).into(), path.into(), cause.into());
-        Self { section, key, path, cause, suggestion: None, effect, refusal: None }
+        let code = if section.is_some() { Code::InvalidValue } else { Code::InvalidManifest };
+        Self { section, key, path, code, cause, suggestion: None, effect, refusal: None }
+    }
+
+    pub(super) fn coded(self, code: Code) -> Self {
+        Self { code, ..self }
     }
 
     pub(super) fn refused(self, refusal: Refusal) -> Self {
@@ -86,6 +94,8 @@ impl fmt::Display for Effect {
             Self::KeyUnusable => "nothing in this key applies",
             Self::RuleFallsBack => "the rule's nodes get the cluster's strategy",
             Self::NotStorable => "the API server would refuse it, so the stored strategy stays",
+            Self::NotNormalized => "it is not applied, and CPU is not normalized on the nodes that would get it",
+            Self::NotAmplified => "it is not applied: a node that ends up with a ratio below 1 amplifies nothing",
             Self::Ignored => "it is ignored",
             Self::Applies => "it applies as written",
         })

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 
 use super::{
-    Effect, Finding, Refusal, Section, field,
+    Code, Effect, Finding, Refusal, Section, field,
     finding::excerpt,
     reader::{Members, Reader},
     schema,
@@ -91,7 +91,9 @@ fn check_selector(reader: &mut Reader, path: &str, written: Option<&LabelSelecto
         Some(Err(error)) => (None, format!("{error}, so the rule matches no node"), Effect::Ignored),
         None => (None, "is missing, so the rule matches no node".into(), Effect::Ignored),
     };
-    reader.findings.push(reader.finding(path, cause, effect).refused(Refusal::ConfigParamInvalid));
+    reader
+        .findings
+        .push(reader.finding(path, cause, effect).coded(Code::RuleSelector).refused(Refusal::ConfigParamInvalid));
     selector
 }
 

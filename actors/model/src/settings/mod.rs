@@ -7,6 +7,8 @@ pub mod field;
 pub mod overrides;
 pub mod schema;
 
+mod advice;
+mod code;
 mod duration;
 mod finding;
 mod layers;
@@ -24,15 +26,17 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use self::{finding::excerpt, layers::Layers};
 pub use self::{
+    code::{Code, Severity},
     finding::{Effect, Finding, Refusal, nearest, within_edits},
     layers::Rule,
+    overlap::selectors_overlap,
     reader::read_manifest,
     section::Section,
     source::{Setting, Source},
     typed::{Amplification, Colocation, Lending, MidMode, Normalization, Policy},
 };
+use self::{finding::excerpt, layers::Layers};
 use crate::{DecodeError, Key, Kind, Labels, View, json::or_default, kind, views::Node, wire::Meta, wire_object};
 
 /// The default is what a cluster with no ConfigMap gets.
@@ -41,6 +45,8 @@ pub struct Settings {
     /// In the order of [`Section::ALL`].
     keys: [(Validity, Arc<Layers>); 8],
     findings: Vec<Finding>,
+    /// What works as intended, though the ConfigMap webhook refuses it as koord-manager's does.
+    webhook_only: Vec<Finding>,
 }
 
 /// Which text of a key is in force.
@@ -101,18 +107,24 @@ impl Settings {
                 (Validity::Current, Arc::new(layers))
             }
         });
-        Self { keys, findings }
+        let (webhook_only, findings) = findings.into_iter().partition(|it| it.code == Code::WebhookRefuses);
+        Self { keys, findings, webhook_only }
     }
 
     /// Every key is [`Validity::Unknown`], so what the settings decide stays as stored.
     pub fn unknown() -> Self {
-        let Self { keys, findings } = Self::default();
-        Self { keys: keys.map(|(_, layers)| (Validity::Unknown, layers)), findings }
+        let defaults = Self::default();
+        Self { keys: defaults.keys.map(|(_, layers)| (Validity::Unknown, layers)), ..defaults }
     }
 
     /// Every mistake in the ConfigMap as it is now, by key.
     pub fn findings(&self) -> &[Finding] {
         &self.findings
+    }
+
+    /// The findings, and what only the ConfigMap webhook objects to.
+    pub fn webhook_findings(&self) -> impl Iterator<Item = &Finding> {
+        self.findings.iter().chain(&self.webhook_only)
     }
 
     pub fn validity(&self, section: Section) -> Validity {
@@ -172,20 +184,31 @@ fn rules_that_cannot_enable(colocation: &Layers) -> impl Iterator<Item = Finding
     let rules =
         colocation.rules.iter().filter(|rule| colocation.cluster["enable"] != true && rule.own["enable"] == true);
     let cause = "is true, but the cluster's enable is not, so the rule's nodes lend nothing";
-    rules.map(move |rule| Finding::new(Section::Colocation, &format!("{}.enable", rule.path), cause, Effect::Ignored))
+    let finding =
+        move |rule: &Rule| Finding::new(Section::Colocation, &format!("{}.enable", rule.path), cause, Effect::Ignored);
+    rules.map(move |rule| finding(rule).coded(Code::RuleCannotEnable))
 }
 
 /// Other programs keep their own keys in this ConfigMap, so only a name close to one of ours is reported.
 fn misspelt_keys(data: &BTreeMap<String, String>) -> Vec<Finding> {
     let misspelt = |given: &String| {
-        let meant = within_edits(3, given, Section::ALL.map(Section::key))?;
+        let meant = within_edits(3, given, Section::ALL.map(Section::key)).or_else(|| key_with_words_of(given))?;
         let section = Section::ALL.into_iter().find(|section| section.key() == meant);
         Some(Finding {
             key: excerpt(given),
-            ..Finding::new(section, "", "unknown key", Effect::Ignored).suggesting(Some(meant))
+            ..Finding::new(section, "", "unknown key", Effect::Ignored).coded(Code::UnknownKey).suggesting(Some(meant))
         })
     };
     data.keys().filter_map(misspelt).collect()
+}
+
+/// The only key that has all the words of `given`, as `resource-qos-config` has those of `qos.json`.
+fn key_with_words_of(given: &str) -> Option<&'static str> {
+    let lower = given.to_lowercase();
+    let words = lower.split(['-', '_', '.']).filter(|word| !["config", "cfg", "json", "yaml"].contains(word));
+    let has_all = |key: &&str| words.clone().all(|word| key.split('-').any(|its| its == word));
+    let mut keys = Section::ALL.into_iter().map(Section::key).filter(has_all);
+    keys.next().filter(|key| *key != given && keys.next().is_none())
 }
 
 impl View for Settings {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Effect, Finding, Refusal, Section, layers::Layers};
+use super::{Code, Effect, Finding, Refusal, Section, layers::Layers};
 use crate::{Format, Quantity};
 
 const CLASSES: [&str; 3] = ["lsrClass", "lsClass", "beClass"];
@@ -19,7 +19,7 @@ pub fn check(qos: &Layers, system: &Layers) -> Vec<Finding> {
         let causes = causes(strategy, units(&system["totalNetworkBandwidth"]).unwrap_or(0));
         causes.into_iter().map(move |cause| Finding::new(Section::Qos, path, cause, Effect::Applies))
     });
-    faults.map(|finding| finding.refused(Refusal::ConfigParamInvalid)).collect()
+    faults.map(|finding| finding.coded(Code::NetworkRequests).refused(Refusal::ConfigParamInvalid)).collect()
 }
 
 fn units(value: &Value) -> Option<i64> {

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kube::core::Expression;
 
-use super::{Effect, Finding, Refusal, Rule, Section, finding::excerpt, layers::Layers};
+use super::{Code, Effect, Finding, Refusal, Rule, Section, finding::excerpt, layers::Layers};
 use crate::Selector;
 
 /// Comparing rules takes the square of their number, so only this many are compared.
-const MAX_RULES: usize = 1000;
+pub const MAX_RULES: usize = 1000;
 /// The label sets tried for one key, shared evenly among its rules.
 const MAX_EXAMPLES: usize = 4000;
 
@@ -67,6 +67,15 @@ fn implies(narrow: &Requirements, wide: &Requirements) -> bool {
     wide.iter().all(|(key, accepted)| narrow.get(key).unwrap_or(&anything).is_within(accepted))
 }
 
+/// Whether two selectors evidently match some of the same objects: they do not contradict each other, and one is empty
+/// or they test a common label. Selectors on unrelated labels are taken to be meant for different objects.
+pub fn selectors_overlap(a: &Selector, b: &Selector) -> bool {
+    let (a, b) = (requirements(a), requirements(b));
+    let common: Vec<_> = a.iter().filter_map(|(key, its)| Some(its.clone().and(b.get(key)?.clone()))).collect();
+    (a.is_empty() || b.is_empty() || !common.is_empty())
+        && !common.iter().any(|both| matches!(both, Accepted::Only(set) if set.is_empty()))
+}
+
 pub fn check(layers: &Layers) -> Vec<Finding> {
     let rules = &layers.rules[..layers.rules.len().min(MAX_RULES)];
     let mut overlaps = overlaps(rules);
@@ -84,7 +93,7 @@ pub fn check(layers: &Layers) -> Vec<Finding> {
             (.., Some((earlier, labels))) => (format!("overlaps {earlier}, which wins for {labels}"), Effect::Applies),
             _ => continue,
         };
-        let finding = Finding::new(layers.section, &rule.path, cause, effect);
+        let finding = Finding::new(layers.section, &rule.path, cause, effect).coded(Code::RuleOverlap);
         findings.push(if overlap.is_some() { finding.refused(Refusal::NodeStrategiesOverlap) } else { finding });
     }
     findings
@@ -127,7 +136,7 @@ pub fn conflict(section: Section, rules: &[Rule], name: &str, labels: &crate::La
     let mut matching = rules.iter().filter(|rule| rule.matches(labels));
     let (first, second) = (matching.next()?, matching.next()?);
     let cause = format!("node {} matches both {first} and {second}", excerpt(name));
-    Some(Finding::new(section, "", cause, Effect::Applies).refused(Refusal::ExistNodeConfict))
+    Some(Finding::new(section, "", cause, Effect::Applies).coded(Code::RuleOverlap).refused(Refusal::ExistNodeConfict))
 }
 
 /// Findings for rules that have no name, or share one.
@@ -140,7 +149,11 @@ pub fn names(section: Section, rules: &[Rule]) -> Vec<Finding> {
             _ => return None,
         };
         let path = format!("{}.name", rule.path);
-        Some(Finding::new(section, &path, cause, Effect::Applies).refused(Refusal::ConfigParamInvalid))
+        Some(
+            Finding::new(section, &path, cause, Effect::Applies)
+                .coded(Code::RuleName)
+                .refused(Refusal::ConfigParamInvalid),
+        )
     };
     rules.iter().filter_map(fault).collect()
 }

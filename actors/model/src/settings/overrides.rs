@@ -47,6 +47,10 @@ pub const OVERRIDES: &[Override] = &[
     },
 ];
 
+pub(super) fn is_override(name: &str) -> bool {
+    OVERRIDES.iter().any(|entry| entry.name == name)
+}
+
 /// The node's own layers, lowest first. One that can't be read counts as absent, and adds to `problems`.
 pub fn layers(section: Section, node: &Node, problems: &mut Vec<Finding>) -> Vec<(Source, Value)> {
     let own = OVERRIDES.iter().filter(|entry| entry.section == section);
@@ -67,7 +71,8 @@ impl Override {
         };
         if value.is_none() {
             let cause = format!("expected {wanted}, found \"{}\"", excerpt(text));
-            problems.push(Finding { key: self.name.into(), ..Finding::new(self.section, "", cause, Effect::Ignored) });
+            let effect = if self.section == Section::Normalization { Effect::NotNormalized } else { Effect::Ignored };
+            problems.push(Finding { key: self.name.into(), ..Finding::new(self.section, "", cause, effect) });
         }
         Some((source, json!({field: value?})))
     }

@@ -9,7 +9,7 @@ use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::{Map, Value, value::RawValue};
 
 use super::{
-    Effect, Finding, Refusal, Section, duration,
+    Code, Effect, Finding, Refusal, Section, duration,
     field::{self, Field, Shape},
     finding::{excerpt, nearest, within_edits},
 };
@@ -129,7 +129,9 @@ impl Reader {
             };
             let path = join(path, field.name);
             if seen.contains(&field.name) {
-                self.findings.push(self.finding(&path, "is set twice, and the later one wins", Effect::Applies));
+                self.findings.push(
+                    self.finding(&path, "is set twice, and the later one wins", Effect::Applies).coded(Code::Duplicate),
+                );
             }
             seen.push(field.name);
             let value = if is_null(raw) { None } else { self.value(&path, field, field.shape, raw) };
@@ -151,7 +153,9 @@ impl Reader {
             Some(cluster) if path.is_empty() => (format!("belongs inside {cluster}"), None),
             _ => ("unknown field".into(), nearest(name, known)),
         };
-        self.findings.push(self.finding(&join(path, name), cause, Effect::Ignored).suggesting(suggestion));
+        // kubectl refuses a manifest with an unknown field.
+        let code = if self.is_manifest() { Code::InvalidManifest } else { Code::UnknownField };
+        self.findings.push(self.finding(&join(path, name), cause, Effect::Ignored).coded(code).suggesting(suggestion));
     }
 
     fn value(&mut self, path: &str, field: &Field, shape: Shape, raw: &RawValue) -> Option<Value> {
@@ -206,8 +210,8 @@ impl Reader {
             let path = if self.is_manifest() { format!("{parent}[{}]", excerpt(&name)) } else { join(parent, &name) };
             let field = known.iter().find(|field| field.name == name).unwrap_or(other);
             if let Some(meant) = within_edits(2, &name, known.iter().map(|field| field.name)) {
-                self.findings
-                    .push(self.finding(&path, "nothing reads this name", Effect::Ignored).suggesting(Some(meant)));
+                let finding = self.finding(&path, "nothing reads this name", Effect::Ignored);
+                self.findings.push(finding.coded(Code::UnknownKey).suggesting(Some(meant)));
             }
             // To kubectl, null removes an entry.
             if !(self.is_manifest() && is_null(raw)) {
@@ -221,6 +225,8 @@ impl Reader {
         let effect = match (field.is_usable(value), field.is_storable(value)) {
             (false, _) => self.unusable,
             (true, false) => Effect::NotStorable,
+            (true, true) if self.section == Some(Section::Normalization) => Effect::NotNormalized,
+            (true, true) if self.section == Some(Section::Amplification) => Effect::NotAmplified,
             (true, true) => Effect::Applies,
         };
         let fault = |cause: String| self.finding(path, format!("{} {cause}", excerpt(&value.to_string())), effect);
@@ -228,7 +234,7 @@ impl Reader {
             (_, Some(number), _) if !field.range.contains(number) => {
                 fault(format!("is out of range: {}", field.range)).refused(Refusal::ConfigParamInvalid)
             }
-            (_, Some(_), _) if effect != Effect::Applies => fault(format!("is out of range: {}", field.storable)),
+            (_, Some(_), _) if !field.is_storable(value) => fault(format!("is out of range: {}", field.storable)),
             (Shape::Bandwidth, _, Some(text)) if text.parse::<Quantity>().is_err() => {
                 fault(r#"is neither a percentage, such as 50, nor a quantity, such as "50M""#.into())
                     .refused(Refusal::ConfigParamInvalid)
@@ -244,18 +250,23 @@ impl Reader {
             }
             _ => return,
         };
-        self.findings.push(finding);
+        self.findings.push(match finding.effect {
+            Effect::Applies => finding.coded(Code::UnusualValue),
+            Effect::Ignored => finding.coded(Code::IgnoredValue),
+            _ => finding,
+        });
     }
 
     fn check_pairs(&mut self, path: &str, fields: &[Field], object: &Value) {
-        for (lower, upper) in fields.iter().filter_map(|field| Some((field.name, field.below?))) {
+        for (lower, upper, is_derived) in fields.iter().filter_map(|it| Some((it.name, it.below?, it.is_derived))) {
             let (name, cause) = match (object[lower].as_i64(), object[upper].as_i64()) {
                 (Some(low), Some(high)) if low >= high => (lower, format!("{low} is not below {upper}, {high}")),
                 (Some(_), None) => (lower, format!("is set without {upper}")),
                 (None, Some(_)) => (upper, format!("is set without {lower}")),
                 _ => continue,
             };
-            let finding = self.finding(&join(path, name), cause, Effect::Applies);
+            let code = if is_derived && name == upper { Code::WebhookRefuses } else { Code::Bounds };
+            let finding = self.finding(&join(path, name), cause, Effect::Applies).coded(code);
             self.findings.push(finding.refused(Refusal::ConfigParamInvalid));
         }
     }

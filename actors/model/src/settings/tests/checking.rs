@@ -80,7 +80,13 @@ fn typos_that_nobody_refuses_are_reported_with_the_likely_intent() {
     assert_one(CpuBurst, json!({"nodeStrategy": []}), "did you mean nodeStrategies?", Ignored, None);
     assert_one(CpuBurst, cluster(json!({"policy": "Auto"})), "did you mean auto?", Applies, None);
     assert_one(Colocation, json!({"cpuCalculatePolicy": "maxUsage"}), "did you mean maxUsageRequest?", Ignored, None);
-    assert_one(Normalization, json!({"ratioModel": {"x": {"baseRatio": 9}}}), "x.baseRatio: 9.0 is", Applies, None);
+    assert_one(
+        Normalization,
+        json!({"ratioModel": {"x": {"baseRatio": 9}}}),
+        "x.baseRatio: 9.0 is",
+        NotNormalized,
+        None,
+    );
     assert_one(HostApplication, json!("["), "not valid JSON", KeyUnusable, None);
 }
 

@@ -1,0 +1,91 @@
+//! `plan` of profiles, node labels, new quotas and deletions.
+
+use headroom_harness::{eventually_eq, headroom};
+use headroom_model::kind;
+
+use super::*;
+
+fn plan(plane: &ControlPlane, flags: &str, manifests: &[Value]) -> Ran {
+    let file = plane.write("manifests.json", &json!(manifests).to_string());
+    Ran::of(
+        command(format!("plan -f {} {flags}", file.display()).trim()).arg("--kubeconfig").arg(plane.admin_kubeconfig()),
+    )
+}
+
+#[test]
+fn a_canary_label_moves_one_node_as_the_operator_then_does() {
+    let plane = ControlPlane::borrow();
+    fill(&plane);
+    let _manager = headroom!(&plane).start();
+    eventually_eq("web-1 lends", Some(50_000), || stored(&plane, "web-1", BATCH_CPU));
+    let by_flag = run(&plane, "plan --label web-1:pool=spot");
+    by_flag.assert_line("1 of 2 nodes would lend other amounts");
+    by_flag.assert_line("web-1 50.0 -> 70.0");
+    assert_eq!(plan(&plane, "", &[objects::object(kind::NODE, "", "web-1").label("pool", "spot")]).ok(), by_flag.ok());
+    run(&plane, "plan --label spot-1:pool-").assert_line("spot-1 78.0 -> 58.0");
+    run(&plane, "plan --label web-9:pool=spot").assert_line("error[unknown-node]");
+
+    plane.kubectl(&["label", "node", "web-1", "pool=spot"]);
+    eventually_eq("web-1 lends more", Some(70_000), || stored(&plane, "web-1", BATCH_CPU));
+}
+
+#[test]
+fn new_quotas_get_shares_mins_are_held_to_the_cluster_and_prune_deletes() {
+    let plane = ControlPlane::borrow();
+    fill(&plane);
+    plane.create(&team("idle", "0"));
+    let green = plan(&plane, "", &[team("green", "30")]);
+    green.assert_line("green cpu 30 200 0 60");
+    assert!(!green.ok().contains("WARNING"));
+    let greedy = [team("green", "150")];
+    plan(&plane, "", &greedy).assert_line("mins for cpu add up to 230, and the cluster has 200");
+    assert_eq!([plan(&plane, "", &greedy).code, plan(&plane, "--strict", &greedy).code], [0, 1]);
+
+    let kept = [team("red", "20"), team("blue", "60")];
+    let pruned = plan(&plane, "--prune -o json", &kept);
+    assert_eq!((pruned.code, &pruned.json()["deleted"]), (0, &json!(["ElasticQuota default/idle"])));
+    assert_eq!(plan(&plane, "-o json", &kept).json()["deleted"], json!([]));
+    let in_use = plan(&plane, "--prune", &kept[..1]);
+    in_use.assert_line("ElasticQuota default/blue: metadata.name: is \"blue\": a quota with pods cannot be deleted");
+    assert_eq!(in_use.code, 1);
+
+    let bare = [team("red", "25").with(json!({"metadata": {"namespace": null}}))];
+    assert_eq!(plan(&plane, "", &bare).code, 0, "the context's namespace is default");
+    plan(&plane, "-n shop", &bare).assert_line("quota names are unique across namespaces");
+}
+
+#[test]
+fn a_profile_is_tried_on_each_workload_once() {
+    let plane = ControlPlane::start();
+    fill(&plane);
+    plane.create(&objects::priority_class("koord-batch", 5000));
+    plane.create(&objects::namespace("capped"));
+    plane.kubectl(&["create", "quota", "cores", "-n", "capped", "--hard=requests.cpu=10"]);
+    for namespace in ["default", "capped"] {
+        plane.kubectl(&["create", "deployment", "etl", "--image=app", "-n", namespace]);
+        plane.kubectl(&["set", "resources", "deployment/etl", "--requests=cpu=2", "-n", namespace]);
+    }
+    for (name, kind, owner) in [("etl-1", "ReplicaSet", "etl-abc"), ("x-1", "Pipeline", "x"), ("x-2", "Pipeline", "x")]
+    {
+        let owner = json!({"apiVersion": "apps/v1", "kind": kind, "name": owner, "uid": "1", "controller": true});
+        let pod = objects::pod("default", name, "web-1", json!({"cpu": "1"}))
+            .label("app", "etl")
+            .label("pod-template-hash", "abc");
+        plane.create(&pod.with(json!({"metadata": {"ownerReferences": [owner]}})));
+    }
+    let spec =
+        json!({"selector": {"matchLabels": {"app": "etl"}}, "qosClass": "BE", "priorityClassName": "koord-batch"});
+    let profile = objects::object(kind::COLOCATION_PROFILE, "", "etl").with(json!({"spec": spec}));
+
+    let ran = plan(&plane, "", std::slice::from_ref(&profile));
+    assert_eq!(ran.code, 1, "{ran:?}");
+    ran.assert_line("New pods would change for 2 workloads, and be refused for 1.");
+    ran.assert_line("Deployment capped/etl refused: the ResourceQuota capped/cores limits requests.cpu");
+    ran.assert_line("spec.containers[app].resources.requests.kubernetes.io/batch-cpu: - -> \"2k\"");
+    ran.assert_line("Pipeline default/x");
+
+    plane.create(&profile);
+    let removal = plan(&plane, "--prune=ClusterColocationProfile", &[]);
+    removal.assert_line("Deployment capped/etl admitted; today they are refused");
+    removal.assert_line("spec.containers[app].resources.requests.cpu: - -> \"2\"");
+}

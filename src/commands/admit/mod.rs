@@ -1,0 +1,194 @@
+//! What becomes of a new pod: the API server's own steps that matter to profiles, around the webhooks' own code.
+
+mod limit_range;
+mod resource_quota;
+
+use anyhow::Result;
+use headroom_admission::Preview;
+use headroom_model::{Key, Options, Quantity, View, views::priority_class::PriorityClass};
+use headroom_runtime::{Handle, Watch};
+use serde_json::{Value, json};
+
+use super::objects::{LimitRange, ResourceQuota, WholePriorityClass};
+use crate::difference::{Difference, differences};
+
+/// The classes that Koordinator's chart and Kubernetes install.
+const STANDARD_CLASSES: [(&str, i32); 6] = [
+    ("koord-prod", 9000),
+    ("koord-mid", 7000),
+    ("koord-batch", 5000),
+    ("koord-free", 3000),
+    ("system-cluster-critical", 2_000_000_000),
+    ("system-node-critical", 2_000_001_000),
+];
+
+/// Every cluster has PriorityClasses, so a source with none does not show them. It then gets the standard ones, and
+/// the result is true.
+pub fn assume_standard_classes(handle: &Handle) -> bool {
+    let store = handle.store::<PriorityClass>();
+    let is_empty = store.count() == 0;
+    for (name, value) in STANDARD_CLASSES.into_iter().filter(|_| is_empty) {
+        store.publish(
+            name.into(),
+            Some(PriorityClass { value, preemption_policy: Some("PreemptLowerPriority".into()) }),
+        );
+    }
+    is_empty
+}
+
+pub struct Admission {
+    pub webhooks: Preview,
+    classes: Vec<(Key, std::sync::Arc<PriorityClass>)>,
+    default_class: Option<Key>,
+    handle: Handle,
+    counts_quota_use: bool,
+}
+
+pub struct Outcome {
+    /// As the mutating webhook receives it.
+    pub received: Value,
+    /// As it is stored, or as it was when it was refused.
+    pub pod: Value,
+    pub refusal: Option<String>,
+    pub warnings: Vec<String>,
+}
+
+impl Admission {
+    pub fn watches(options: &Options) -> Vec<Watch> {
+        let own = [Watch::all::<LimitRange>(), Watch::all::<ResourceQuota>(), Watch::all::<WholePriorityClass>()];
+        [Preview::watches(options), own.into()].concat()
+    }
+
+    pub fn new(handle: &Handle, options: &Options) -> Result<Self> {
+        let is_default = |key: &Key, class: &std::sync::Arc<WholePriorityClass>| {
+            (class.0["globalDefault"] == true).then(|| key.clone())
+        };
+
+        Ok(Self {
+            webhooks: Preview::new(handle, options)?,
+            classes: handle.store().all(),
+            default_class: handle.store().find_map(is_default),
+            handle: handle.clone(),
+            counts_quota_use: true,
+        })
+    }
+
+    /// For pods that replace running ones, whose use a ResourceQuota has counted already.
+    pub fn ignoring_quota_use(self) -> Self {
+        Self { counts_quota_use: false, ..self }
+    }
+
+    pub fn create(&self, pod: &Value) -> Outcome {
+        let mut outcome = Outcome { received: pod.clone(), pod: pod.clone(), refusal: None, warnings: Vec::new() };
+        outcome.refusal = self.run(&mut outcome).err();
+        outcome
+    }
+
+    fn run(&self, Outcome { received, pod, warnings, .. }: &mut Outcome) -> Result<(), String> {
+        let namespace = pod["metadata"]["namespace"].as_str().unwrap_or_default().to_owned();
+        self.webhooks.assume_namespace(&namespace, std::iter::empty());
+        let ranges = self.in_namespace(&namespace, |it: &LimitRange| &it.0);
+        apply_defaults(pod, &ranges);
+        self.resolve_priority(pod)?;
+        received.clone_from(pod);
+
+        let mutation = self.webhooks.mutate(pod).map_err(|refusal| refusal.message)?;
+        warnings.extend(mutation.warnings);
+        if let Some(patch) = mutation.patch {
+            let patch: json_patch::Patch = serde_json::from_str(&patch).map_err(|error| error.to_string())?;
+            json_patch::patch(pod, &patch).map_err(|error| error.to_string())?;
+            // The API server runs its own mutating steps again after a webhook's change.
+            apply_defaults(pod, &ranges);
+        }
+        let profiles = || {
+            let names: Vec<_> = self.webhooks.selecting(received).iter().map(|it| it.name.clone()).collect();
+            format!(" (the pod was rewritten by ClusterColocationProfile {})", names.join(", "))
+        };
+        let check = |rule: &dyn Fn(&Value) -> Result<(), String>| {
+            rule(pod).map_err(|cause| if rule(received).is_ok() { cause + &profiles() } else { cause })
+        };
+        check(&|pod| ranges.iter().try_for_each(|(name, range)| limit_range::check(name, range, pod)))?;
+        warnings.extend(self.webhooks.validate(pod).map_err(|refusal| refusal.message)?.warnings);
+        let mut quotas = self.in_namespace(&namespace, |it: &ResourceQuota| &it.0);
+        quotas.iter_mut().filter(|_| !self.counts_quota_use).for_each(|(_, quota)| quota["status"] = Value::Null);
+        check(&|pod| quotas.iter().try_for_each(|(name, quota)| resource_quota::check(name, quota, pod)))
+    }
+
+    fn in_namespace<V: View>(&self, namespace: &str, json: fn(&V) -> &Value) -> Vec<(Key, Value)> {
+        let all = self.handle.store::<V>().all().into_iter();
+        all.filter(|(key, _)| key.namespace() == Some(namespace))
+            .map(|(key, view)| (key, json(&view).clone()))
+            .collect()
+    }
+
+    fn resolve_priority(&self, pod: &mut Value) -> Result<(), String> {
+        let named = pod["spec"]["priorityClassName"].as_str().filter(|name| !name.is_empty()).map(Key::from);
+        let Some(name) = named.or(self.default_class.clone()) else {
+            json_patch::merge(&mut pod["spec"], &json!({"priority": 0, "preemptionPolicy": "PreemptLowerPriority"}));
+            return Ok(());
+        };
+        let Some((_, class)) = self.classes.iter().find(|(key, _)| *key == name) else {
+            return Err(format!("spec.priorityClassName is {:?}: there is no such PriorityClass", name.as_str()));
+        };
+        let fields =
+            json!({"priorityClassName": name, "priority": class.value, "preemptionPolicy": class.preemption_policy});
+        json_patch::merge(&mut pod["spec"], &fields);
+        Ok(())
+    }
+}
+
+/// Like [`differences`], but the items of a list with names, such as containers, are compared one by one.
+pub fn pod_differences(before: &Value, after: &Value) -> Vec<Difference> {
+    fn by_name(value: &Value) -> Value {
+        match value {
+            Value::Object(fields) => fields.iter().map(|(name, value)| (name.clone(), by_name(value))).collect(),
+            Value::Array(items) if !items.is_empty() && items.iter().all(|item| item["name"].is_string()) => items
+                .iter()
+                .map(|item| (format!("[{}]", item["name"].as_str().unwrap_or_default()), by_name(item)))
+                .collect(),
+            other => other.clone(),
+        }
+    }
+    let found = differences(&by_name(before), &by_name(after)).into_iter();
+    found.map(|it| Difference { field: it.field.replace(".[", "["), ..it }).collect()
+}
+
+/// A limit with no request is also the request. A LimitRange then fills in what is still missing.
+fn apply_defaults(pod: &mut Value, ranges: &[(Key, Value)]) {
+    for list in ["initContainers", "containers"] {
+        for container in pod["spec"].get_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
+            let limits = container["resources"]["limits"].clone();
+            fill_in(container, "requests", &limits);
+            ranges.iter().for_each(|(_, range)| limit_range::apply_defaults(range, container));
+        }
+    }
+}
+
+fn fill_in(container: &mut Value, side: &str, defaults: &Value) {
+    for (name, amount) in defaults.as_object().into_iter().flatten() {
+        if container["resources"][side][name].is_null() {
+            json_patch::merge(container, &json!({"resources": {side: {name: amount}}}));
+        }
+    }
+}
+
+fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
+    ["initContainers", "containers"].into_iter().filter_map(|list| pod["spec"][list].as_array()).flatten()
+}
+
+fn quantity(value: &Value) -> Option<Quantity> {
+    serde::Deserialize::deserialize(value).ok()
+}
+
+/// The whole pod's requests or limits, added up as the scheduler does.
+fn totals(pod: &Value, side: &str) -> headroom_model::Resources {
+    let as_requests =
+        |it: &Value| json!({"restartPolicy": it["restartPolicy"], "resources": {"requests": it["resources"][side]}});
+    let list = |name: &str| pod["spec"][name].as_array().into_iter().flatten().map(as_requests).collect::<Value>();
+    let spec = json!({
+        "containers": list("containers"), "initContainers": list("initContainers"),
+        "resources": {"requests": pod["spec"]["resources"][side]}, "overhead": pod["spec"]["overhead"],
+    });
+    let spec: Option<headroom_model::views::pod::Spec> = serde_json::from_value(spec).ok();
+    spec.and_then(|spec| spec.requests().ok()).unwrap_or_default()
+}

@@ -1,0 +1,168 @@
+//! Checks colocation profiles: each by itself, against each other, and against quotas and PriorityClasses.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use anyhow::Result;
+use headroom_colocation_profile::ProfileFault;
+use headroom_input::Entry;
+use headroom_model::{
+    Options, Selector, SelectorError,
+    gates::Gate,
+    kind,
+    names::{self, QUOTA_NAME_LABEL},
+    settings::{Code, nearest, selectors_overlap},
+    views::{colocation_profile::ColocationProfile, pod::Wire, priority_class::PriorityClass, quota::Quota},
+};
+use headroom_quota::Hierarchy;
+use headroom_runtime::Handle;
+use serde_json::json;
+
+use super::{Applied, Base, Diagnostic};
+use crate::{commands::admit::Admission, difference::differences};
+
+/// Comparing profiles takes the square of their number, so only this many are compared and tried on a pod.
+const MAX_PROFILES: usize = 500;
+const LENT_AND_OWN: [(&str, &str); 4] = [
+    (names::BATCH_CPU, names::CPU),
+    (names::BATCH_MEMORY, names::MEMORY),
+    (names::MID_CPU, names::CPU),
+    (names::MID_MEMORY, names::MEMORY),
+];
+
+pub fn check(base: &Base, applied: &mut Applied, handle: &Handle) -> Result<()> {
+    let profiles: Vec<_> = handle.store::<ColocationProfile>().all().into_iter().map(|(_, it)| it).collect();
+    if profiles.is_empty() {
+        return Ok(());
+    }
+    // With no cluster, a quota that is in no file may exist.
+    let needs_quota = base.is_cluster && base.options.gates.is_on(Gate::EnableQuotaAdmission);
+    let options =
+        Options { gates: base.options.gates.with(Gate::EnableQuotaAdmission, needs_quota), ..base.options.clone() };
+    let quotas = handle.store::<Quota>().all().into_iter().map(|(_, quota)| quota).collect();
+    let checker = Checker { base, applied, handle, admission: Admission::new(handle, &options)?, quotas };
+    let mut faults = Vec::new();
+    for (index, profile) in profiles.iter().enumerate() {
+        let own = checker.own_faults(profile);
+        if index < MAX_PROFILES && !own.iter().any(|it| it.is_error() || it.code == Code::UnknownPriorityClass) {
+            faults.extend(checker.try_on_pod(profile));
+        }
+        faults.extend(own);
+        let earlier = profiles[..index].iter().filter(|_| index < MAX_PROFILES);
+        faults.extend(earlier.filter_map(|earlier| checker.overwrites(earlier, profile)));
+    }
+    applied.faults.extend(faults);
+    Ok(())
+}
+
+struct Checker<'a> {
+    base: &'a Base,
+    applied: &'a Applied,
+    handle: &'a Handle,
+    admission: Admission,
+    quotas: Hierarchy,
+}
+
+fn example(selector: &Option<Result<Selector, SelectorError>>) -> BTreeMap<&str, &str> {
+    selector.iter().flatten().flat_map(Selector::example).collect()
+}
+
+impl Checker<'_> {
+    /// `None` for a stored profile that the manifests leave alone.
+    fn entry(&self, profile: &ColocationProfile) -> Option<&Entry> {
+        self.applied.objects.get(&(kind::COLOCATION_PROFILE, profile.name.as_str().into()))
+    }
+
+    fn own_faults(&self, profile: &ColocationProfile) -> Vec<Diagnostic> {
+        let Some(entry) = self.entry(profile) else { return Vec::new() };
+        let code = |fault: &ProfileFault| match fault {
+            ProfileFault::ProbabilityRange(_) => Code::UnusualValue,
+            ProfileFault::PatchField(_) => Code::UnknownField,
+            _ => Code::InvalidProfile,
+        };
+        let mut faults: Vec<_> = headroom_colocation_profile::faults(profile)
+            .iter()
+            .map(|it| Diagnostic::of(entry, code(it), "", it))
+            .collect();
+        let patched = profile.changes.patch.as_ref().and_then(|patch| patch["spec"]["priorityClassName"].as_str());
+        let (class, classes) =
+            (patched.unwrap_or(&profile.changes.priority_class_name), self.handle.store::<PriorityClass>());
+        if !class.is_empty() && classes.get(class).is_none() {
+            let (code, cause) = match self.base.knows_classes {
+                true => (Code::PodsRefused, "does not exist, so every pod that the profile selects would be refused"),
+                false => {
+                    (Code::UnknownPriorityClass, "is in no file; unless it exists, the profile's pods are refused")
+                }
+            };
+            let known = classes.all();
+            let fault =
+                Diagnostic::of(entry, code, "spec.priorityClassName", format!("the PriorityClass {class} {cause}"));
+            faults.push(fault.suggesting(nearest(class, known.iter().map(|(name, _)| name.as_str()))));
+        }
+        faults
+    }
+
+    /// Sends a typical pod that the profile selects through the webhooks.
+    fn try_on_pod(&self, profile: &ColocationProfile) -> Option<Diagnostic> {
+        let own = self.entry(profile);
+        if let Some(refusal) = self.admission.webhooks.try_profile(&profile.name) {
+            return own.map(|entry| Diagnostic::of(entry, Code::PodsRefused, "", refusal));
+        }
+        let (labels, sample) = (example(&profile.namespace_selector), format!("sample-{}", profile.name));
+        let namespace = labels.get("kubernetes.io/metadata.name").copied().unwrap_or(&sample);
+        self.admission.webhooks.assume_namespace(namespace, labels.iter().map(|(key, value)| (*key, *value)));
+        let outcome = self.admission.create(&json!({
+            "metadata": {"name": "sample", "namespace": namespace, "labels": example(&profile.selector)},
+            "spec": {"containers": [{"name": "main", "resources": {"limits": {"cpu": "1", "memory": "1Gi"}}}]},
+        }));
+        let pod: Wire = serde_json::from_value(outcome.pod).ok()?;
+        let name = self.quotas.asked_by(pod.metadata.label(QUOTA_NAME_LABEL), namespace, self.base.options.gates)?;
+        let Some(quota) = self.quotas.get(name) else {
+            let cause = format!("no ElasticQuota is named {name}, so the profile's pods count in the default quota");
+            let fault = Diagnostic::of(own?, Code::UnknownQuota, "", cause);
+            let is_missing = self.base.is_cluster && !self.quotas.exists(name);
+            return is_missing.then(|| fault.suggesting(nearest(name, self.quotas.iter().map(|it| it.name.as_str()))));
+        };
+        let requests = pod.spec.requests().ok().filter(|_| !quota.is_built_in())?;
+        let is_missed = |(lent, own): &&(&str, &str)| {
+            requests.amount(lent) > 0 && quota.max.get(lent).is_none() && quota.max.get(own).is_some()
+        };
+        let missed: Vec<_> = LENT_AND_OWN.iter().filter(is_missed).map(|(lent, _)| *lent).collect();
+        let cause = format!(
+            "the pods of ClusterColocationProfile {} will ask for {}, which ElasticQuota {} does not limit",
+            profile.name,
+            missed.join(" and "),
+            quota.key
+        );
+        let entry = self.applied.objects.get(&(kind::QUOTA, quota.key.clone())).or(own)?;
+        (!missed.is_empty()).then(|| Diagnostic::of(entry, Code::QuotaLimitsNothing, "", cause))
+    }
+
+    /// Profiles apply in name order, so `later` wins.
+    fn overwrites(&self, earlier: &Arc<ColocationProfile>, later: &Arc<ColocationProfile>) -> Option<Diagnostic> {
+        let entry = self.entry(later).or(self.entry(earlier))?;
+        let overlap = |a: &Option<Result<Selector, _>>, b: &Option<Result<Selector, _>>| match (a, b) {
+            (Some(Ok(a)), Some(Ok(b))) => selectors_overlap(a, b),
+            _ => [a, b].into_iter().flatten().all(Result::is_ok),
+        };
+        let applies = [earlier, later].iter().all(|it| it.probability.as_ref().is_ok_and(|percent| *percent > 0));
+        if !(applies
+            && overlap(&earlier.selector, &later.selector)
+            && overlap(&earlier.namespace_selector, &later.namespace_selector))
+        {
+            return None;
+        }
+        // Suffixes and mappings add up, and a patch's lists merge by name.
+        let adds_up = |field: &str| {
+            ["labelSuffixes", "labelKeysMapping", "annotationKeysMapping"].iter().any(|it| field.starts_with(it))
+        };
+        let mut fields = differences(&json!(earlier.changes), &json!(later.changes));
+        fields.retain(|it| !it.before.is_null() && !it.after.is_null() && !it.after.is_array() && !adds_up(&it.field));
+        let fields: Vec<_> = fields.iter().map(|it| format!("{} ({} and {})", it.field, it.before, it.after)).collect();
+        let (first, second) = (&earlier.name, &later.name);
+        let cause = format!(
+            "the profiles {first} and {second} select the same pods and both set {}; {second} wins",
+            fields.join(", ")
+        );
+        (!fields.is_empty()).then(|| Diagnostic::of(entry, Code::ProfilesOverwrite, "", cause))
+    }
+}
