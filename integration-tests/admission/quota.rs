@@ -5,7 +5,7 @@ use std::thread;
 use headroom_harness::{
     ApiError, ControlPlane, Launch, Manager, eventually, eventually_eq, headroom,
     objects::{self, With},
-    webhooks,
+    webhooks, within,
 };
 use headroom_model::{
     names::QUOTA_NAME_LABEL,
@@ -99,15 +99,17 @@ fn a_charge_whose_pod_never_appears_gives_its_room_back() {
     let plane = ControlPlane::borrow();
     plane.create(&quota("team", 0, 1));
     let _manager = charging(&plane).webhooks().start();
-    let pods = json!({"default/lost": {"requests": {"cpu": "1"}, "expires": Timestamp::now() + 1.hour()}});
+    let pods = json!({"default/lost": {"requests": {"cpu": "1"}, "expires": Timestamp::now() + 55.seconds()}});
     let charges = json!({"total": {"cpu": "1"}, "pods": pods}).to_string();
     plane
         .patch(TEAM, &json!({}).annotation(CHARGES_ANNOTATION, &charges).annotation(child_request(), r#"{"cpu":"1"}"#));
 
-    // A dry run goes by the watch alone. A real create waits until a live read shows that the other pod is missing.
+    // A dry run goes by the watch alone. A real create has a live read show that the other pod is missing.
     let is_full = |refusal: ApiError| refusal.message.contains("charged 1 of the 1");
     eventually("the charge counts", || plane.dry_run(&pod("next")).is_err_and(is_full));
-    plane.create(&pod("next"));
+    within(std::time::Duration::from_secs(40), "the charge is dropped before it expires", || {
+        plane.try_create(&pod("next"))
+    });
     assert!(is_full(plane.try_create(&pod("third")).unwrap_err()));
 }
 

@@ -54,6 +54,6 @@ fn a_kind_that_was_not_compared_has_no_zero() {
     let shadow =
         headroom!(&plane).gate("ColocationProfileController", true).args(["--shadow", "--shadow-patience=0s"]).start();
     let disagreements = |kind| shadow.metrics().sum("headroom_shadow_disagreements", &[("kind", kind)]);
-    eventually_eq("nodes and pods are compared", [Some(0.0); 2], || ["Node", "Pod"].map(disagreements));
-    assert_eq!(disagreements("NodeSLO"), None);
+    eventually_eq("nodes are compared", Some(0.0), || disagreements("Node"));
+    assert_eq!(["NodeSLO", "Pod"].map(disagreements), [None; 2]);
 }

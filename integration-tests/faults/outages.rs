@@ -37,12 +37,10 @@ fn an_api_server_that_is_down_at_start_up_and_restarts_later_is_waited_for() {
 
 /// The outage is short, and the reports are then made as old as a long one would leave them. The node `silent` has a
 /// report interval of one second, which koordlet raises to 30.
-#[test]
-fn after_an_outage_longer_than_the_degrade_time_agents_get_two_report_intervals() {
+fn after_a_long_outage_agents_get_two_report_intervals(fate: Fate) {
     let (mut campaign, proxy, mut manager) = Campaign::at_rest(&[]);
     let begun = Instant::now();
-    // A load balancer with no server behind it answers 503.
-    proxy.rule(|call| if call.resource == "nodes" { Fate::Drop } else { Fate::Refuse(503) });
+    proxy.inflict(fate, |_| true);
     await_call(&proxy, "it tries again", |call| call.is(Verb::List, "nodemetrics") && call.arrived > begun);
     campaign.world.backdate_reports(HOUR);
     campaign.world.set_use("silent", None);
@@ -55,4 +53,14 @@ fn after_an_outage_longer_than_the_degrade_time_agents_get_two_report_intervals(
     assert_eq!(metrics(&manager).sum("headroom_nodes", &[("state", "lending")]), Some(0.0));
     campaign.judge();
     assert_unscathed(&mut manager);
+}
+
+#[test]
+fn after_an_outage_longer_than_the_degrade_time_agents_get_two_report_intervals() {
+    after_a_long_outage_agents_get_two_report_intervals(Fate::Drop);
+}
+
+#[test]
+fn a_load_balancer_with_no_server_behind_it_is_an_outage_too() {
+    after_a_long_outage_agents_get_two_report_intervals(Fate::Refuse(503));
 }

@@ -24,6 +24,7 @@ fn what_a_restore_undid_is_undone_here_too(bumps: bool) {
     let restored = Instant::now();
     campaign.world.inputs = backed_up;
     campaign.judge();
+    assert!(restored.elapsed().as_secs() < 60, "it took {:?}", restored.elapsed());
     let undone = proxy.calls(|call| call.is_write() && call.resource == "nodeslos" && call.arrived > restored);
     assert!(undone.is_empty(), "the undone settings were written again: {undone:?}");
     assert_unscathed(&mut manager);

@@ -37,8 +37,7 @@ pub(crate) fn entry(options: ProfileOptions) -> Child {
         waiting: BTreeMap::new(),
         reserved_until: Timestamp::MIN,
     });
-    // Users write the same fields of a pod, so a replay keeps none of them as its own.
-    let child = child.owns(headroom_model::kind::POD, |_| {});
+    // It declares no owned kind. Its patches are computed from a live read, so the shadow cannot compare them.
     child.needs(Watch::all::<ColocationProfile>()).needs(Watch::all::<Namespace>()).needs(Watch::all::<Pod>())
 }
 

@@ -148,7 +148,7 @@ fn the_time_of_a_dump_is_not_set_by_a_minority_of_clocks() {
         time_of_dump(reports).map(|time| time.as_second() / 60)
     };
     assert_eq!(
-        [&[100, 101, 160][..], &[100, 160], &[0, 100, 100, 101, 900, 900], &[]].map(time),
-        [Some(101), Some(100), Some(101), None]
+        [&[100, 101, 160][..], &[100, 160], &[100, 100, 104], &[0, 100, 100, 101, 900, 900], &[]].map(time),
+        [Some(101), Some(100), Some(100), Some(101), None]
     );
 }

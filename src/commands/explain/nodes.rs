@@ -38,7 +38,7 @@ impl Nodes {
             name,
             state: decision.state,
             rule: settings.rule_for(Section::Colocation, &node.labels).map(words::rule),
-            reported: decision.report().map(|report| report.time),
+            reported: decision.report().map(|report| report.made(snapshot.now())),
             lent: Lent::of(&decision.node.applied_to(&node).allocatable),
             difference: Stored::all(&node, &decision).iter().filter_map(|stored| stored.difference).max(),
         };

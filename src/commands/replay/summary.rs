@@ -75,7 +75,7 @@ impl Summary {
                 name: name.clone(),
                 state: decision.state,
                 rule: settings.rule_for(Section::Colocation, &node.labels).map(words::rule),
-                reported: decision.report().map(|report| report.time),
+                reported: decision.report().map(|report| report.made(end)),
                 lent: Lent::of(&node.allocatable),
                 gpus: node.allocatable.amount(names::GPU_CORE) / 100,
             }

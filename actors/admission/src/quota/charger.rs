@@ -27,6 +27,10 @@ const FIRST_RETRY: Duration = Duration::from_millis(1);
 const LONGEST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_YIELD: Duration = Duration::from_millis(500);
 
+/// Dropping the charge of a pod that is stored after all would overspend the quota. So this is longer than another
+/// webhook can delay the pod under Kubernetes' default timeout of ten seconds.
+const POD_IN_FLIGHT: Duration = Duration::from_secs(12);
+
 type Outcome = Result<(), Refusal>;
 
 struct Waiting {
@@ -89,7 +93,8 @@ impl Charger {
             return Vec::new();
         }
         let has_failed =
-            join_all(unsettled.iter().map(|(_, write)| write.has_failed::<Pod>(&self.handle, deadline))).await;
+            join_all(unsettled.iter().map(|(_, write)| write.has_failed::<Pod>(&self.handle, POD_IN_FLIGHT, deadline)))
+                .await;
         unsettled
             .iter()
             .zip(has_failed)

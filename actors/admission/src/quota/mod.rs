@@ -26,6 +26,9 @@ use self::{charger::Charger, pod_index::PodIndex, replicas::Replicas, tree::Tree
 /// How long an admitted change is assumed at most. That is far longer than a healthy watch lags.
 const ASSUMED_FOR: Duration = Duration::from_secs(30);
 
+/// An admitted write that is not stored after this long is taken to have failed.
+const IN_FLIGHT: Duration = Duration::from_secs(3);
+
 const WEIGHTS: Table<(Key, Arc<Quota>), 2> = Table {
     name: "koord_manager_webhook_quota_shared_weight",
     help: "Each quota's weight, in whole units.",
@@ -64,7 +67,7 @@ pub struct Quotas {
     /// With a client of its own, so that the reconcilers' backlog cannot delay a review.
     handle: Handle,
     /// Locked before `pods` where both are.
-    tree: Mutex<Tree>,
+    tree: Arc<Mutex<Tree>>,
     pods: Mutex<PodIndex>,
     /// Held from the verdict on a quota until the other replicas can know of it.
     replicas: tokio::sync::Mutex<Replicas>,
@@ -82,7 +85,7 @@ impl Quotas {
         });
         let quotas = Self {
             gates: options.gates,
-            tree: Tree::new(dependencies.subscribe()).into(),
+            tree: Arc::new(Tree::new(dependencies.subscribe()).into()),
             pods: PodIndex::new(dependencies.subscribe()).into(),
             replicas: Replicas::new(&handle, options).into(),
             profiles: handle.store(),

@@ -14,9 +14,10 @@ use headroom_model::{
 use headroom_quota::rules::{self, Field, Rule, Violation};
 use headroom_runtime::Assumption;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::{
-    Quotas,
+    ASSUMED_FOR, IN_FLIGHT, Quotas,
     tree::{Change, Tree},
 };
 use crate::{Admitted, Operation, PatchBuilder, Refusal, Request, Verdict};
@@ -74,13 +75,13 @@ impl Quotas {
             let (shared, now) = (replicas.new_changes().await, self.handle.clock.now());
             let (admitted, (seen, unsettled)) = {
                 let mut tree = self.tree();
-                let recent = shared.into_iter().filter(|shared| shared.time > now - super::ASSUMED_FOR);
-                recent.for_each(|shared| tree.assume(Assumption { time: shared.time.min(now), ..shared }));
+                let recent = shared.into_iter().filter(|shared| shared.time > now - ASSUMED_FOR);
+                recent.for_each(|shared| self.assume(&mut tree, Assumption { time: shared.time.min(now), ..shared }));
                 let admitted = conclude(request, self.violations(&mut tree, old, change.value.0.as_deref()))?;
                 if request.dry_run {
                     return Ok(admitted);
                 }
-                tree.assume(Assumption { time: now, ..change.clone() });
+                self.assume(&mut tree, Assumption { time: now, ..change.clone() });
                 (admitted, tree.unsettled())
             };
             let shared = replicas.share(seen, unsettled).await;
@@ -89,6 +90,18 @@ impl Quotas {
             }
             self.tree().forget(change);
             shared?;
+        }
+    }
+
+    /// Assumes the change until it is stored or has failed. Pod reviews read the tree too, and never wait to find out.
+    fn assume(&self, tree: &mut Tree, change: Assumption<Change>) {
+        if tree.assume(&change) {
+            let (tree, handle, deadline) = (self.tree.clone(), self.handle.clone(), Instant::now() + ASSUMED_FOR);
+            tokio::spawn(async move {
+                if change.has_failed::<Quota>(&handle, IN_FLIGHT, deadline).await {
+                    tree.lock().forget(&change);
+                }
+            });
         }
     }
 
@@ -119,12 +132,12 @@ impl Quotas {
         let pods: Vec<_> = self.pods().assumed.iter().filter(is_in_it).cloned().collect();
         let (_, quotas) = self.tree().unsettled();
         let pods_known = join_all(pods.iter().map(async |pod| {
-            if pod.has_failed::<Pod>(&self.handle, request.deadline).await {
+            if pod.has_failed::<Pod>(&self.handle, IN_FLIGHT, request.deadline).await {
                 self.pods().assumed.forget(&pod.key, |other| other == pod);
             }
         }));
         let quotas_known = join_all(quotas.iter().map(async |quota| {
-            if quota.has_failed::<Quota>(&self.handle, request.deadline).await {
+            if quota.has_failed::<Quota>(&self.handle, IN_FLIGHT, request.deadline).await {
                 self.tree().forget(quota);
             }
         }));

@@ -131,12 +131,14 @@ impl Tree {
             && !changes.iter().any(is_delete)
     }
 
-    pub fn assume(&mut self, change: Assumption<Change>) {
-        if !self.assumed.of(&change.key).iter().any(|known| is_same(known, &change)) {
-            let key = change.key.clone();
-            self.assumed.assume(change);
-            self.settle(&key);
+    /// Returns false if the change was assumed already.
+    pub fn assume(&mut self, change: &Assumption<Change>) -> bool {
+        let is_new = !self.assumed.of(&change.key).iter().any(|known| is_same(known, change));
+        if is_new {
+            self.assumed.assume(change.clone());
+            self.settle(&change.key);
         }
+        is_new
     }
 
     pub fn forget(&mut self, change: &Assumption<Change>) {

@@ -44,6 +44,8 @@ pub struct Report {
     /// `None` unless it gives both CPU and memory.
     pub node_usage: Option<Compute>,
     pub system_usage: Compute,
+    /// The agent gave no system usage, so `system_usage` is that of its last report, or zero.
+    pub lacks_system_usage: bool,
     /// What the agent predicts that prod pods will leave of their requests.
     pub prod_reclaimable: Compute,
     pub pods: PodUsages,
@@ -131,6 +133,9 @@ impl View for NodeMetric {
         match (&mut self.report, &previous.report) {
             (Some(report), Some(last)) => {
                 let report = Arc::make_mut(report);
+                if report.lacks_system_usage {
+                    report.system_usage = last.system_usage;
+                }
                 (report.received, report.clock_behind) = match report.time == last.time {
                     true => (last.received, last.clock_behind),
                     false => (report.received, report.clock_behind(last)),
@@ -181,6 +186,7 @@ impl Status {
             clock_behind: None,
             node_usage: cpu.and(memory).map(|_| node.node_usage.compute()),
             system_usage: node.system_usage.compute(),
+            lacks_system_usage: is_default(&node.system_usage),
             prod_reclaimable: self.prod_reclaimable_metric.resource.compute(),
             pods: pods.collect(),
             host_applications: self.host_application_metric.iter().map(|app| app.using(&app.usage)).collect(),
@@ -249,6 +255,19 @@ struct Amounts {
 mod tests {
     use super::*;
     use crate::MilliCpu;
+
+    #[test]
+    fn a_report_whose_system_query_failed_keeps_the_last_system_usage() {
+        let view = |system: Value| {
+            let usage =
+                serde_json::json!({"nodeUsage": {"resources": {"cpu": "30"}}, "systemUsage": {"resources": system}});
+            let status = serde_json::json!({"status": {"updateTime": Timestamp::UNIX_EPOCH, "nodeMetric": usage}});
+            NodeMetric::project(&"n".into(), serde_json::from_value(status).unwrap()).unwrap()
+        };
+        let cpu_after =
+            |system| view(system).succeeding(&view(serde_json::json!({"cpu": "20"}))).report.unwrap().system_usage.cpu;
+        assert_eq!([Value::Null, serde_json::json!({"cpu": "0"})].map(cpu_after), [MilliCpu(20_000), MilliCpu(0)]);
+    }
 
     #[test]
     fn a_reports_pods_come_in_key_order_and_the_last_entry_for_each_stays() {

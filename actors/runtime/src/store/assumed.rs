@@ -14,8 +14,6 @@ use tokio::time::{Instant, sleep};
 use super::{AnyStore, Store};
 use crate::Handle;
 
-/// An admitted write that is not stored after this long has failed, unless another webhook is unusually slow.
-const IN_FLIGHT: Duration = Duration::from_secs(3);
 const POLL: Duration = Duration::from_millis(10);
 /// Beyond this many, the oldest assumptions end early.
 const MAX_ASSUMPTIONS: usize = 16_384;
@@ -42,11 +40,11 @@ impl<T> Assumption<T> {
         }
     }
 
-    /// Waits for the watch to show the outcome, and asks the API server if it doesn't in time. False unless it is
-    /// known by `deadline` that the write failed.
-    pub async fn has_failed<V: View>(&self, handle: &Handle, deadline: Instant) -> bool {
+    /// Waits for the watch to show the outcome, and asks the API server once the write is `in_flight` old. Returns
+    /// false unless it is known by `deadline` that the write is still not stored then.
+    pub async fn has_failed<V: View>(&self, handle: &Handle, in_flight: Duration, deadline: Instant) -> bool {
         let store = handle.store::<V>();
-        let due = Instant::now() + handle.clock.until(self.time + IN_FLIGHT).min(IN_FLIGHT);
+        let due = Instant::now() + handle.clock.until(self.time + in_flight).min(in_flight);
         if due >= deadline {
             return false;
         }

@@ -164,6 +164,10 @@ fn the_charge_for_a_pod_that_was_never_stored_refuses_no_other() {
         fixture.store(&fixture.create(Hook::ValidatePod, &pod("stored", "team", 2)).await.unwrap()).await;
         fixture.create(Hook::ValidatePod, &pod("failed", "team", 2)).await.unwrap();
         assert_refused(fixture.create(Hook::ValidatePod, &pod("large", "team", 3)).await, 400, "exceeded quota");
+        // Another webhook may still be holding the failed pod.
+        tokio::time::sleep(std::time::Duration::from_secs(5)).await;
+        assert_refused(fixture.create(Hook::ValidatePod, &pod("early", "team", 2)).await, 400, "exceeded quota");
+        tokio::time::sleep(std::time::Duration::from_secs(5)).await;
         fixture.store(&fixture.create(Hook::ValidatePod, &pod("fits", "team", 2)).await.unwrap()).await;
         assert_refused(fixture.create(Hook::ValidatePod, &pod("late", "team", 1)).await, 400, "is charged 4 of the 4");
     });

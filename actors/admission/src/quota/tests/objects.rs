@@ -233,6 +233,16 @@ fn a_write_that_failed_after_admission_is_in_the_way_only_until_a_live_read_show
 }
 
 #[test]
+fn a_deletion_that_failed_after_admission_soon_stops_refusing_the_quotas_pods() {
+    with_webhooks(&[headroom_model::gates::Gate::EnableQuotaAdmission], &[quota("team", "", 0, 9)], async |fixture| {
+        delete(fixture, &stored(fixture, "team")).await.unwrap();
+        assert_refused(fixture.create(ValidatePod, &pod("p", "team", 1)).await, 400, "no ElasticQuota has this name");
+        tokio::time::sleep(Duration::from_secs(4)).await;
+        fixture.create(ValidatePod, &pod("p", "team", 1)).await.unwrap();
+    });
+}
+
+#[test]
 fn a_write_that_is_stored_while_a_review_waits_for_it_still_counts() {
     with_webhooks(&[], &[org()], async |fixture| {
         fixture.timeout.set(Duration::from_secs(6));
