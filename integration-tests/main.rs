@@ -6,6 +6,7 @@ mod certificates;
 mod commands;
 mod conformance;
 mod deploy;
+mod extender;
 mod faults;
 mod lending;
 mod process;

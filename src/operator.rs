@@ -44,7 +44,7 @@ pub async fn start(cli: &Flags) -> Result<(Handle, Supervisor)> {
     let mut children = vec![endpoints::child(flags.health_probe_addr.clone(), flags.metrics_addr.clone())];
     children.extend(match flags.shadow {
         true => vec![shadow::reporter(&controllers, flags.shadow_patience)],
-        false => registry::webhooks(&options),
+        false => registry::webhooks(&options).into_iter().chain(headroom_extender::extender(&options)).collect(),
     });
     children.extend(controllers);
     let elects = flags.enable_leader_election && !flags.shadow;

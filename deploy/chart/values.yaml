@@ -28,6 +28,20 @@ webhooks:
   # A kubernetes.io/tls Secret that something else renews, such as cert-manager. Empty: Headroom issues its own.
   existingSecret: ""
 
+# Runs the stock kube-scheduler beside each replica, under the name koord-scheduler, with Headroom as its load-aware
+# extender. Stop koord-scheduler first: see docs/scheduler.md.
+scheduler:
+  enabled: false
+  image:
+    repository: registry.k8s.io/kube-scheduler
+    # The default is the cluster's version.
+    tag: ""
+  # Merged over the KubeSchedulerConfiguration, such as {clientConnection: {qps: 200}}.
+  config: {}
+  extraArgs: []
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+
 # Needs the Prometheus operator's CRD.
 podMonitor:
   enabled: false

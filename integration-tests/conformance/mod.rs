@@ -42,6 +42,7 @@ cases! {
         node_slo_2 quota_profile_1 quota_profile_2 quota_tree_1 quota_tree_2 quota_tree_3 quota_tree_4
     }
     live {
+        place_load_1 place_load_2 place_load_burst
         admit_config admit_gpu admit_node_status admit_pod_rules admit_profiles_1 admit_profiles_2
         admit_quota_charge admit_quota_rules admit_reservation admit_tree_affinity better_admit_bad_selector
         better_admit_dry_run better_admit_gpu_share better_admit_missing_key better_admit_old_pod

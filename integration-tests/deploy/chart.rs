@@ -18,6 +18,7 @@ use super::{
     deploy,
     install::{Manifests, assert_working, forbidden, items, populate},
 };
+use crate::extender::scheduler_config;
 
 pub const HOME: &str = "headroom-system";
 
@@ -170,4 +171,39 @@ fn what_selects_the_pods_matches_them_and_no_crd_is_installed() {
 fn a_misspelt_value_is_refused_by_name() {
     let output = helm(&["template", "headroom"], &["shaddow=true"]).output().unwrap();
     assert!(!output.status.success() && String::from_utf8_lossy(&output.stderr).contains("shaddow"), "{output:?}");
+}
+
+#[test]
+fn the_scheduler_places_and_requeues_pods_with_the_charts_configuration_and_rights() {
+    let plane = ControlPlane::borrow();
+    let chart = render(&["scheduler.enabled=true"]);
+    let text = chart.one("ConfigMap")["data"]["config.yaml"].as_str().unwrap();
+    assert_eq!(Manifests::parse(text).0, [scheduler_config("--extender-addr=127.0.0.1:9877")]);
+    let tag = |version: &str| {
+        let text = run(&mut helm(&["template", "headroom", "--kube-version", version], &["scheduler.enabled=true"]));
+        Manifests::parse(&text).pod()["spec"]["containers"][1]["image"].clone()
+    };
+    assert_eq!(tag("v1.31.4-eks-2d5f260"), "registry.k8s.io/kube-scheduler:v1.31.4");
+
+    plane.create(&objects::node("n", "100", "100Gi"));
+    plane.patch("Node/n", &json!({"spec": {"taints": null}}));
+    plane.create(&objects::report("n", "90", "1Gi"));
+    plane.apply(&objects::namespace(HOME));
+    let flag = format!("--extender-addr=127.0.0.1:{}", headroom_harness::free_port());
+    let launch = chart.install(&plane).arg(&flag);
+    assert_restricted(&plane, &chart);
+    let manager = launch.start();
+    let account = plane.kubeconfig_for(plane.url(), &plane.token(HOME, "headroom"));
+    let _scheduler = plane.scheduler_as(&account, scheduler_config(&flag));
+
+    plane.create(&crate::extender::pod("p", "1"));
+    eventually("the pod is refused", || plane.get("Pod/default/p")["status"]["conditions"][0]["status"] == "False");
+    plane.apply(&objects::report("n", "10", "1Gi"));
+    eventually("it is placed once the node cools", || plane.get("Pod/default/p")["spec"]["nodeName"] == "n");
+    eventually("the extender's own Binding and patch succeeded", || {
+        manager.metrics().sum("headroom_writes_total", &[("kind", "Pod"), ("result", "ok")]) == Some(2.0)
+    });
+    let renewed = || plane.get(&format!("Lease/{NAMESPACE}/headroom-scheduler"))["spec"]["renewTime"].take();
+    let first = renewed();
+    eventually("the scheduler renews its Lease", || renewed() != first);
 }

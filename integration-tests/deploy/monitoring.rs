@@ -65,7 +65,8 @@ fn the_reference_lists_exactly_what_is_exported_and_no_query_names_anything_else
     );
     let shadow = headroom!(&plane).args(["--shadow", "--shadow-patience=1s"]).start();
     eventually("the shadow reports", || shadow.metrics().sum("headroom_shadow_disagreements", &[]));
-    let replicas = [headroom!(&plane).webhooks().leader_election().start(), shadow];
+    let extender = format!("--extender-addr=127.0.0.1:{}", headroom_harness::free_port());
+    let replicas = [headroom!(&plane).arg(extender).webhooks().leader_election().start(), shadow];
     assert_working(&plane);
     plane.create(&objects::quota("team", "reviewed", size(), size()));
 

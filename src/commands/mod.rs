@@ -11,6 +11,8 @@ mod objects;
 mod plan;
 mod record;
 mod replay;
+mod scheduler_check;
+mod scheduler_config;
 mod snapshot;
 mod words;
 
@@ -40,6 +42,10 @@ pub enum Command {
     Record(record::Args),
     /// Run the controllers on a recording, or on what kubectl printed
     Replay(replay::Args),
+    /// List what the cluster uses that only koord-scheduler gives
+    SchedulerCheck(scheduler_check::Args),
+    /// Print the configuration with which kube-scheduler uses the extender
+    SchedulerConfig(scheduler_config::Args),
     /// Print minimal CRDs, for a test cluster without Koordinator
     Crds(crds::Args),
     /// Print a shell's completion script
@@ -83,6 +89,8 @@ pub fn run(command: &Command, flags: &Flags, parser: fn() -> clap::Command) -> E
         Command::Plan(args) => plan::run(args, flags, out),
         Command::Record(args) => record::run(args, flags, out),
         Command::Replay(args) => replay::run(args, flags, out),
+        Command::SchedulerCheck(args) => scheduler_check::run(args, flags, out),
+        Command::SchedulerConfig(args) => scheduler_config::run(args, out),
         Command::Crds(args) => crds::run(args, flags, out),
         Command::Completions(args) => completions::run(args, parser(), out),
         Command::Version => {
@@ -97,7 +105,11 @@ pub fn run(command: &Command, flags: &Flags, parser: fn() -> clap::Command) -> E
         Ok(code) => code,
         // A verdict that was cut short must not pass for a good one.
         Err(error) if is_closed_pipe(&error) => {
-            ExitCode::from(if matches!(command, Command::Check(_) | Command::Plan(_)) { CLOSED_PIPE } else { 0 })
+            ExitCode::from(if matches!(command, Command::Check(_) | Command::Plan(_) | Command::SchedulerCheck(_)) {
+                CLOSED_PIPE
+            } else {
+                0
+            })
         }
         Err(error) => {
             writeln!(io::stderr(), "error: {}", escaped(&format!("{error:#}"))).ok();

@@ -9,8 +9,8 @@ use headroom_model::Options;
 
 pub use self::{
     go::Listen,
-    operator::OperatorFlags,
-    shared::{ClusterFlags, LogFlags, LogFormat},
+    operator::{OperatorFlags, loopback},
+    shared::{ClusterFlags, LogFlags, LogFormat, NAMESPACE},
 };
 use self::{inert::InertFlags, shared::DecisionFlags};
 

@@ -1,6 +1,6 @@
 //! The flags and environment of the operator alone.
 
-use std::{num::NonZeroU32, time::Duration};
+use std::{net::SocketAddr, num::NonZeroU32, time::Duration};
 
 use clap::Args;
 use headroom_model::{
@@ -38,6 +38,9 @@ pub struct OperatorFlags {
     /// Where to serve /healthz and /readyz; 0 is off
     #[arg(long, default_value = ":8000", value_name = "ADDRESS", value_parser = go::listen)]
     pub health_probe_addr: Listen,
+    /// Serve kube-scheduler's extender calls on this loopback address, such as 127.0.0.1:9877 [default: off]
+    #[arg(long, value_name = "ADDRESS", value_parser = loopback)]
+    pub(super) extender_addr: Option<SocketAddr>,
     /// Writes a second, for each kind
     #[arg(long, default_value_t = QPS.get().into(), value_name = "N", allow_negative_numbers = true)]
     rest_config_qps: i64,
@@ -172,6 +175,14 @@ pub(super) struct WebhookEnvironment {
     /// [default: koordinator-validating-webhook-configuration]
     #[arg(long, env = "VALIDATING_WEBHOOK_NAME", value_name = "NAME", hide_short_help = true)]
     validating_webhook_name: Option<String>,
+}
+
+pub fn loopback(text: &str) -> Result<SocketAddr, &'static str> {
+    let text = text.strip_prefix("localhost:").map_or_else(|| text.into(), |port| format!("127.0.0.1:{port}"));
+    let address = text.parse().ok().filter(|address: &SocketAddr| address.ip().is_loopback() && address.port() != 0);
+    address.ok_or(
+        "it must be a loopback address and a port, such as 127.0.0.1:9877: the extender binds pods for any caller",
+    )
 }
 
 const WEBHOOK_PORT: u16 = 9876;

@@ -105,6 +105,7 @@ impl DecisionFlags {
             colocation_profile: operator.profile.options(),
             enhanced_validator_config: operator.validator.config(),
             webhook: operator.webhook.options(),
+            extender_addr: operator.extender_addr,
         }
     }
 }

@@ -58,6 +58,7 @@ pub fn options(gates: &[Gate]) -> Options {
         plugins: NameList(Vec::new()),
         slo_config: named("slo-controller-config"),
         check_rule_names: false,
+        extender_addr: None,
         election_namespace: "koordinator-system".into(),
         quota_status: QuotaStatus::Auto,
         colocation_profile: ProfileOptions {

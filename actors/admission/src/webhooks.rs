@@ -24,6 +24,7 @@ pub const QUOTA_STEP: &str = "QuotaMetaChecker";
 
 pub struct Webhooks {
     pub gates: Gates,
+    pub has_extender: bool,
     pub profiles: Profiles,
     pub quotas: Quotas,
     pub required_labels: Store<RequiredLabels>,
@@ -35,6 +36,7 @@ impl Webhooks {
     pub fn new(dependencies: &Dependencies, options: &Options) -> Arc<Self> {
         Arc::new(Self {
             gates: options.gates,
+            has_extender: options.extender_addr.is_some(),
             profiles: Profiles::new(dependencies.handle),
             quotas: Quotas::new(dependencies, options),
             required_labels: dependencies.handle.store(),

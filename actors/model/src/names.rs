@@ -18,6 +18,7 @@ pub const GPU_MEMORY: &str = "koordinator.sh/gpu-memory";
 pub const GPU_MEMORY_RATIO: &str = "koordinator.sh/gpu-memory-ratio";
 pub const GPU_SHARED: &str = "koordinator.sh/gpu.shared";
 pub const RDMA: &str = "koordinator.sh/rdma";
+pub const FPGA: &str = "koordinator.sh/fpga";
 pub const NPU_CORE: &str = "huawei.com/npu-core";
 
 pub const QOS_LABEL: &str = "koordinator.sh/qosClass";
@@ -29,7 +30,8 @@ pub const REPLACE_RESOURCES_ANNOTATION: &str = "pod.koordinator.sh/replace-resou
 pub const QUOTA_NAME_LABEL: &str = "quota.scheduling.koordinator.sh/name";
 pub const PREEMPTIBLE_LABEL: &str = "quota.scheduling.koordinator.sh/preemptible";
 
-/// Every node annotation that Headroom reads starts with this.
+pub const USAGE_THRESHOLDS_ANNOTATION: &str = "scheduling.koordinator.sh/usage-thresholds";
+/// Every other node annotation that Headroom reads starts with this.
 pub const NODE_PREFIX: &str = "node.koordinator.sh/";
 pub const RESERVATION_ANNOTATION: &str = "node.koordinator.sh/reservation";
 pub const NORMALIZATION_ANNOTATION: &str = "node.koordinator.sh/cpu-normalization-ratio";
@@ -47,7 +49,7 @@ pub const DEPRECATED: [(&str, &str); 8] = [
     ("kubernetes.io/gpu-memory", GPU_MEMORY),
     ("kubernetes.io/gpu-memory-ratio", GPU_MEMORY_RATIO),
     ("kubernetes.io/rdma", RDMA),
-    ("kubernetes.io/fpga", "koordinator.sh/fpga"),
+    ("kubernetes.io/fpga", FPGA),
 ];
 
 pub fn current(resource: &str) -> &str {

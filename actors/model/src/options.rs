@@ -1,6 +1,6 @@
 //! The options of the controllers and webhooks, from the flags and the environment.
 
-use std::{path::PathBuf, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use crate::{Key, gates::Gates};
 
@@ -21,6 +21,8 @@ pub struct Options {
     pub colocation_profile: ProfileOptions,
     pub enhanced_validator_config: Key,
     pub webhook: WebhookOptions,
+    /// Where the scheduler extender listens, if it is on.
+    pub extender_addr: Option<SocketAddr>,
 }
 
 /// Whether to write ElasticQuota status, which koord-scheduler writes too.

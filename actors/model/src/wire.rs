@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{
-    DecodeError, Encoding, Identity, Key, Labels, Quantity, QuantityError, ResourceVersion, Resources,
+    DecodeError, Encoding, Identity, Key, Quantity, QuantityError, ResourceVersion, Resources, Timestamp,
     json::{is_default, or_default},
 };
 
@@ -77,9 +77,27 @@ pub struct Meta {
     #[prost(btree_map = "string, string", tag = "12")]
     #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub annotations: BTreeMap<String, String>,
+    #[prost(message, repeated, tag = "13")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "has_no_daemon_set")]
+    pub owner_references: Vec<Owner>,
+}
+
+#[derive(Clone, PartialEq, prost::Message, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Owner {
+    #[prost(string, tag = "1")]
+    kind: String,
+}
+
+/// No other owner matters, so no other is recorded.
+fn has_no_daemon_set(owners: &[Owner]) -> bool {
+    owners.iter().all(|owner| owner.kind != "DaemonSet")
 }
 
 impl Meta {
+    pub fn is_owned_by_daemon_set(&self) -> bool {
+        !has_no_daemon_set(&self.owner_references)
+    }
     pub fn identity(&self) -> Identity {
         Identity {
             key: Key::new(&self.namespace, &self.name),
@@ -95,10 +113,6 @@ impl Meta {
     pub fn annotation(&self, key: &str) -> Option<&str> {
         self.annotations.get(key).map(String::as_str)
     }
-
-    pub fn annotations_under(&self, prefix: &str) -> Labels {
-        self.annotations.iter().filter(|(key, _)| key.starts_with(prefix)).collect()
-    }
 }
 
 /// Any object, of which only the metadata is read.
@@ -109,6 +123,40 @@ pub struct Named {
 }
 
 wire_object!(Named);
+
+/// A time in whole seconds: a message in protobuf, RFC 3339 text in JSON. Text that does not parse reads as zero.
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+pub struct Time {
+    #[prost(int64, tag = "1")]
+    pub seconds: i64,
+}
+
+impl Time {
+    pub fn parse(text: &str) -> Self {
+        Self { seconds: text.parse().map_or(0, Timestamp::as_second) }
+    }
+
+    /// Seconds since 1970, in four bytes.
+    pub fn compact(self) -> u32 {
+        self.seconds.clamp(0, u32::MAX.into()) as u32
+    }
+
+    pub fn timestamp(self) -> Timestamp {
+        Timestamp::from_second(self.compact().into()).unwrap_or_default()
+    }
+}
+
+impl Serialize for Time {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.timestamp().serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Time {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer).map(|text| Self::parse(&text))
+    }
+}
 
 /// A quantity before it is parsed: a message in protobuf, a string or a number in JSON.
 #[derive(Clone, PartialEq, prost::Message)]

@@ -30,3 +30,14 @@ labels: {{- include "headroom.labels" $root | nindent 2 }}
 {{- define "headroom.servesWebhooks" -}}
 {{- if not .Values.shadow }}{{ include "headroom.gate" (list . "WebhookFramework") }}{{ end -}}
 {{- end }}
+
+{{- define "headroom.runsScheduler" -}}
+{{- if and .Values.scheduler.enabled (not .Values.shadow) }}on{{ end -}}
+{{- end }}
+
+{{/* What `headroom scheduler-config` prints, with scheduler.config merged over it. */}}
+{{- define "headroom.schedulerConfig" -}}
+{{- $config := .Files.Get "scheduler-config.yaml" | fromYaml -}}
+{{- $_ := set $config.leaderElection "resourceNamespace" .Values.koordinatorNamespace -}}
+{{- mergeOverwrite $config .Values.scheduler.config | toYaml -}}
+{{- end }}

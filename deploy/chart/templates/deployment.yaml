@@ -1,4 +1,5 @@
 {{- $webhooks := include "headroom.servesWebhooks" . }}
+{{- $scheduler := include "headroom.runsScheduler" . }}
 {{- $mounted := .Values.webhooks.existingSecret }}
 apiVersion: apps/v1
 kind: Deployment
@@ -13,7 +14,12 @@ spec:
   template:
     metadata:
       labels: {{- include "headroom.labels" . | nindent 8 }}
-      {{- with .Values.podAnnotations }}
+      {{- $annotations := .Values.podAnnotations }}
+      {{- if $scheduler }}
+      {{- /* kube-scheduler reads its configuration only when it starts. */}}
+      {{- $annotations = merge (dict "checksum/scheduler-config" (include "headroom.schedulerConfig" . | sha256sum)) $annotations }}
+      {{- end }}
+      {{- with $annotations }}
       annotations: {{ toJson . }}
       {{- end }}
     spec:
@@ -37,6 +43,9 @@ spec:
             - --config-namespace={{ .Values.koordinatorNamespace }}
             - --slo-config-name={{ .Values.sloConfigName }}
             - --pod-enhanced-validator-config-namespace={{ .Values.koordinatorNamespace }}
+            {{- if $scheduler }}
+            - --extender-addr=127.0.0.1:9877
+            {{- end }}
             {{- range $gate, $on := .Values.featureGates }}
             - --feature-gates={{ $gate }}={{ $on }}
             {{- end }}
@@ -76,14 +85,35 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
-      {{- if $webhooks }}
+        {{- if $scheduler }}
+        - name: kube-scheduler
+          {{- /* A managed cluster's version has a suffix, such as -eks-1234, that the image's tag lacks. */}}
+          {{- $version := regexFind "^v[0-9]+[.][0-9]+[.][0-9]+" .Capabilities.KubeVersion.Version }}
+          image: {{ printf "%s:%s" .Values.scheduler.image.repository (.Values.scheduler.image.tag | default $version) | quote }}
+          command: [kube-scheduler, --config=/etc/kube-scheduler/config.yaml, --secure-port=0]
+          args: {{ toJson .Values.scheduler.extraArgs }}
+          volumeMounts:
+            - {name: scheduler-config, mountPath: /etc/kube-scheduler, readOnly: true}
+          resources: {{ toJson .Values.scheduler.resources }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+        {{- end }}
+      {{- if or $webhooks $scheduler }}
       volumes:
+      {{- end }}
+      {{- if $webhooks }}
         - name: certificates
           {{- if $mounted }}
           secret: {secretName: {{ quote $mounted }}, defaultMode: 288} # 0440
           {{- else }}
           emptyDir: {medium: Memory, sizeLimit: 1Mi}
           {{- end }}
+      {{- end }}
+      {{- if $scheduler }}
+        - name: scheduler-config
+          configMap: {name: {{ .Release.Name }}-scheduler}
       {{- end }}
       topologySpreadConstraints:
         - maxSkew: 1

@@ -1,5 +1,6 @@
 //! A real kube-scheduler.
 
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -20,8 +21,13 @@ impl ControlPlane {
 
     /// Starts it with a KubeSchedulerConfiguration. It connects as the administrator, takes no Lease and opens no port.
     pub fn scheduler_with(&self, mut config: Value) -> Scheduler {
-        config["clientConnection"]["kubeconfig"] = json!(self.admin_kubeconfig());
         config["leaderElection"] = json!({"leaderElect": false});
+        self.scheduler_as(&self.admin_kubeconfig(), config)
+    }
+
+    /// Starts it with these credentials, and with the configuration's own leader election.
+    pub fn scheduler_as(&self, kubeconfig: &Path, mut config: Value) -> Scheduler {
+        config["clientConnection"]["kubeconfig"] = json!(kubeconfig);
         let name = format!("scheduler-{:016x}", fastrand::u64(..));
         let file = self.write(&format!("{name}.json"), &config.to_string());
         let mut command = Command::new(tool("kube-scheduler"));

@@ -10,7 +10,13 @@ use std::collections::BTreeSet;
 
 pub use attribution::{name_profiles, sets_priority};
 pub use dry_run::dry_run;
-use headroom_model::{class::Class, gates::Gate, names, views::pod::Wire as Pod};
+use headroom_model::{
+    View,
+    class::Class,
+    gates::Gate,
+    names,
+    views::{self, placement::SCHEDULER_NAME, pod::Wire as Pod},
+};
 pub use required_labels::RequiredLabels;
 
 use crate::{
@@ -78,8 +84,19 @@ async fn apply_rules(webhooks: &Webhooks, request: &Request<'_>, steps: &mut Ste
     if old.is_none_or(|old| old.spec != pod.spec || old.metadata != pod.metadata) {
         steps.done("EvaluateQuota", webhooks.quotas.charge(request, pod, old).await)?;
     }
-    let warning = old.is_none().then(|| unrenamed_resources_warning(webhooks, request, pod)).flatten();
-    Ok(Admitted { warnings: warning.into_iter().collect(), patch: None })
+    let warnings = old
+        .is_none()
+        .then(|| [unrenamed_resources_warning(webhooks, request, pod), unsupported_warning(webhooks, pod)]);
+    Ok(Admitted { warnings: warnings.into_iter().flatten().flatten().collect(), patch: None })
+}
+
+/// For a pod that the extender will refuse on every node.
+fn unsupported_warning(webhooks: &Webhooks, pod: &Pod) -> Option<String> {
+    if !webhooks.has_extender || pod.spec.scheduler_name != SCHEDULER_NAME || !pod.spec.node_name.is_empty() {
+        return None;
+    }
+    let need = views::Pod::project(&pod.metadata.identity().key, pod.clone()).ok()?.placement.unsupported?;
+    Some(format!("{}; it will stay Pending, since kube-scheduler runs in koord-scheduler's place", need.message()))
 }
 
 /// Only validation sees the final pod: a LimitRange's defaults are applied again after the mutating webhooks.

@@ -12,6 +12,7 @@ mod code;
 mod duration;
 mod finding;
 mod layers;
+mod load_aware;
 mod network;
 mod overlap;
 mod reader;
@@ -30,6 +31,7 @@ pub use self::{
     code::{Code, Severity},
     finding::{Effect, Finding, Refusal, nearest, within_edits},
     layers::Rule,
+    load_aware::{GoDuration, LoadAware, PerResource},
     overlap::selectors_overlap,
     reader::read_manifest,
     section::Section,
@@ -43,7 +45,7 @@ use crate::{DecodeError, Key, Kind, Labels, View, json::or_default, kind, views:
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     /// In the order of [`Section::ALL`].
-    keys: [(Validity, Arc<Layers>); 8],
+    keys: [(Validity, Arc<Layers>); Section::ALL.len()],
     findings: Vec<Finding>,
     /// What works as intended, though the ConfigMap webhook refuses it as koord-manager's does.
     webhook_only: Vec<Finding>,

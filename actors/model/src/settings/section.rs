@@ -17,10 +17,11 @@ pub enum Section {
     HostApplication,
     Normalization,
     Amplification,
+    LoadAware,
 }
 
 impl Section {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Colocation,
         Self::Threshold,
         Self::Qos,
@@ -29,6 +30,7 @@ impl Section {
         Self::HostApplication,
         Self::Normalization,
         Self::Amplification,
+        Self::LoadAware,
     ];
 
     pub fn key(self) -> &'static str {
@@ -50,6 +52,7 @@ impl Section {
             Self::HostApplication => ("host-application-config", schema::HOST_APPLICATION),
             Self::Normalization => ("cpu-normalization-config", schema::NORMALIZATION),
             Self::Amplification => ("resource-amplification-config", schema::AMPLIFICATION),
+            Self::LoadAware => ("load-aware-config", super::load_aware::FIELDS),
         }
     }
 

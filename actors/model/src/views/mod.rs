@@ -6,6 +6,8 @@ pub mod namespace;
 pub mod node;
 pub mod node_metric;
 pub mod node_slo;
+pub mod percentiles;
+pub mod placement;
 pub mod pod;
 pub mod priority_class;
 pub mod quota;

@@ -13,7 +13,7 @@ use crate::{
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Node {
     pub labels: Labels,
-    /// Only those under [`names::NODE_PREFIX`].
+    /// Only those under [`names::NODE_PREFIX`], and the usage thresholds.
     pub annotations: Labels,
     pub capacity: Resources,
     pub allocatable: Resources,
@@ -46,7 +46,11 @@ impl View for Node {
     fn project(_: &Key, Wire { metadata, spec, status }: Wire) -> Result<Self, DecodeError> {
         Ok(Self {
             labels: metadata.labels.iter().collect(),
-            annotations: metadata.annotations_under(names::NODE_PREFIX),
+            annotations: metadata
+                .annotations
+                .iter()
+                .filter(|(key, _)| key.starts_with(names::NODE_PREFIX) || *key == names::USAGE_THRESHOLDS_ANNOTATION)
+                .collect(),
             capacity: wire::resources(&status.capacity)?,
             allocatable: wire::resources(&status.allocatable)?,
             cordoned: spec.unschedulable,

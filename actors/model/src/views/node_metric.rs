@@ -3,7 +3,7 @@
 use std::{ops::Deref, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 
 use crate::{
     Compute, DecodeError, Key, Kind, Quantity, Shared, Timestamp, View,
@@ -162,6 +162,13 @@ pub struct Wire {
 
 wire_object!(Wire);
 
+impl Wire {
+    /// The JSON text of `aggregatedNodeUsages`.
+    pub(super) fn percentiles(&self) -> Option<&str> {
+        self.status.node_metric.as_ref()?.aggregated_node_usages.as_deref().map(RawValue::get)
+    }
+}
+
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
@@ -194,11 +201,21 @@ impl Status {
     }
 }
 
-#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct NodeUsage {
     node_usage: Measured,
     system_usage: Measured,
+    /// Left as text, since only the view `Percentiles` reads it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    aggregated_node_usages: Option<Box<RawValue>>,
+}
+
+/// Ignores the percentiles: a report that has nothing else has no current usage.
+impl PartialEq for NodeUsage {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.node_usage, &self.system_usage) == (&other.node_usage, &other.system_usage)
+    }
 }
 
 /// A pod, which has `podUsage`, or a host application, which has `usage`.
@@ -230,14 +247,14 @@ struct Reclaimable {
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-struct Measured {
+pub(super) struct Measured {
     #[serde(deserialize_with = "or_default")]
     resources: Amounts,
 }
 
 impl Measured {
     /// A negative figure counts as zero: taken as it is, it would lend what the node does not have.
-    fn compute(&self) -> Compute {
+    pub(super) fn compute(&self) -> Compute {
         let Amounts { cpu, memory } = self.resources;
         Compute::new(cpu.unwrap_or_default(), memory.unwrap_or_default()).max(Compute::default())
     }

@@ -2,13 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::placement::{self, Placement, ScheduledAt};
 use crate::{
     DecodeError, Key, Kind, Labels, QuantityError, Resources, Shared, Text, View,
     class::{Class, Qos},
     json::{self, is_default, or_default},
     kind, names,
     recordable::retain,
-    wire::{self, Meta, ResourceList},
+    wire::{self, Meta, ResourceList, Time},
     wire_object,
 };
 
@@ -27,6 +28,8 @@ pub struct Pod {
     /// The quota that its label names.
     pub quota: Option<Text>,
     pub preemptible: bool,
+    pub placement: Shared<Placement>,
+    pub scheduled_at: ScheduledAt,
     /// The NUMA zones that the scheduler pinned it to, as listed; `None` if it floats.
     pub zones: Option<Shared<Vec<i32>>>,
     /// Kept only while the pod waits for a node, which is when a profile can still select it.
@@ -47,7 +50,8 @@ impl View for Pod {
     const FROM_PROTOBUF: Option<wire::FromProtobuf<Wire>> = Some(wire::from_protobuf);
     type Wire = Wire;
 
-    fn project(key: &Key, Wire { metadata, spec, status }: Wire) -> Result<Self, DecodeError> {
+    fn project(key: &Key, wire: Wire) -> Result<Self, DecodeError> {
+        let Wire { metadata, spec, status } = &wire;
         let text = |text: &str| (!text.is_empty()).then(|| Text::from(text));
         let phase = match status.phase.as_str() {
             "" | "Pending" => Phase::Pending,
@@ -60,14 +64,17 @@ impl View for Pod {
             if status.qos_class.is_empty() { spec.is_best_effort()? } else { status.qos_class == "BestEffort" };
         let waiting = phase == Phase::Pending && spec.node_name.is_empty();
         let replacements = metadata.annotation(names::REPLACE_RESOURCES_ANNOTATION);
+        let declared = Class::declared(metadata.label(names::CLASS_LABEL), spec.priority);
+        let (class, requests) = (declared.unwrap_or(Class::implied(qos, best_effort)), spec.counted_requests("")?);
         Ok(Self {
             key: key.clone(),
             node: text(&spec.node_name),
             phase,
-            class: Class::declared(metadata.label(names::CLASS_LABEL), spec.priority)
-                .unwrap_or(Class::implied(qos, best_effort)),
+            class,
             qos,
-            requests: Shared::new(spec.counted_requests("")?),
+            placement: Shared::new(Placement::new(&wire, class, &requests)?),
+            scheduled_at: ScheduledAt::of(&wire),
+            requests: Shared::new(requests),
             replaced_requests: replacements.map(|pairs| spec.counted_requests(pairs).map(Shared::new)).transpose()?,
             quota: metadata.label(names::QUOTA_NAME_LABEL).and_then(text),
             preemptible: metadata.label(names::PREEMPTIBLE_LABEL) != Some("false"),
@@ -80,6 +87,11 @@ impl View for Pod {
         use names::*;
         let labels = [QOS_LABEL, CLASS_LABEL, PRIORITY_LABEL, QUOTA_NAME_LABEL, PREEMPTIBLE_LABEL];
         let annotations = [RESOURCE_STATUS_ANNOTATION, REPLACE_RESOURCES_ANNOTATION];
+        let (labels, annotations) =
+            ([&labels[..], &placement::LABELS].concat(), [&annotations[..], &placement::ANNOTATIONS].concat());
+        if let Some(conditions) = pod.pointer_mut("/status/conditions").and_then(serde_json::Value::as_array_mut) {
+            conditions.retain(|condition| condition["type"] == placement::POD_SCHEDULED);
+        }
         // A profile can select a pod by any label until it has a node.
         let is_waiting = pod["spec"]["nodeName"].is_null();
         retain(&mut pod["metadata"], "labels", |name| is_waiting || labels.contains(&name));
@@ -125,6 +137,9 @@ pub struct Spec {
     #[prost(string, tag = "10")]
     #[serde(skip_serializing_if = "is_default")]
     pub node_name: String,
+    #[prost(string, tag = "19")]
+    #[serde(skip_serializing_if = "is_default")]
+    pub scheduler_name: String,
     #[prost(message, repeated, tag = "20")]
     #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub init_containers: Vec<Container>,
@@ -143,7 +158,17 @@ impl Spec {
     /// What the scheduler sets aside: the larger of the running pod and its heaviest start-up step, unless the pod
     /// states its own requests; and then its overhead.
     pub fn requests(&self) -> Result<Resources, QuantityError> {
-        self.total(|requirements| wire::resources(&requirements.requests), wire::resources(&self.overhead)?)
+        self.total(|requirements| &requirements.requests, wire::resources, wire::resources(&self.overhead)?)
+    }
+
+    /// The limits, summed as the requests are and under their current names. Overhead adds only to a limit that is set.
+    pub fn limits(&self) -> Result<Resources, QuantityError> {
+        let read = |list: &ResourceList| wire::resources(list).map(Resources::with_current_names);
+        let (mut limits, mut overhead) =
+            (self.total(|it| &it.limits, read, Resources::default())?, read(&self.overhead)?);
+        overhead.retain(|name, _| limits.amount(name) != 0);
+        limits.add(&overhead);
+        Ok(limits)
     }
 
     /// The requests as koord-scheduler counts them: under their current names, and then after `replacements`, which
@@ -160,17 +185,18 @@ impl Spec {
             }
             Ok(amounts)
         };
-        self.total(|requirements| read(&requirements.requests), read(&self.overhead)?)
+        self.total(|requirements| &requirements.requests, read, read(&self.overhead)?)
     }
 
     fn total(
         &self,
-        read: impl Fn(&Requirements) -> Result<Resources, QuantityError>,
+        side: fn(&Requirements) -> &ResourceList,
+        read: impl Fn(&ResourceList) -> Result<Resources, QuantityError>,
         overhead: Resources,
     ) -> Result<Resources, QuantityError> {
         let (mut running, mut heaviest_step) = (Resources::default(), Resources::default());
         for container in &self.init_containers {
-            let mut step = read(&container.resources)?;
+            let mut step = read(side(&container.resources))?;
             step.add(&running);
             heaviest_step.raise_to(&step);
             if container.restart_policy == "Always" {
@@ -178,11 +204,11 @@ impl Spec {
             }
         }
         for container in &self.containers {
-            running.add(&read(&container.resources)?);
+            running.add(&read(side(&container.resources))?);
         }
         running.raise_to(&heaviest_step);
 
-        let mut stated = wire::resources(&self.resources.requests)?;
+        let mut stated = wire::resources(side(&self.resources))?;
         stated.retain(|name, _| name == names::CPU || name == names::MEMORY || name.starts_with(names::HUGE_PAGES));
         running.combine(&stated, |_, stated| stated);
         running.add(&overhead);
@@ -229,9 +255,31 @@ pub struct Requirements {
 pub struct Status {
     #[prost(string, tag = "1")]
     pub phase: String,
+    #[prost(message, repeated, tag = "2")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    pub conditions: Vec<Condition>,
     #[prost(string, tag = "9")]
     #[serde(skip_serializing_if = "is_default")]
     pub qos_class: String,
+}
+
+#[derive(Clone, PartialEq, prost::Message, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Condition {
+    #[prost(string, tag = "1")]
+    pub r#type: String,
+    #[prost(string, tag = "2")]
+    pub status: String,
+    #[prost(message, optional, tag = "4")]
+    #[serde(skip_serializing_if = "is_default")]
+    pub last_transition_time: Option<Time>,
+    #[prost(string, tag = "5")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    pub reason: String,
+    /// Free text, so a recording leaves it out.
+    #[prost(string, tag = "6")]
+    #[serde(deserialize_with = "or_default", skip_serializing)]
+    pub message: String,
 }
 
 #[cfg(test)]

@@ -1,0 +1,136 @@
+//! The answers to filter, prioritize, preempt and bind, with no I/O.
+
+use std::{sync::Arc, time::Duration};
+
+use headroom_model::{Key, Timestamp, views::Pod};
+use headroom_runtime::{Assumption, Dependencies};
+
+use crate::{
+    cache::{Cache, Candidates, is_bound_or_gone},
+    protocol::{BindingArgs, FilterResult, HostPriority, Incoming, Victims},
+    requeue::Waiting,
+};
+
+/// A bind normally follows its filter within milliseconds. One that takes longer than this is not waited for.
+pub const BIND_WAIT: Duration = Duration::from_millis(250);
+
+pub struct Extender {
+    pub cache: Cache,
+    pub waiting: Waiting,
+    /// Where in the offered nodes the next search starts, so that every node gets its turn.
+    next_start: usize,
+}
+
+/// How many feasible nodes are enough: kube-scheduler's own default. The scheduler offers us every node that fits, and
+/// we take the sample, so the search goes on past nodes that we refuse and the scheduler still scores only a sample.
+fn sample_size(nodes: usize) -> usize {
+    (nodes * 50_usize.saturating_sub(nodes / 125).max(5) / 100).max(100)
+}
+
+impl Extender {
+    pub fn new(dependencies: &Dependencies, slo_config: &Key) -> Self {
+        let (mut cache, now) = (Cache::new(dependencies, slo_config), dependencies.handle.clock.now());
+        cache.sync(now, |_, _| {});
+        Self { waiting: Waiting::from_store(&cache, now), cache, next_start: 0 }
+    }
+
+    pub fn sync(&mut self, now: Timestamp) {
+        self.cache.sync(now, |key, pods| drop(self.waiting.pods.forget(key, |pod| is_bound_or_gone(pod, pods))));
+    }
+
+    /// `None` if the answer depends on where a pod that was filtered just now is bound, and `may_wait` is set.
+    /// Otherwise such pods count on all their candidates.
+    pub fn filter<'a>(
+        &mut self,
+        pod: &Incoming,
+        names: &[&'a str],
+        may_wait: bool,
+        now: Timestamp,
+    ) -> Option<FilterResult<'a>> {
+        let (Cache { nodes, filtered, .. }, key) = (&mut self.cache, &pod.identity.key);
+        // The scheduler has given up any earlier attempt for this pod.
+        filtered.forget(key, |_| true);
+        nodes.forget_binding(key, |_| true);
+        self.waiting.pods.forget(key, |_| true);
+
+        let (earlier, enough): (Vec<_>, _) = (filtered.iter().collect(), sample_size(nodes.count()));
+        let (mut passed, mut refused, mut others) = (Vec::new(), Vec::new(), Vec::new());
+        let (tail, head) = names.split_at(self.next_start % names.len().max(1));
+        for &name in head.iter().chain(tail) {
+            let id = nodes.id(name);
+            let may_land = || earlier.iter().filter(|other| other.value.nodes.contains(id));
+            others.clear();
+            others.extend(may_land().map(|other| &*other.value.pod));
+            let node = nodes.get(id);
+            match node.filter(&pod.view, &others, now) {
+                Ok(()) => passed.push((name, id)),
+                Err(unfit) => {
+                    if !others.is_empty() && node.filter(&pod.view, &[], now).is_ok() {
+                        if may_wait && may_land().any(|other| now < other.time + BIND_WAIT) {
+                            return None;
+                        }
+                        // The node has room again once those pods land elsewhere, which no update would show.
+                        nodes.changed.insert(id);
+                    }
+                    refused.push((name, id, unfit.reason));
+                }
+            }
+            if passed.len() == enough {
+                break;
+            }
+        }
+        self.next_start += passed.len() + refused.len();
+
+        let assume = |nodes| Assumption {
+            key: key.clone(),
+            uid: pod.identity.uid.clone(),
+            base: pod.identity.version,
+            time: now,
+            value: Candidates { pod: pod.view.clone(), priority: pod.priority, nodes },
+        };
+        let mut result = FilterResult::default();
+        if passed.is_empty() {
+            self.waiting.pods.assume(assume(refused.iter().map(|(_, id, _)| *id).collect()));
+            // The scheduler shows the reasons only when no node is left.
+            result.failed_and_unresolvable_nodes =
+                refused.into_iter().map(|(name, _, reason)| (name, reason)).collect();
+        } else {
+            filtered.assume(assume(passed.iter().map(|(_, id)| *id).collect()));
+            result.node_names = passed.into_iter().map(|(name, _)| name).collect();
+        }
+        Some(result)
+    }
+
+    pub fn prioritize<'a>(&mut self, pod: &Pod, names: &[&'a str], now: Timestamp) -> Vec<HostPriority<'a>> {
+        let nodes = &mut self.cache.nodes;
+        names.iter().map(|host| HostPriority { host, score: nodes.get(nodes.id(host)).score(pod, now) }).collect()
+    }
+
+    /// Whether the victims may be preempted, and the pod would then pass our filter, which the scheduler does not ask.
+    pub fn allows_preemption(&self, pod: &Pod, node: &str, victims: &Victims, now: Timestamp) -> bool {
+        let mut preemptible = 0;
+        let node = self.cache.nodes.without(&node.into(), |running| {
+            let stored = self.cache.pods.stored(running.key.as_str());
+            let is_victim = stored.is_some_and(|stored| victims.pods.iter().any(|victim| *victim.uid == *stored.uid));
+            preemptible += usize::from(is_victim && !running.placement.is_protected);
+            is_victim
+        });
+        // A victim that our watch has not delivered yet may be protected too.
+        preemptible == victims.pods.len() && node.filter(pod, &[], now).is_ok()
+    }
+
+    /// Counts the pod on its node from now on. That stays so if our Binding fails, since the scheduler then sends its own.
+    pub fn assume_binding(&mut self, key: &Key, args: &BindingArgs, now: Timestamp) {
+        let filtered = self.cache.filtered.forget(key, |filtered| *filtered.uid == args.uid).pop();
+        let stored = || self.cache.pods.stored(key.as_str()).filter(|stored| *stored.uid == args.uid);
+        let known =
+            filtered.map(|it| (it.value.pod, it.base)).or_else(|| stored().map(|it| (it.view, Some(it.version))));
+        if let Some((pod, base)) = known {
+            let value = Arc::new(Pod { node: Some(args.node.as_str().into()), ..Pod::clone(&pod) });
+            let binding = Assumption { key: key.clone(), uid: args.uid.as_str().into(), base, time: now, value };
+            if !is_bound_or_gone(&binding, &self.cache.pods) {
+                self.cache.nodes.assume_binding(binding);
+            }
+        }
+    }
+}
