@@ -21,6 +21,23 @@ pub fn differences(before: &Value, after: &Value) -> Vec<Difference> {
     found
 }
 
+/// Like [`differences`], but the items of a list with names, such as containers, are compared one by one.
+pub fn differences_by_name(before: &Value, after: &Value) -> Vec<Difference> {
+    let found = differences(&by_name(before), &by_name(after)).into_iter();
+    found.map(|it| Difference { field: it.field.replace(".[", "["), ..it }).collect()
+}
+
+fn by_name(value: &Value) -> Value {
+    let named = |item: &Value| Some((format!("[{}]", item["name"].as_str()?), by_name(item)));
+    match value {
+        Value::Object(fields) => fields.iter().map(|(name, value)| (name.clone(), by_name(value))).collect(),
+        Value::Array(items) if !items.is_empty() => {
+            items.iter().map(named).collect::<Option<_>>().unwrap_or_else(|| value.clone())
+        }
+        other => other.clone(),
+    }
+}
+
 fn compare(path: &str, before: &Value, after: &Value, found: &mut Vec<Difference>) {
     let quantity = |value: &Value| value.as_str()?.parse::<Quantity>().ok();
     if before == after || quantity(before).is_some_and(|before| Some(before) == quantity(after)) {

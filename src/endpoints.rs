@@ -41,6 +41,10 @@ fn metric_routes(routes: &mut ServiceConfig) {
         routes.route(path, web::get().to(move |request, handle| metrics(request, handle, pages)));
     }
     routes.route("/actors", web::get().to(actors));
+    routes.route(
+        "/shadow",
+        web::get().to(async |handle: Data<Handle>| handle.shared::<crate::shadow::Summary>().to_json().map(web::Json)),
+    );
 }
 
 async fn tree(handle: &Handle) -> actix_web::Result<Tree> {

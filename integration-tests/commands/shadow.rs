@@ -28,14 +28,32 @@ fn a_shadow_reports_what_lasts_allows_for_the_threshold_and_makes_no_write() {
     plane.forget_requests();
 
     let launch = headroom!(&plane).leader_election().gate("WebhookFramework", true);
-    let shadow = launch.args(["--shadow", "--shadow-patience=2s"]).start();
+    let mut shadow = launch.args(["--shadow", "--shadow-patience=2s"]).start();
     let disagreements = |labels: &[(&str, &str)]| shadow.metrics().sum("headroom_shadow_disagreements", labels);
     eventually_eq("one node is wrong", Some(1.0), || disagreements(&[("kind", "Node")]));
-    eventually("the log says how", || {
-        shadow.log().contains(r#"status.allocatable.kubernetes.io/batch-cpu is \"9k\", not \"50k\""#)
-    });
+    let line = r#"disagreement kind="Node" object=web-1 field="status.allocatable.kubernetes.io/batch-cpu" koord_manager="9k" headroom="50k" explained_by="no documented difference""#;
+    eventually("the log says how", || shadow.log().contains(line));
+    assert!(include_str!("../../docs/explain.md").contains(line));
     plane.patch("Node/web-1", &json!({"status": {"allocatable": {BATCH_CPU: "49k"}}}));
     eventually_eq("near enough is agreement", Some(0.0), || disagreements(&[]));
+
+    // koord-manager does not count a mid pod, so it would leave the amount as it is.
+    plane.create(
+        &objects::pod("default", "mid", "web-1", json!({"kubernetes.io/mid-cpu": "20k"}))
+            .label("koordinator.sh/priority-class", "koord-mid"),
+    );
+    let usage = [objects::pod_usage("default", "web", "8", "5Gi")];
+    plane.apply(&objects::report("web-1", "2", "5Gi").with(json!({"status": {"podsMetric": usage}})));
+    let cause = "mid pods' requests reduce the batch amounts";
+    eventually_eq("the summary explains it", json!(["49k", "30k", cause]), || {
+        let summary: Value = serde_json::from_str(&shadow.page("/shadow").unwrap().body).unwrap();
+        let first = &summary["disagreements"][0];
+        json!([first["stored"], first["headroom"], first["explainedBy"]])
+    });
+    assert!(shadow.terminate().success());
+    let log = shadow.log();
+    let last = log.lines().find(|line| line.contains("shadow summary")).expect(&log);
+    assert!(last.contains("Node 1,") && last.contains(&format!("{cause}: 1; agreeing again: ")), "{last}");
 
     let requests = plane.requests();
     assert!(requests.iter().any(|request| request.verb == "list"), "the audit log sees the shadow");

@@ -217,6 +217,7 @@ fn what_kubectl_or_the_api_server_would_refuse_is_an_error_and_hides_no_other() 
         ),
         (web().with(json!({"kind": "elasticquota"})), "did you mean ElasticQuota?"),
         (web().with(json!({"kind": "ElasticQuotas"})), "did you mean ElasticQuota?"),
+        (web().with(json!({"kind": "Ｅlastic Ｑuota"})), "there is no kind"),
         (objects::slo_config(json!({"my notes": "x"})), "\"my notes\" is not a valid key"),
         (profile("p", json!({"qosClass": "ls"})), "did you mean LS?"),
     ] {
@@ -250,6 +251,7 @@ fn a_profile_that_gets_its_pods_refused_is_an_error() {
     for (spec, expected) in [
         (json!({"qosClass": "BE"}), "error[pods-refused] the QoS BE needs"),
         (json!({"qosClass": "LS", "priorityClassName": "koord-batch"}), "error[pods-refused] must have the QoS BE"),
+        (json!({"priorityClassName": "Koord Batch"}), "error[pods-refused] does not exist"),
         (json!({"probability": "half"}), "error[invalid-profile] spec.probability"),
         (json!({"labels": {"a": "b c"}}), "error[invalid-profile] a label that the API server refuses"),
         (json!({"priorityClassName": "koord-bacth"}), "warning[unknown-priority-class] did you mean koord-batch?"),

@@ -111,9 +111,10 @@ impl Manifests {
     fn add_skipped(&mut self, file: &Origin, skipped: &BTreeMap<String, u64>) {
         for (given, count) in skipped {
             let is_ours = |kind: &&Kind| kind.group().contains('.') && given.split(' ').next() == Some(kind.name);
-            if let Some(meant) = within_edits(1, given, CHECKED.map(|kind| kind.name)) {
+            let meant = within_edits(1, given, CHECKED.map(|kind| kind.name));
+            if meant.is_some() || !given.is_ascii() {
                 let fault = Diagnostic::at(file, Code::InvalidManifest, format!("there is no kind {given}"));
-                self.faults.push(fault.suggesting(Some(meant)));
+                self.faults.push(fault.suggesting(meant));
             } else if let Some(ours) = CHECKED.into_iter().find(is_ours) {
                 let cause = format!("Headroom does not read the kind {given}");
                 self.faults.push(Diagnostic::at(file, Code::OtherApiGroup, cause).suggesting(Some(ours.api_version)));

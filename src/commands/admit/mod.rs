@@ -10,7 +10,6 @@ use headroom_runtime::{Handle, Watch};
 use serde_json::{Value, json};
 
 use super::objects::{LimitRange, ResourceQuota, WholePriorityClass};
-use crate::difference::{Difference, differences};
 
 /// The classes that Koordinator's chart and Kubernetes install.
 const STANDARD_CLASSES: [(&str, i32); 6] = [
@@ -135,22 +134,6 @@ impl Admission {
         json_patch::merge(&mut pod["spec"], &fields);
         Ok(())
     }
-}
-
-/// Like [`differences`], but the items of a list with names, such as containers, are compared one by one.
-pub fn pod_differences(before: &Value, after: &Value) -> Vec<Difference> {
-    fn by_name(value: &Value) -> Value {
-        match value {
-            Value::Object(fields) => fields.iter().map(|(name, value)| (name.clone(), by_name(value))).collect(),
-            Value::Array(items) if !items.is_empty() && items.iter().all(|item| item["name"].is_string()) => items
-                .iter()
-                .map(|item| (format!("[{}]", item["name"].as_str().unwrap_or_default()), by_name(item)))
-                .collect(),
-            other => other.clone(),
-        }
-    }
-    let found = differences(&by_name(before), &by_name(after)).into_iter();
-    found.map(|it| Difference { field: it.field.replace(".[", "["), ..it }).collect()
 }
 
 /// A limit with no request is also the request. A LimitRange then fills in what is still missing.

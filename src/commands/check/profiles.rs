@@ -87,7 +87,7 @@ impl Checker<'_> {
         let (class, classes) =
             (patched.unwrap_or(&profile.changes.priority_class_name), self.handle.store::<PriorityClass>());
         if !class.is_empty() && classes.get(class).is_none() {
-            let (code, cause) = match self.base.knows_classes {
+            let (code, cause) = match self.base.knows_classes || !headroom_model::is_domain(class) {
                 true => (Code::PodsRefused, "does not exist, so every pod that the profile selects would be refused"),
                 false => {
                     (Code::UnknownPriorityClass, "is in no file; unless it exists, the profile's pods are refused")

@@ -18,11 +18,11 @@ use serde_json::{Value, json};
 
 use crate::{
     commands::{
-        admit::{Admission, pod_differences},
+        admit::Admission,
         objects::{WORKLOADS, pod_of},
         snapshot::Snapshot,
     },
-    difference::Difference,
+    difference::{Difference, differences_by_name},
 };
 
 /// An object of the kind `WORKLOADS[K]`.
@@ -183,7 +183,7 @@ pub struct WorkloadChange {
 pub fn changes(before: &Admitted, after: &Admitted) -> Vec<WorkloadChange> {
     let change = |(id, new): (&String, &Result<Value, String>)| {
         let (refusal, fields) = match (before.pods.get(id)?, new) {
-            (Ok(old), Ok(new)) => (None, Some(pod_differences(old, new)).filter(|fields| !fields.is_empty())?),
+            (Ok(old), Ok(new)) => (None, Some(differences_by_name(old, new)).filter(|fields| !fields.is_empty())?),
             (Ok(_), Err(refusal)) => (Some(refusal.clone()), Vec::new()),
             (Err(_), Ok(_)) => (None, Vec::new()),
             (Err(_), Err(_)) => return None,

@@ -2,19 +2,23 @@
 //!
 //! A shadow is a replica that never leads, so every write that stays in its writer's queue is a disagreement.
 
+mod describe;
+mod summary;
+
 use std::{collections::BTreeSet, time::Duration};
 
+pub use self::summary::Summary;
+use self::{describe::describe, summary::Disagreement};
 use actix::prelude::*;
-use headroom_model::{Key, Kind};
-use headroom_runtime::{Child, ChildHandle, Handle, Page, Stage, State, Supervised, Tree, Unwritten, cluster::Target};
+use headroom_model::Kind;
+use headroom_runtime::{Child, ChildHandle, Handle, Page, Stage, State, Supervised, Tree, Unwritten};
 use prometheus::GaugeVec;
-use serde_json::Value;
-
-use crate::difference::differences;
 
 const INTERVALS: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(10));
 /// Describing a disagreement takes a live read, so one comparison logs at most this many.
 const DESCRIBED_AT_ONCE: usize = 50;
+/// For one object. The summary has all.
+const LOGGED_FIELDS: usize = 8;
 
 /// The actor that reports each disagreement older than `patience`, which allows for either side's lag.
 pub fn reporter(controllers: &[Child], patience: Duration) -> Child {
@@ -30,7 +34,7 @@ pub fn reporter(controllers: &[Child], patience: Duration) -> Child {
             patience,
             disagreements,
             owners: owners.clone(),
-            logged: BTreeSet::new(),
+            summary: handle.shared(),
         })
     })
 }
@@ -42,7 +46,7 @@ struct Reporter {
     disagreements: GaugeVec,
     /// Each kind that is written, and a controller that writes it.
     owners: Vec<(&'static Kind, String)>,
-    logged: BTreeSet<(&'static Kind, Key)>,
+    summary: Summary,
 }
 
 impl Reporter {
@@ -52,10 +56,13 @@ impl Reporter {
         let round = state.into_actor(self).then(|state, reporter, _| {
             let (unlogged, handle) = (reporter.update(state), reporter.handle.clone());
             fut::wrap_future(async move {
-                for disagreement in unlogged {
-                    let how = describe(&disagreement, &handle).await;
-                    let Unwritten { kind, key, owner, .. } = disagreement;
-                    tracing::warn!(kind = kind.name, object = %key, controller = owner, how, "disagreement");
+                for unwritten in unlogged {
+                    let fields = describe(&unwritten, &handle).await;
+                    for Disagreement { kind, object, field, stored, headroom, explained_by, .. } in fields.iter().take(LOGGED_FIELDS) {
+                        let explained_by = explained_by.unwrap_or("no documented difference");
+                        tracing::warn!(kind, %object, field, koord_manager = stored, headroom, explained_by, "disagreement");
+                    }
+                    handle.shared::<Summary>().lock().described.insert((unwritten.kind.name, unwritten.key), fields);
                 }
             })
         });
@@ -84,38 +91,30 @@ impl Reporter {
         disagreements
             .retain(|it| Duration::try_from(now.duration_since(it.since)).is_ok_and(|age| age >= self.patience));
 
-        let objects: BTreeSet<_> = disagreements.iter().map(|it| (it.kind, it.key.clone())).collect();
+        let objects: BTreeSet<_> = disagreements.iter().map(|it| (it.kind.name, it.key.clone())).collect();
+        let mut totals = self.summary.lock();
         for (kind, _) in &self.owners {
             // Zero would claim an agreement that nobody has checked.
-            match objects.iter().filter(|(its, _)| its == kind).count() {
-                0 if !compared.contains(kind) => drop(self.disagreements.remove_label_values(&[kind.name])),
-                count => self.disagreements.with_label_values(&[kind.name]).set(count as f64),
+            match objects.iter().filter(|(its, _)| *its == kind.name).count() {
+                0 if !compared.contains(kind) => {
+                    totals.objects.remove(kind.name);
+                    self.disagreements.remove_label_values(&[kind.name]).ok();
+                }
+                count => {
+                    totals.objects.insert(kind.name, count);
+                    self.disagreements.with_label_values(&[kind.name]).set(count as f64);
+                }
             }
         }
-        for (kind, key) in self.logged.extract_if(.., |object| compared.contains(object.0) && !objects.contains(object))
-        {
-            tracing::info!(kind = kind.name, object = %key, "agreement again");
+        let agrees = |id: &(&str, _)| compared.iter().any(|kind| kind.name == id.0) && !objects.contains(id);
+        for ((kind, object), _) in Vec::from_iter(totals.described.extract_if(.., |id, _| agrees(id))) {
+            totals.ended += 1;
+            tracing::info!(kind, %object, "agreement again");
         }
+        disagreements.retain(|it| !totals.described.contains_key(&(it.kind.name, it.key.clone())));
+        disagreements.truncate(DESCRIBED_AT_ONCE);
         disagreements
-            .into_iter()
-            .filter(|it| self.logged.insert((it.kind, it.key.clone())))
-            .take(DESCRIBED_AT_ONCE)
-            .collect()
     }
-}
-
-async fn describe(Unwritten { kind, key, write, .. }: &Unwritten, handle: &Handle) -> String {
-    let verb = write.verb();
-    let Some(patch) = write.body().filter(|_| verb == "patch") else { return format!("Headroom would {verb} it") };
-    let stored = handle.cluster.get(&Target::json(kind, key.clone())).await;
-    let Some(stored) = stored.ok().flatten().and_then(|stored| stored.parse::<Value>().ok()) else {
-        return format!("Headroom would patch it with {patch}");
-    };
-    let mut ours = stored.clone();
-    json_patch::merge(&mut ours, patch);
-    let fields =
-        differences(&stored, &ours).into_iter().map(|it| format!("{} is {}, not {}", it.field, it.before, it.after));
-    fields.collect::<Vec<_>>().join("; ")
 }
 
 impl Actor for Reporter {
@@ -127,4 +126,9 @@ impl Actor for Reporter {
     }
 }
 
-impl Supervised for Reporter {}
+impl Supervised for Reporter {
+    fn wind_down(&mut self, ctx: &mut Context<Self>) {
+        tracing::info!("shadow summary: {}", self.summary.lock().sentence());
+        ctx.stop();
+    }
+}
