@@ -84,3 +84,24 @@ fn what_kubectl_prints_is_explained_as_the_live_cluster_is() {
         assert_eq!(from_file[part], live[part], "{subject}");
     }
 }
+
+#[test]
+fn a_node_shows_what_batch_pods_have_taken() {
+    let plane = ControlPlane::borrow();
+    fill(&plane);
+    plane.patch("Node/spot-1", &json!({"status": {"allocatable": {BATCH_CPU: "78k"}}}));
+    run(&plane, "explain node spot-1").assert_line("kubernetes.io/batch-cpu 78 1 30 48");
+}
+
+#[test]
+fn a_missing_crd_or_koordlet_is_named_with_what_to_install() {
+    use headroom_model::kind::NODE_METRIC;
+    let plane = ControlPlane::start_without(&[NODE_METRIC]);
+    plane.create(&objects::node("n", "1", "1Gi"));
+    let ran = run(&plane, "explain node");
+    assert!(ran.err.contains("not installed: nodemetrics.slo.koordinator.sh; install Koordinator's"), "{ran:?}");
+    plane.install_crds(&[NODE_METRIC]);
+    plane.create(&objects::object(NODE_METRIC, "", "n"));
+    let ran = run(&plane, "explain node n");
+    assert!(ran.err.contains("koordlet has reported no usage") && !ran.err.contains("CRDs"), "{ran:?}");
+}

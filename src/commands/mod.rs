@@ -7,6 +7,7 @@ mod crds;
 mod explain;
 mod lent;
 mod manifests;
+mod missing;
 mod objects;
 mod plan;
 mod record;

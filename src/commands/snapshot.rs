@@ -12,7 +12,7 @@ use headroom_model::{
     Key, Kind, Options, Timestamp, kind,
     options::QuotaStatus,
     settings::Settings,
-    views::{Node, NodeMetric, Pod, quota::Quota},
+    views::{Node, Pod, quota::Quota},
 };
 use headroom_node_resource::{Decider, Decision};
 use headroom_quota::Ledger;
@@ -121,12 +121,10 @@ impl Snapshot {
         if handle.store::<Node>().count() > 0 {
             warn_without_settings(handle, &options);
         }
-        // A kind with no objects at all was probably left out of the input.
-        let (pods, metrics) = (handle.store::<Pod>().count(), handle.store::<NodeMetric>().count());
-        for (kind, count) in [(kind::POD, pods), (kind::NODE_METRIC, metrics)] {
-            if node.is_none() && kinds.contains(&kind) && count == 0 {
-                tracing::warn!("there are no {}; if that is wrong, so are these figures", kind.plural);
-            }
+        super::missing::warn(handle, &kinds);
+        // They were probably left out of the input.
+        if node.is_none() && kinds.contains(&kind::POD) && handle.store::<Pod>().count() == 0 {
+            tracing::warn!("there are no pods; if that is wrong, so are these figures");
         }
         Ok(Self { stores, options })
     }

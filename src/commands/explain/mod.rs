@@ -5,6 +5,7 @@ mod node_text;
 mod nodes;
 mod quota;
 mod quota_text;
+mod taken;
 
 use std::{
     io::{self, Write},

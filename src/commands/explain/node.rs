@@ -31,6 +31,7 @@ pub struct Explanation {
     /// The prod and mid pods, which add up to the batch formula's `pods` and the mid formula's `prodRequests`.
     pub pods: Vec<PodRow>,
     pub stored: Vec<Stored>,
+    pub taken: Vec<super::taken::Taken>,
     pub settings: Vec<Source>,
     pub problems: Vec<String>,
 }
@@ -92,6 +93,7 @@ impl Explanation {
         let mut pods: Vec<_> = pods.map(|pod| PodRow::new(pod, &decision.colocation)).collect();
         pods.sort_by(|a, b| a.name.cmp(&b.name));
         Self {
+            taken: super::taken::Taken::all(&snapshot.handle, &name, &node),
             name,
             state: decision.state,
             time: snapshot.now(),

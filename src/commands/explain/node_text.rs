@@ -228,6 +228,7 @@ impl Report for Explanation {
             ]
         });
         table(out, &["RESOURCE", "STATUS", "STORED", "DECIDED"], 2, rows)?;
+        super::taken::Taken::print(&self.taken, out)?;
 
         // The two ratio keys are seldom used, and their defaults say only that they are off.
         let colocation = Section::Colocation.key();
