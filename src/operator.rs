@@ -62,6 +62,9 @@ pub async fn start(cli: &Flags) -> Result<(Handle, Supervisor)> {
     if elects {
         compat::export_leadership(&handle);
     }
+    if let Some(per_second) = options.quota_gate.writes_per_second {
+        handle.set_rate_limit(headroom_model::kind::POD, headroom_runtime::RateLimit { per_second, burst: per_second });
+    }
     let supervisor = Supervisor::start(&handle, children, flags.namespace(), Some(flags.rate_limit()))?;
     Ok((handle, supervisor))
 }

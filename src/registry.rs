@@ -13,6 +13,7 @@ const CONTROLLERS: &[Controller] = &[
     ("nodemetric", headroom_node_spec::node_metric::controller),
     ("noderesource", headroom_node_resource::controller),
     ("nodeslo", headroom_node_spec::node_slo::controller),
+    (headroom_quota_gate::NAME, headroom_quota_gate::controller),
     ("quotaprofile", headroom_quota::profile_controller),
 ];
 

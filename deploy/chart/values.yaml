@@ -19,8 +19,16 @@ sloConfigName: slo-controller-config
 featureGates: {}
 extraArgs: []
 
+# For featureGates: {QuotaSchedulingGate: true}. To turn that off again, set it to false and leave it in the map: the
+# right to lift the remaining gates goes with the key.
+quotaGate:
+  # What a quota's pods must fit within: share, or max for a cluster that autoscales.
+  limit: share
+  # Such as 2m. Evicts from a quota that has been over its share this long while another waits. Empty: never.
+  reclaimAfter: ""
+
 webhooks:
-  # Ignore admits objects unreviewed while no replica answers; Fail refuses them.
+  # Ignore admits objects unreviewed while no replica answers, so that pods skip the quota's gate; Fail refuses them.
   failurePolicy: Ignore
   timeoutSeconds: 10
   # Pods in these, in the release's namespace and in any with the label control-plane are never reviewed.

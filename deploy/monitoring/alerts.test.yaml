@@ -211,3 +211,27 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: "The certificate or a webhook configuration cannot be kept up; the log says why."}
+
+  - name: HeadroomPodsWaitingForQuota starts after an hour
+    interval: 1m
+    input_series:
+      - {series: 'headroom_quota_gate_longest_wait_seconds{quota="team"}', values: 0+60x80}
+    alert_rule_test:
+      - {alertname: HeadroomPodsWaitingForQuota, eval_time: 60m, exp_alerts: []}
+      - alertname: HeadroomPodsWaitingForQuota
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: {severity: info, quota: team}
+            exp_annotations: {summary: "A pod has waited for the quota team for over an hour."}
+
+  - name: HeadroomQuotaNotEnforced follows a lost right
+    interval: 1m
+    input_series:
+      - {series: 'headroom_quota_gate_enforcing', values: 1x10 0x10}
+    alert_rule_test:
+      - {alertname: HeadroomQuotaNotEnforced, eval_time: 10m, exp_alerts: []}
+      - alertname: HeadroomQuotaNotEnforced
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "QuotaSchedulingGate is on, but no pod is gated; the log says why."}

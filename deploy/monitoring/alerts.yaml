@@ -87,6 +87,18 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "The quota {{ $labels.name }} uses more {{ $labels.resource }} than its share."
+      - alert: HeadroomPodsWaitingForQuota
+        expr: max by (quota) (headroom_quota_gate_longest_wait_seconds) > 3600
+        for: 5m
+        labels: {severity: info}
+        annotations:
+          summary: "A pod has waited for the quota {{ $labels.quota }} for over an hour."
+      - alert: HeadroomQuotaNotEnforced
+        expr: headroom_quota_gate_enforcing == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: QuotaSchedulingGate is on, but no pod is gated; the log says why.
 
   - name: headroom-webhooks
     rules:

@@ -55,6 +55,7 @@ cases! {
         admit_amplification_off_and_on admit_quota_deleted_after_failed_pod better_admit_added_resource_weight
         better_admit_missing_priority_class better_admit_native_sidecar better_admit_relabel better_config_deleted
         better_rule_cannot_switch_on better_withdrawal_announced quota_old_resource_name
+        place_quota_1 place_quota_2 place_quota_burst place_quota_waits
     }
 }
 

@@ -90,6 +90,32 @@ fn headroom_does_its_job_with_the_charts_rights_and_can_reach_no_other_secret() 
 }
 
 #[test]
+fn pods_are_gated_and_lifted_with_the_charts_rights_and_not_gated_without_them() {
+    let plane = ControlPlane::borrow();
+    plane.create(&objects::node("n", "10", "10Gi"));
+    plane.create(&objects::quota("team", "team", json!({}), json!({"cpu": "4"})));
+    plane.apply(&objects::namespace(HOME));
+    let pod = objects::pod("team", "p", "", json!({"cpu": "1"}));
+    let is_gated = |pod: Value| pod["spec"]["schedulingGates"].is_array();
+
+    let without = render(&["webhooks.failurePolicy=Fail"]).install(&plane).gate("QuotaSchedulingGate", true).start();
+    assert!(!is_gated(eventually("the webhooks answer", || plane.dry_run(&pod))));
+    eventually("it says why", || without.log().contains("no pod is gated: Headroom has no right to patch pods"));
+    { without }.terminate();
+
+    let chart =
+        render(&["webhooks.failurePolicy=Fail", "featureGates.QuotaSchedulingGate=true", "quotaGate.reclaimAfter=2m"]);
+    assert!(chart.0.iter().any(|object| object["rules"].to_string().contains("pods/eviction")));
+    let launch = chart.install(&plane);
+    plane.forget_requests();
+    let _manager = launch.start();
+    eventually("pods are gated", || plane.dry_run(&pod).is_ok_and(is_gated));
+    plane.create(&pod);
+    eventually("the pod is lifted", || !is_gated(plane.get("Pod/team/p")));
+    assert_eq!(forbidden(&plane), [""; 0]);
+}
+
+#[test]
 fn the_shadow_may_only_read_and_needs_no_more() {
     let plane = ControlPlane::borrow();
     let chart = render(&["shadow=true", "featureGates.AllAlpha=true", "extraArgs={--shadow-patience=1s}"]);

@@ -66,9 +66,13 @@ fn the_reference_lists_exactly_what_is_exported_and_no_query_names_anything_else
     let shadow = headroom!(&plane).args(["--shadow", "--shadow-patience=1s"]).start();
     eventually("the shadow reports", || shadow.metrics().sum("headroom_shadow_disagreements", &[]));
     let extender = format!("--extender-addr=127.0.0.1:{}", headroom_harness::free_port());
-    let replicas = [headroom!(&plane).arg(extender).webhooks().leader_election().start(), shadow];
+    let replicas = [
+        headroom!(&plane).arg(extender).gate("QuotaSchedulingGate", true).webhooks().leader_election().start(),
+        shadow,
+    ];
     assert_working(&plane);
     plane.create(&objects::quota("team", "reviewed", size(), size()));
+    plane.create(&crate::quota::gate_rules::gated("waiting", "reviewed", 2));
 
     for path in ["/metrics", "/internal-metrics"] {
         eventually(&format!("docs/metrics.md agrees with {path}"), || {

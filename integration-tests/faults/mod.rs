@@ -6,6 +6,7 @@ mod campaign;
 mod clocks;
 mod crashes;
 mod failover;
+mod gate;
 mod oracle;
 mod outages;
 mod parsers;

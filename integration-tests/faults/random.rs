@@ -29,11 +29,13 @@ const LONG: Duration = Duration::from_secs(17 * 60);
 const RECOVERY: Duration = Duration::from_secs(180);
 const LAGGING: [&Kind; 6] = [kind::NODE, kind::NODE_METRIC, kind::NODE_SLO, kind::POD, kind::QUOTA, kind::CONFIG_MAP];
 
-struct Weather {
+pub struct Weather {
     rng: Rng,
+    /// Every write is turned away, as if the sender did not lead.
+    pub is_read_only: bool,
     /// The chance that a request, or one object of a list or watch, meets a fault.
-    odds: f64,
-    stalled_until: BTreeMap<&'static Kind, Instant>,
+    pub odds: f64,
+    pub stalled_until: BTreeMap<&'static Kind, Instant>,
     tried: Vec<(Target, Instant, Write)>,
 }
 
@@ -56,12 +58,17 @@ impl Weather {
 }
 
 #[derive(Clone)]
-struct Stormy {
+pub struct Stormy {
     memory: Arc<MemoryCluster>,
-    weather: Arc<Mutex<Weather>>,
+    pub weather: Arc<Mutex<Weather>>,
 }
 
 impl Stormy {
+    pub fn new(memory: Arc<MemoryCluster>, rng: Rng) -> Self {
+        let weather =
+            Weather { rng, is_read_only: false, odds: 0.0, stalled_until: BTreeMap::new(), tried: Vec::new() };
+        Self { memory, weather: Arc::new(Mutex::new(weather)) }
+    }
     /// One crossing of the network, which may be slow and may fail.
     async fn cross(&self) -> Result<(), ClusterError> {
         let delay = self.weather.lock().delay();
@@ -99,6 +106,9 @@ impl Cluster for Stormy {
     }
 
     fn write(&self, target: &Target, write: Write) -> BoxFuture<'static, Result<Raw, ClusterError>> {
+        if self.weather.lock().is_read_only {
+            return Box::pin(async { Err(ClusterError::refused(503, "read-only")) });
+        }
         self.weather.lock().tried.push((target.clone(), Instant::now(), write.clone()));
         let (there, back, target) = (self.clone(), self.clone(), target.clone());
         // A task of its own, so that it can land after its sender has given up or died.
@@ -106,10 +116,12 @@ impl Cluster for Stormy {
             there.cross().await?;
             there.memory.write(&target, write).await
         });
+        // A reply can be lost or replaced by a proxy's, but a write that is stored is never answered with 403.
+        let lost = |error: ClusterError| if error.is(403) { ClusterError::Unreachable("cut".into()) } else { error };
         Box::pin(async move {
-            back.weather.lock().error()?;
+            back.weather.lock().error().map_err(lost)?;
             let reply = landing.await.unwrap();
-            back.cross().await.and(reply)
+            back.cross().await.map_err(lost).and(reply)
         })
     }
 }
@@ -139,8 +151,7 @@ impl Run {
         world.open();
         let spec = json!({"spec": {"quotaName": "pool", "nodeSelector": {}}});
         world.put(objects::object(kind::QUOTA_PROFILE, "default", "pool").with(spec));
-        let weather = Weather { rng: rng.fork(), odds: 0.0, stalled_until: BTreeMap::new(), tried: Vec::new() };
-        let cluster = Stormy { memory, weather: Arc::new(Mutex::new(weather)) };
+        let cluster = Stormy::new(memory, rng.fork());
         Self { rng, session: start(&cluster, world.clock.now()).await, world, cluster }
     }
 

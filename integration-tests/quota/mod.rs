@@ -1,5 +1,7 @@
 //! The quota controllers on a real API server.
 
+mod gate;
+pub mod gate_rules;
 mod profiles;
 mod status;
 

@@ -11,6 +11,7 @@ mod missing;
 mod objects;
 mod plan;
 mod record;
+mod release;
 mod replay;
 mod scheduler_check;
 mod scheduler_config;
@@ -47,6 +48,8 @@ pub enum Command {
     SchedulerCheck(scheduler_check::Args),
     /// Print the configuration with which kube-scheduler uses the extender
     SchedulerConfig(scheduler_config::Args),
+    /// Lift the quota's scheduling gate from every pod, for a rollback
+    Release(release::Args),
     /// Print minimal CRDs, for a test cluster without Koordinator
     Crds(crds::Args),
     /// Print a shell's completion script
@@ -92,6 +95,7 @@ pub fn run(command: &Command, flags: &Flags, parser: fn() -> clap::Command) -> E
         Command::Replay(args) => replay::run(args, flags, out),
         Command::SchedulerCheck(args) => scheduler_check::run(args, flags, out),
         Command::SchedulerConfig(args) => scheduler_config::run(args, out),
+        Command::Release(args) => release::run(args, flags, out),
         Command::Crds(args) => crds::run(args, flags, out),
         Command::Completions(args) => completions::run(args, parser(), out),
         Command::Version => {

@@ -3,6 +3,7 @@
 mod go;
 mod inert;
 mod operator;
+mod quota_gate;
 mod shared;
 
 use headroom_model::Options;

@@ -81,6 +81,8 @@ pub struct DecisionFlags {
     /// 'true' requires a unique name on each node rule
     #[arg(long, global = true, default_value = "false", value_name = "TEXT", hide_short_help = true)]
     node_strategy_name_need_check: String,
+    #[command(flatten)]
+    quota_gate: super::quota_gate::QuotaGateFlags,
 }
 
 fn quota_status() -> impl TypedValueParser<Value = QuotaStatus> {
@@ -93,8 +95,9 @@ fn quota_status() -> impl TypedValueParser<Value = QuotaStatus> {
 
 impl DecisionFlags {
     pub fn options(&self, operator: &OperatorFlags) -> Options {
+        let gates = Gates::new(&self.feature_gates.iter().filter_map(|setting| setting.0.clone()).collect());
         Options {
-            gates: Gates::new(&self.feature_gates.iter().filter_map(|setting| setting.0.clone()).collect()),
+            gates,
             shadow: operator.shadow,
             controllers: NameList(self.controllers.clone()),
             plugins: NameList(self.noderesource_plugins.clone()),
@@ -102,6 +105,7 @@ impl DecisionFlags {
             check_rule_names: self.node_strategy_name_need_check == "true",
             election_namespace: operator.leader_election_namespace.clone(),
             quota_status: self.quota_status,
+            quota_gate: self.quota_gate.options(operator.namespace(), gates),
             colocation_profile: operator.profile.options(),
             enhanced_validator_config: operator.validator.config(),
             webhook: operator.webhook.options(),

@@ -114,6 +114,8 @@ pub struct Request<'a> {
     /// Nothing will be stored, so nothing may be remembered or written.
     #[serde(default, deserialize_with = "headroom_model::json::or_default")]
     pub dry_run: bool,
+    #[serde(borrow, default)]
+    pub user_info: UserInfo<'a>,
     #[serde(skip, default = "default_deadline")]
     pub deadline: Instant,
     #[serde(borrow)]
@@ -124,6 +126,12 @@ pub struct Request<'a> {
 
 fn default_deadline() -> Instant {
     deadline(None)
+}
+
+#[derive(Debug, Default, Deserialize)]
+pub struct UserInfo<'a> {
+    #[serde(borrow, default)]
+    pub username: Cow<'a, str>,
 }
 
 #[derive(Debug, Deserialize)]

@@ -61,6 +61,7 @@ pub fn options(gates: &[Gate]) -> Options {
         extender_addr: None,
         election_namespace: "koordinator-system".into(),
         quota_status: QuotaStatus::Auto,
+        quota_gate: Default::default(),
         colocation_profile: ProfileOptions {
             reconcile_by_default: false,
             force_update_pod: never,

@@ -80,6 +80,7 @@ mod tests {
     fn every_kind_outside_kubernetes_itself_has_a_definition() {
         let built_in = ["", "coordination.k8s.io", "scheduling.k8s.io", "admissionregistration.k8s.io"];
         let custom: Vec<_> = kind::ALL.iter().copied().filter(|kind| !built_in.contains(&kind.group())).collect();
-        assert_eq!(custom, KINDS);
+        // Gangs work without PodGroups, whose CRD comes with whatever creates them.
+        assert_eq!(Vec::from_iter(custom.into_iter().filter(|kind| *kind != kind::POD_GROUP)), KINDS);
     }
 }

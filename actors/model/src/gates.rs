@@ -6,6 +6,8 @@ use std::collections::BTreeMap;
 enum Stage {
     Alpha,
     Beta,
+    /// Not one of koord-manager's, so `AllAlpha` leaves it off.
+    Headroom,
 }
 
 macro_rules! gates {
@@ -33,6 +35,7 @@ gates! {
         ElasticQuotaIgnorePodOverhead PriorityTransformer PreemptionPolicyTransformer
         EnableQuotaAdmissionOnUpdate DisableExtendedResourceSpec DisableDeviceResourceSpec
     }
+    Headroom, on: false { QuotaSchedulingGate }
 }
 
 const GROUPS: [(&str, Stage); 2] = [("AllAlpha", Stage::Alpha), ("AllBeta", Stage::Beta)];

@@ -39,6 +39,7 @@ kinds! {
     RESERVATION = "scheduling.koordinator.sh/v1alpha1", "Reservation", "reservations", namespaced: false;
     TOPOLOGY = "topology.node.k8s.io/v1alpha1", "NodeResourceTopology", "noderesourcetopologies", namespaced: false;
     QUOTA = "scheduling.sigs.k8s.io/v1alpha1", "ElasticQuota", "elasticquotas", namespaced: true;
+    POD_GROUP = "scheduling.sigs.k8s.io/v1alpha1", "PodGroup", "podgroups", namespaced: true;
     QUOTA_PROFILE = "quota.koordinator.sh/v1alpha1", "ElasticQuotaProfile", "elasticquotaprofiles", namespaced: true;
     COLOCATION_PROFILE = "config.koordinator.sh/v1alpha1", "ClusterColocationProfile",
         "clustercolocationprofiles", namespaced: false;

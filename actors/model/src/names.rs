@@ -31,6 +31,16 @@ pub const QUOTA_NAME_LABEL: &str = "quota.scheduling.koordinator.sh/name";
 pub const PREEMPTIBLE_LABEL: &str = "quota.scheduling.koordinator.sh/preemptible";
 
 pub const USAGE_THRESHOLDS_ANNOTATION: &str = "scheduling.koordinator.sh/usage-thresholds";
+
+/// The scheduling gate that holds a pod until its quota has room.
+pub const QUOTA_GATE: &str = "headroom.koordinator.sh/quota";
+/// Why the gate holds the pod.
+pub const WAITING_ANNOTATION: &str = "headroom.koordinator.sh/waiting";
+/// When the gate was lifted.
+pub const LIFTED_ANNOTATION: &str = "headroom.koordinator.sh/lifted";
+/// Written to a gated pod only to give it a new resource version.
+pub const LEADER_SYNC_ANNOTATION: &str = "headroom.koordinator.sh/leader-sync";
+
 /// Every other node annotation that Headroom reads starts with this.
 pub const NODE_PREFIX: &str = "node.koordinator.sh/";
 pub const RESERVATION_ANNOTATION: &str = "node.koordinator.sh/reservation";

@@ -1,6 +1,6 @@
 //! The options of the controllers and webhooks, from the flags and the environment.
 
-use std::{net::SocketAddr, path::PathBuf, time::Duration};
+use std::{net::SocketAddr, num::NonZeroU32, path::PathBuf, time::Duration};
 
 use crate::{Key, gates::Gates};
 
@@ -18,6 +18,7 @@ pub struct Options {
     /// Where our Lease is, and koord-scheduler's.
     pub election_namespace: String,
     pub quota_status: QuotaStatus,
+    pub quota_gate: QuotaGateOptions,
     pub colocation_profile: ProfileOptions,
     pub enhanced_validator_config: Key,
     pub webhook: WebhookOptions,
@@ -31,6 +32,25 @@ pub enum QuotaStatus {
     Auto,
     Write,
     Observe,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct QuotaGateOptions {
+    pub limit: QuotaLimit,
+    pub reclaim_after: Option<Duration>,
+    pub unplaced_after: Option<Duration>,
+    pub overtake_for: Duration,
+    pub writes_per_second: Option<NonZeroU32>,
+    /// The only namespace that is watched, if any.
+    pub namespace: Option<String>,
+}
+
+/// What a quota's pods must fit within.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum QuotaLimit {
+    #[default]
+    Share,
+    Max,
 }
 
 #[derive(Clone, Debug)]

@@ -12,6 +12,7 @@ pub fn recordable<V: View>(key: &Key, wire: &V::Wire) -> Result<Value, DecodeErr
     object["apiVersion"] = V::KIND.api_version.into();
     object["kind"] = V::KIND.name.into();
     retain(&mut object, "metadata", |field| !matches!(field, "resourceVersion" | "namespace"));
+    retain(&mut object, "metadata", |field| V::KIND == crate::kind::POD || !field.ends_with("Timestamp"));
     let metadata = &mut object["metadata"];
     if let Some(namespace) = key.namespace() {
         metadata["namespace"] = namespace.into();

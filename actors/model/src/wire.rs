@@ -71,6 +71,12 @@ pub struct Meta {
     #[prost(string, tag = "6")]
     #[serde(skip_serializing_if = "is_default")]
     pub resource_version: String,
+    #[prost(message, optional, tag = "8")]
+    #[serde(skip_serializing_if = "is_default")]
+    pub creation_timestamp: Option<Time>,
+    #[prost(message, optional, tag = "9")]
+    #[serde(skip_serializing_if = "is_default")]
+    pub deletion_timestamp: Option<Time>,
     #[prost(btree_map = "string, string", tag = "11")]
     #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub labels: BTreeMap<String, String>,

@@ -9,7 +9,10 @@ use std::{
 use headroom_model::{
     Key, Resources, Text,
     gates::{Gate, Gates},
-    views::quota::{BUILT_INS, DEFAULT, Quota, ROOT},
+    views::{
+        Pod,
+        quota::{BUILT_INS, DEFAULT, Quota, ROOT},
+    },
 };
 
 use crate::sums::{Sign, Sums};
@@ -27,6 +30,26 @@ pub enum Misplaced {
     ParentInOtherTree(Text),
     #[error("it is its own ancestor, by way of its parent {0}")]
     Cycle(Text),
+}
+
+/// All of a pod that decides its quota.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Membership {
+    Labelled(Text),
+    /// A pod with no quota label, in this namespace.
+    In(Text),
+}
+
+impl Membership {
+    pub fn of(pod: &Pod) -> Self {
+        pod.quota.clone().map_or_else(|| Self::In(pod.key.namespace().unwrap_or_default().into()), Self::Labelled)
+    }
+
+    /// Those that could lead to this quota.
+    pub fn candidates(quota: &Quota) -> BTreeSet<Self> {
+        let namespaces = quota.place.namespaces.iter().chain([&quota.name]).cloned().map(Self::In);
+        namespaces.chain([Self::Labelled(quota.name.clone())]).collect()
+    }
 }
 
 /// The stored quotas, in any state: nothing here assumes that a webhook has checked them.
@@ -180,6 +203,13 @@ impl Hierarchy {
     pub fn quota_of<'a>(&'a self, label: Option<&'a str>, namespace: &str, gates: Gates) -> Option<&'a str> {
         let default = (!gates.is_on(Gate::DisableDefaultQuota)).then_some(DEFAULT);
         self.asked_by(label, namespace, gates).filter(|name| self.exists(name)).or(default)
+    }
+
+    pub fn quota_for<'a>(&'a self, membership: &'a Membership, gates: Gates) -> Option<&'a str> {
+        match membership {
+            Membership::Labelled(label) => self.quota_of(Some(label), "", gates),
+            Membership::In(namespace) => self.quota_of(None, namespace, gates),
+        }
     }
 
     /// Every quota that cannot be attached to its parent, with the reason. Those below one are not listed.

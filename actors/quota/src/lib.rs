@@ -10,12 +10,12 @@ pub mod pool;
 pub mod profile;
 pub mod rules;
 pub mod share;
+pub mod sums;
 
 #[cfg(test)]
 mod fixtures;
 mod patch;
 mod status;
-mod sums;
 
 pub use hierarchy::Hierarchy;
 pub use ledger::Ledger;

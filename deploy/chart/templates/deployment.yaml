@@ -49,6 +49,12 @@ spec:
             {{- range $gate, $on := .Values.featureGates }}
             - --feature-gates={{ $gate }}={{ $on }}
             {{- end }}
+            {{- if dig "QuotaSchedulingGate" false .Values.featureGates }}
+            - --quota-limit={{ .Values.quotaGate.limit }}
+            {{- with .Values.quotaGate.reclaimAfter }}
+            - {{ print "--quota-reclaim-after=" . | quote }}
+            {{- end }}
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}

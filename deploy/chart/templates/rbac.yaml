@@ -18,6 +18,9 @@ metadata: {{- $metadata }}
 
 {{- $webhooks := include "headroom.servesWebhooks" . }}
 {{- $relabels := include "headroom.gate" (list . "ColocationProfileController") }}
+{{- $gatesPods := dig "QuotaSchedulingGate" false .Values.featureGates }}
+{{- /* Set to false, it keeps the right to patch pods, with which Headroom lifts the gates that are left. */}}
+{{- $liftsGates := hasKey .Values.featureGates "QuotaSchedulingGate" }}
 {{- $mutatesPods := and $webhooks (include "headroom.gate" (list . "PodMutatingWebhook")) }}
 {{- $mutates := or $mutatesPods (and $webhooks (include "headroom.gate" (list . "ReservationMutatingWebhook"))) }}
 {{- $requiresLabels := and $webhooks (include "headroom.gate" (list . "PodValidatingWebhook")) (include "headroom.gate" (list . "EnablePodEnhancedValidator")) }}
@@ -40,6 +43,9 @@ rules:
   {{- end }}
   - {verbs: [get, list, watch], apiGroups: [scheduling.koordinator.sh], resources: [devices]}
   - {verbs: [get, list, watch], apiGroups: [scheduling.sigs.k8s.io], resources: [elasticquotas]}
+  {{- if $gatesPods }}
+  - {verbs: [get, list, watch], apiGroups: [scheduling.sigs.k8s.io], resources: [podgroups]}
+  {{- end }}
   - {verbs: [get, list, watch], apiGroups: [slo.koordinator.sh], resources: [nodemetrics, nodeslos]}
   - {verbs: [get, list, watch], apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies]}
   {{- if not .Values.shadow }}
@@ -49,7 +55,10 @@ rules:
   - {verbs: [create, patch], apiGroups: [scheduling.sigs.k8s.io], resources: [elasticquotas]}
   - {verbs: [create, patch, delete], apiGroups: [slo.koordinator.sh], resources: [nodemetrics, nodeslos]}
   - {verbs: [patch], apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies]}
-  {{- if $relabels }}
+  {{- if and $gatesPods (or .Values.quotaGate.reclaimAfter (contains "--quota-reclaim-after" (join " " .Values.extraArgs))) }}
+  - {verbs: [create], apiGroups: [""], resources: [pods/eviction]}
+  {{- end }}
+  {{- if or $relabels $liftsGates }}
   - {verbs: [patch], apiGroups: [""], resources: [pods]}
   {{- end }}
   {{- end }}

@@ -38,10 +38,10 @@ impl Request {
         }
     }
 
-    /// Whether it tries to change the cluster. Leases and Events are bookkeeping, and don't count.
+    /// Whether it tries to change the cluster. Leases, Events and reviews of its own access don't count.
     pub fn is_write(&self) -> bool {
         matches!(&*self.verb, "create" | "update" | "patch" | "delete")
-            && !matches!(&*self.resource, "leases" | "events")
+            && !matches!(&*self.resource, "leases" | "events" | "selfsubjectreviews" | "selfsubjectaccessreviews")
     }
 }
 

@@ -4,6 +4,7 @@ mod node;
 mod node_text;
 mod nodes;
 mod quota;
+mod quota_pods;
 mod quota_text;
 mod taken;
 
@@ -72,7 +73,8 @@ pub fn run(args: &Args, flags: &Flags, out: &mut dyn Write) -> Result<ExitCode> 
             let Some(report) = report else {
                 return Ok(unknown("quota", name, ledger.quotas().iter().map(|quota| quota.name.as_str())));
             };
-            args.output.show(&quota::Explanation::new(report), out)?;
+            args.output
+                .show(&quota::Explanation::new(report, quota_pods::Pods::new(&snapshot, &ledger, report)), out)?;
         }
     }
     Ok(ExitCode::SUCCESS)

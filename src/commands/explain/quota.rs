@@ -15,7 +15,7 @@ use serde::Serialize;
 /// Integer millicores, bytes or units, by resource.
 pub type Amounts = BTreeMap<Text, i64>;
 
-fn amounts(resources: &Resources) -> Amounts {
+pub fn amounts(resources: &Resources) -> Amounts {
     resources.iter().map(|(name, amount)| (name.clone(), amount)).collect()
 }
 
@@ -80,6 +80,8 @@ pub struct Explanation {
     pub path: Vec<Text>,
     pub pool: Option<Pool>,
     pub terms: Vec<ShareTerms>,
+    #[serde(flatten)]
+    pub pods: super::quota_pods::Pods,
 }
 
 /// What the quota's tree shares out.
@@ -93,7 +95,7 @@ pub struct Pool {
 }
 
 impl Explanation {
-    pub fn new(report: QuotaReport) -> Self {
+    pub fn new(report: QuotaReport, pods: super::quota_pods::Pods) -> Self {
         let mut path: Vec<_> = iter::successors(Some(report), QuotaReport::parent).map(|it| it.name.clone()).collect();
         path.reverse();
         let pool = report.pool().map(|pool| Pool {
@@ -102,6 +104,6 @@ impl Explanation {
             other_trees: amounts(&pool.other_trees),
             total: amounts(&pool.total()),
         });
-        Self { quota: Summary::new(report), path, pool, terms: report.share_terms() }
+        Self { quota: Summary::new(report), path, pool, terms: report.share_terms(), pods }
     }
 }

@@ -90,8 +90,36 @@ impl Report for Explanation {
         for terms in &self.terms {
             table(out, &[&escaped(&format!("SHARE OF {}", terms.resource.to_uppercase())), ""], 1, self.sum(terms))?;
         }
+        let holding = self
+            .pods
+            .holding
+            .iter()
+            .map(|it| (it.pod.to_string(), it.node.as_deref().unwrap_or("(none yet)").into(), &it.requests));
+        pod_table(out, ["HOLDING", "NODE"], &resources, holding)?;
+        let waiting = self.pods.waiting.iter().map(|it| (it.pod.to_string(), it.reason.clone(), &it.requests));
+        pod_table(out, ["WAITING", "REASON"], &resources, waiting)?;
         table(out, &["PROBLEM"], 1, quota.problems.iter().map(|problem| vec![problem.clone()]))
     }
+}
+
+/// Two columns of text, and then each pod's requests.
+fn pod_table<'a>(
+    out: &mut dyn Write,
+    titles: [&str; 2],
+    resources: &BTreeSet<&Text>,
+    pods: impl ExactSizeIterator<Item = (String, String, &'a Amounts)>,
+) -> io::Result<()> {
+    const SHOWN: usize = 20;
+    let (names, hidden) = (
+        resources.iter().map(|name| escaped(&name.to_uppercase())).collect::<Vec<_>>(),
+        pods.len().saturating_sub(SHOWN),
+    );
+    let header: Vec<_> = titles.into_iter().chain(names.iter().map(String::as_str)).collect();
+    let row = |(pod, text, requests): (String, String, &Amounts)| {
+        [pod, text].into_iter().chain(resources.iter().map(|name| amount(name, requests.get(*name).copied()))).collect()
+    };
+    table(out, &header, 2, pods.take(SHOWN).map(row))?;
+    if hidden > 0 { writeln!(out, "and {hidden} more, which -o json lists") } else { Ok(()) }
 }
 
 impl Explanation {

@@ -43,6 +43,9 @@ pub async fn mutate(webhooks: &Webhooks, request: &Request<'_>, steps: &mut Step
     if !webhooks.is_on(Gate::DisableDeviceResourceSpec) {
         step("DeviceResourceSpec", resources::share_gpus(&mut pod))?;
     }
+    if webhooks.is_on(Gate::QuotaSchedulingGate) {
+        step("QuotaSchedulingGate", webhooks.quotas.add_gate(request, &mut pod))?;
+    }
     Ok(Admitted { warnings, ..pod.into() })
 }
 

@@ -3,6 +3,7 @@
 mod affinity;
 mod charger;
 mod claim;
+mod gate;
 mod objects;
 mod pod_index;
 mod pods;
@@ -46,7 +47,16 @@ pub fn watches(mut server: Child, options: &Options) -> Child {
     let ties_pods = is_on(Gate::PodMutatingWebhook) && is_on(Gate::MultiQuotaTree);
     let checks_pods = is_on(Gate::PodValidatingWebhook)
         && (is_on(Gate::EnableQuotaAdmission) || !is_on(Gate::SupportParentQuotaSubmitPod));
-    if ties_pods || checks_pods || is_on(Gate::ElasticMutatingWebhook) || is_on(Gate::ElasticValidatingWebhook) {
+    let gates_pods = is_on(Gate::QuotaSchedulingGate);
+    if gates_pods {
+        server = server.reads_from(headroom_quota_gate::access_check(options));
+    }
+    if gates_pods
+        || ties_pods
+        || checks_pods
+        || is_on(Gate::ElasticMutatingWebhook)
+        || is_on(Gate::ElasticValidatingWebhook)
+    {
         server = server.wants(Watch::all::<Quota>());
     }
     if is_on(Gate::ElasticValidatingWebhook) || checks_pods && is_on(Gate::EnableQuotaAdmission) {
@@ -73,6 +83,8 @@ pub struct Quotas {
     replicas: tokio::sync::Mutex<Replicas>,
     profiles: Store<QuotaProfile>,
     charger: Charger,
+    access: headroom_quota_gate::Access,
+    watched_namespace: Option<String>,
 }
 
 impl Quotas {
@@ -90,6 +102,8 @@ impl Quotas {
             replicas: Replicas::new(&handle, options).into(),
             profiles: handle.store(),
             charger: Charger::new(&handle),
+            access: handle.shared(),
+            watched_namespace: options.quota_gate.namespace.clone(),
             handle,
         };
         quotas.observe();

@@ -46,6 +46,7 @@ impl Quotas {
     /// The step QuotaMetaChecker. An UPDATE has `old`, and is checked on what it changes.
     pub fn check_pod(&self, request: &Request, pod: &Pod, old: Option<&Pod>) -> Result<(), Refusal> {
         if let Some(old) = old {
+            self.check_gate(request, old, pod)?;
             let [was, is] = [old, pod].map(|pod| pod.metadata.label(PREEMPTIBLE_LABEL));
             if was.unwrap_or_default() != is.unwrap_or_default() {
                 let rule = format_args!("it cannot be changed from {}", Quoted(was.unwrap_or_default()));

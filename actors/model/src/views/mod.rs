@@ -9,6 +9,7 @@ pub mod node_slo;
 pub mod percentiles;
 pub mod placement;
 pub mod pod;
+pub mod pod_group;
 pub mod priority_class;
 pub mod quota;
 pub mod quota_profile;

@@ -2,10 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::placement::{self, Placement, ScheduledAt};
+use super::{
+    placement::{self, Placement, ScheduledAt},
+    pod_group::{GANG_KEYS, Gang},
+};
 use crate::{
-    DecodeError, Key, Kind, Labels, QuantityError, Resources, Shared, Text, View,
+    DecodeError, Key, Kind, Labels, QuantityError, Resources, Shared, Text, Timestamp, View,
     class::{Class, Qos},
+    gates::{Gate, Gates},
     json::{self, is_default, or_default},
     kind, names,
     recordable::retain,
@@ -34,6 +38,44 @@ pub struct Pod {
     pub zones: Option<Shared<Vec<i32>>>,
     /// Kept only while the pod waits for a node, which is when a profile can still select it.
     pub waiting_labels: Option<Shared<Labels>>,
+    pub priority: i32,
+    /// In seconds since 1970: see [`Pod::created_at`].
+    pub created: u32,
+    pub terminating: bool,
+    pub gang: Option<Shared<Gang>>,
+    /// Kept only while the pod waits for a node.
+    pub unbound: Option<Shared<Unbound>>,
+}
+
+/// How far a pod with no node has got.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Unbound {
+    /// The names of its scheduling gates.
+    pub gates: Vec<Text>,
+    /// Its annotation [`names::WAITING_ANNOTATION`].
+    pub reason: Option<Text>,
+    /// When the quota's gate was lifted.
+    pub lifted: Option<Timestamp>,
+    /// Whether a scheduler has tried it and found no node.
+    pub is_unschedulable: bool,
+}
+
+const UNSCHEDULABLE: &str = "Unschedulable";
+
+impl Pod {
+    pub fn created_at(&self) -> Timestamp {
+        Time { seconds: self.created.into() }.timestamp()
+    }
+
+    pub fn has_quota_gate(&self) -> bool {
+        self.unbound.as_ref().is_some_and(|unbound| unbound.gates.iter().any(|gate| gate.as_str() == names::QUOTA_GATE))
+    }
+
+    /// What it counts as in its quota.
+    pub fn quota_requests(&self, gates: Gates) -> &Resources {
+        let replaced = self.replaced_requests.as_ref().filter(|_| gates.is_on(Gate::ReplaceResourcesTransformer));
+        replaced.unwrap_or(&self.requests)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,13 +122,26 @@ impl View for Pod {
             preemptible: metadata.label(names::PREEMPTIBLE_LABEL) != Some("false"),
             zones: metadata.annotation(names::RESOURCE_STATUS_ANNOTATION).and_then(pinned_zones).map(Shared::new),
             waiting_labels: waiting.then(|| Shared::new(metadata.labels.iter().collect())),
+            priority: spec.priority.unwrap_or(0),
+            created: metadata.creation_timestamp.map_or(0, Time::compact),
+            terminating: metadata.deletion_timestamp.is_some(),
+            gang: Gang::of(key, metadata).map(Shared::new),
+            unbound: waiting.then(|| {
+                Shared::new(Unbound {
+                    gates: spec.scheduling_gates.iter().map(|gate| gate.name.as_str().into()).collect(),
+                    reason: metadata.annotation(names::WAITING_ANNOTATION).and_then(text),
+                    lifted: metadata.annotation(names::LIFTED_ANNOTATION).map(|text| Time::parse(text).timestamp()),
+                    is_unschedulable: status.conditions.iter().any(|condition| condition.reason == UNSCHEDULABLE),
+                })
+            }),
         })
     }
 
     fn redact(pod: &mut serde_json::Value) {
         use names::*;
         let labels = [QOS_LABEL, CLASS_LABEL, PRIORITY_LABEL, QUOTA_NAME_LABEL, PREEMPTIBLE_LABEL];
-        let annotations = [RESOURCE_STATUS_ANNOTATION, REPLACE_RESOURCES_ANNOTATION];
+        let annotations =
+            [RESOURCE_STATUS_ANNOTATION, REPLACE_RESOURCES_ANNOTATION, WAITING_ANNOTATION, LIFTED_ANNOTATION];
         let (labels, annotations) =
             ([&labels[..], &placement::LABELS].concat(), [&annotations[..], &placement::ANNOTATIONS].concat());
         if let Some(conditions) = pod.pointer_mut("/status/conditions").and_then(serde_json::Value::as_array_mut) {
@@ -94,8 +149,10 @@ impl View for Pod {
         }
         // A profile can select a pod by any label until it has a node.
         let is_waiting = pod["spec"]["nodeName"].is_null();
-        retain(&mut pod["metadata"], "labels", |name| is_waiting || labels.contains(&name));
-        retain(&mut pod["metadata"], "annotations", |name| annotations.contains(&name));
+        retain(&mut pod["metadata"], "labels", |name| {
+            is_waiting || labels.contains(&name) || GANG_KEYS.contains(&name)
+        });
+        retain(&mut pod["metadata"], "annotations", |name| annotations.contains(&name) || GANG_KEYS.contains(&name));
     }
 }
 
@@ -149,6 +206,9 @@ pub struct Spec {
     #[prost(btree_map = "string, message", tag = "32")]
     #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub overhead: ResourceList,
+    #[prost(message, repeated, tag = "38")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    pub scheduling_gates: Vec<SchedulingGate>,
     #[prost(message, required, tag = "40")]
     #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub resources: Requirements,
@@ -280,6 +340,13 @@ pub struct Condition {
     #[prost(string, tag = "6")]
     #[serde(deserialize_with = "or_default", skip_serializing)]
     pub message: String,
+}
+
+#[derive(Clone, PartialEq, prost::Message, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SchedulingGate {
+    #[prost(string, tag = "1")]
+    pub name: String,
 }
 
 #[cfg(test)]

@@ -3,20 +3,12 @@
 use std::collections::{HashMap, HashSet};
 
 use headroom_model::{
-    Text,
     gates::Gates,
     views::{Pod, quota::Quota},
 };
 
 use super::{accounts::Accounts, totals::Totals};
-use crate::{Hierarchy, sums::Sign};
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-enum Group {
-    Labelled(Text),
-    /// The pods of a namespace that have no quota label.
-    In(Text),
-}
+use crate::{Hierarchy, hierarchy::Membership, sums::Sign};
 
 #[derive(Debug, Default)]
 struct GroupTotals {
@@ -27,15 +19,14 @@ struct GroupTotals {
 
 #[derive(Debug, Default)]
 pub struct PodTotals {
-    groups: HashMap<Group, GroupTotals>,
+    groups: HashMap<Membership, GroupTotals>,
     /// Those that are new, or may belong to another quota now.
-    unassigned: HashSet<Group>,
+    unassigned: HashSet<Membership>,
 }
 
 impl PodTotals {
     pub fn apply(&mut self, sign: Sign, pod: &Pod, accounts: &mut Accounts, gates: Gates) {
-        let by_namespace = || Group::In(pod.key.namespace().unwrap_or_default().into());
-        let group = pod.quota.clone().map_or_else(by_namespace, Group::Labelled);
+        let group = Membership::of(pod);
         let total = self.groups.entry(group.clone()).or_insert_with(|| {
             self.unassigned.insert(group.clone());
             GroupTotals::default()
@@ -51,9 +42,8 @@ impl PodTotals {
 
     /// Marks the groups that this quota could take over or lose.
     pub fn mark_for_reassignment(&mut self, quota: &Quota) {
-        let namespaces = quota.place.namespaces.iter().chain([&quota.name]).cloned().map(Group::In);
-        let pods = namespaces.chain([Group::Labelled(quota.name.clone())]);
-        self.unassigned.extend(pods.filter(|group| self.groups.contains_key(group)));
+        let groups = Membership::candidates(quota).into_iter();
+        self.unassigned.extend(groups.filter(|group| self.groups.contains_key(group)));
     }
 
     /// For when the accounts are rebuilt.
@@ -76,10 +66,7 @@ impl PodTotals {
     /// Adds each unassigned group to the account of its quota.
     pub fn assign(&mut self, accounts: &mut Accounts, quotas: &Hierarchy, gates: Gates) {
         for group in std::mem::take(&mut self.unassigned) {
-            let quota = match &group {
-                Group::Labelled(label) => quotas.quota_of(Some(label), "", gates),
-                Group::In(namespace) => quotas.quota_of(None, namespace, gates),
-            };
+            let quota = quotas.quota_for(&group, gates);
             if let Some(total) = self.groups.get_mut(&group)
                 && let Some(at) = quota.and_then(|name| accounts.position(name))
             {

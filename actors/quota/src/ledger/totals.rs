@@ -1,10 +1,6 @@
 //! The totals that pods add to a quota, and a quota to its parent.
 
-use headroom_model::{
-    Resources,
-    gates::{Gate, Gates},
-    views::Pod,
-};
+use headroom_model::{Resources, gates::Gates, views::Pod};
 
 use crate::sums::{Sign, Sums};
 
@@ -18,8 +14,7 @@ pub struct Totals {
 
 impl Totals {
     pub fn apply_pod(&mut self, sign: Sign, pod: &Pod, gates: Gates) {
-        let replaced = pod.replaced_requests.as_ref().filter(|_| gates.is_on(Gate::ReplaceResourcesTransformer));
-        let requests = replaced.unwrap_or(&pod.requests);
+        let requests = pod.quota_requests(gates);
         let (bound, non_preemptible) = (pod.node.is_some(), !pod.preemptible);
         for (sums, counts) in self.parts_mut().into_iter().zip([true, bound, non_preemptible, non_preemptible && bound])
         {

@@ -1,5 +1,6 @@
 //! The reconciler that keeps the ledger, and publishes each quota's figures.
 
+mod built_in;
 mod counted;
 mod desired;
 mod metrics;
@@ -13,7 +14,7 @@ use headroom_model::{
     options::QuotaStatus,
     views::{
         Node, Pod,
-        quota::{Figure, Figures, Quota},
+        quota::{BUILT_INS, Figure, Figures, Quota, ROOT},
     },
 };
 use headroom_runtime::{
@@ -21,6 +22,7 @@ use headroom_runtime::{
 };
 
 use self::{
+    built_in::BuiltIn,
     counted::CountedCharges,
     desired::{Status, owned},
     ownership::{CONTESTED_FOR, Lease, MAX_REVERTS, Ownership, SCHEDULER_LEASE, SchedulerLease, WriteMode},
@@ -62,9 +64,11 @@ pub fn controller(options: &Options) -> Vec<Child> {
     vec![if mode == QuotaStatus::Auto { child.wants(Watch::one::<SchedulerLease>(&lease)) } else { child }]
 }
 
-/// The least time between recomputes. One can visit every quota, so the pause grows with their number.
-fn pause(quotas: usize) -> Duration {
-    (Duration::from_millis(50) + Duration::from_micros(100 * quotas as u64)).min(Duration::from_secs(1))
+/// The least time between recomputes. One can visit every quota, so the pause grows with their number. It is shorter
+/// for a new gated pod, which waits for its quota's share.
+fn pause(quotas: usize, is_urgent: bool) -> Duration {
+    let pause = (Duration::from_millis(50) + Duration::from_micros(100 * quotas as u64)).min(Duration::from_secs(1));
+    if is_urgent { pause / 5 } else { pause }
 }
 
 struct QuotaReconciler {
@@ -78,6 +82,8 @@ struct QuotaReconciler {
     leadership: Leadership,
     write_mode: Option<WriteMode>,
     charging: bool,
+    /// The built-in quotas to create while we write status. koord-scheduler does that where it enforces quotas.
+    built_ins: Vec<Key>,
     /// Quotas whose objects changed. They are decided after the next recompute, which may change their figures.
     touched: BTreeSet<Key>,
     recomputed_at: Option<Timestamp>,
@@ -87,7 +93,7 @@ struct QuotaReconciler {
 
 impl Reconciler for QuotaReconciler {
     fn observe(&mut self, cx: &mut ReconcileContext) {
-        let mut changed = false;
+        let (mut changed, mut is_urgent) = (false, false);
         self.nodes.drain(|Update { old, new, .. }| {
             self.ledger.node_changed(old.as_deref(), new.as_deref());
             changed = true;
@@ -110,11 +116,12 @@ impl Reconciler for QuotaReconciler {
             self.ledger.pod_changed(old.as_deref(), new.as_deref());
             if old.is_none() {
                 self.counted.pod_created(key);
+                is_urgent |= new.as_ref().is_some_and(|pod| pod.has_quota_gate());
             }
             changed = true;
         });
         // The first recompute comes before any quota is decided.
-        match self.recomputed_at.map(|last| last.min(cx.now()) + pause(self.ledger.quotas().len())) {
+        match self.recomputed_at.map(|last| last.min(cx.now()) + pause(self.ledger.quotas().len(), is_urgent)) {
             None => self.recompute(cx),
             Some(_) if !changed => {}
             Some(due) if due <= cx.now() => cx.enqueue(RECOMPUTE.into()),
@@ -144,6 +151,11 @@ impl QuotaReconciler {
             leadership: dependencies.handle.leadership.clone(),
             write_mode: None,
             charging: options.gates.is_on(Gate::EnableQuotaAdmission),
+            built_ins: BUILT_INS
+                .into_iter()
+                .filter(|_| options.gates.is_on(Gate::QuotaSchedulingGate))
+                .map(|name| Key::new(&options.election_namespace, name))
+                .collect(),
             touched: BTreeSet::new(),
             recomputed_at: None,
             writing: metrics::register(dependencies.handle),
@@ -166,6 +178,7 @@ impl QuotaReconciler {
         self.writing.reset();
         self.writing.with_label_values(&[write_mode.reason().0]).set(write_mode.writes().into());
         self.quotas.all().into_iter().for_each(|(key, _)| cx.enqueue_backlog(key));
+        self.built_ins.iter().for_each(|key| cx.enqueue(key.clone()));
     }
 
     fn recompute(&mut self, cx: &mut ReconcileContext) {
@@ -190,6 +203,10 @@ impl QuotaReconciler {
         let (Some(quota), Some(report)) = (self.quotas.get(key.as_str()), self.ledger.report_of(key)) else {
             self.ownership.forget_reverts(key);
             self.published.publish(key.clone(), None);
+            let is_missing = self.built_ins.contains(key) && self.ledger.quotas().get(key.name()).is_none();
+            if is_missing && self.write_mode.is_some_and(WriteMode::writes) {
+                return cx.ensure(key.clone(), BuiltIn { is_root: key.name() == ROOT });
+            }
             return cx.retract::<Quota>(key.clone());
         };
         let faults = report.faults();

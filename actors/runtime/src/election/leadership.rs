@@ -15,6 +15,8 @@ pub struct Leadership(Arc<Mutex<Inner>>);
 
 struct Inner {
     term: Term,
+    /// How often leadership has begun.
+    terms: u64,
     writer: Option<Recipient<Wake>>,
 }
 
@@ -37,7 +39,7 @@ impl Leadership {
     }
 
     fn with(term: Term) -> Self {
-        Self(Arc::new(Mutex::new(Inner { term, writer: None })))
+        Self(Arc::new(Mutex::new(Inner { term, terms: 0, writer: None })))
     }
 
     pub fn is_leader(&self) -> bool {
@@ -46,6 +48,11 @@ impl Leadership {
             Term::Until(deadline) => Instant::now() < deadline,
             Term::Endless => true,
         }
+    }
+
+    /// A number that stays the same for as long as this replica leads without a break, or `None` if it does not lead.
+    pub fn term(&self) -> Option<u64> {
+        self.is_leader().then(|| self.0.lock().terms)
     }
 
     /// Runs `work` for as long as this replica leads. A request that is still connecting at the deadline would
@@ -69,7 +76,8 @@ impl Leadership {
     }
 
     pub(super) fn extend(&self, deadline: Instant) {
-        let mut inner = self.0.lock();
+        let (begins, mut inner) = (!self.is_leader(), self.0.lock());
+        inner.terms += u64::from(begins);
         inner.term = Term::Until(deadline);
         inner.writer.iter().for_each(|writer| writer.do_send(Wake));
     }

@@ -108,6 +108,16 @@ impl WriterAddress {
     }
 }
 
+#[derive(Clone, Default)]
+struct KindRateLimits(Arc<Mutex<BTreeMap<&'static Kind, RateLimit>>>);
+
+impl Handle {
+    /// Gives one kind a rate limit of its own. Call it before the supervisor starts.
+    pub fn set_rate_limit(&self, kind: &'static Kind, limit: RateLimit) {
+        self.shared::<KindRateLimits>().0.lock().insert(kind, limit);
+    }
+}
+
 struct Writer {
     handle: Handle,
     child_handle: ChildHandle,
@@ -130,7 +140,8 @@ impl Writer {
         self.queues.entry(kind).or_insert_with(|| {
             let help = "Desired states that needed no write, because the stored object agreed.";
             let skipped = self.handle.metrics.counter(Page::Main, "headroom_writes_skipped_total", help, &["kind"]);
-            KindQueue::new(Limiter::new(self.rate_limit), skipped.with_label_values(&[kind.name]))
+            let own = self.handle.shared::<KindRateLimits>().0.lock().get(kind).copied();
+            KindQueue::new(Limiter::new(own.or(self.rate_limit)), skipped.with_label_values(&[kind.name]))
         })
     }
 

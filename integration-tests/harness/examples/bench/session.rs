@@ -19,7 +19,7 @@ const QUIET: Duration = Duration::from_secs(3);
 const TICK: Duration = Duration::from_millis(250);
 /// The CPU time in one tick that counts as work.
 const WORK_SECONDS: f64 = 0.05;
-const LONGEST_WAIT: Duration = Duration::from_secs(1200);
+pub const LONGEST_WAIT: Duration = Duration::from_secs(1200);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Qps {
@@ -79,7 +79,7 @@ impl<'a> Session<'a> {
 
     /// Waits until the API server has loaded its caches and calmed down, so that no manager is charged for that.
     pub fn warm_server(&self) {
-        for kind in headroom_model::kind::ALL {
+        for kind in headroom_model::kind::ALL.iter().filter(|kind| **kind != headroom_model::kind::POD_GROUP) {
             // Only a cache that is loaded answers for version 0, and no object has this name.
             let path = kind.path(None) + "?resourceVersion=0&fieldSelector=metadata.name%3D-";
             headroom_harness::within(LONGEST_WAIT, "the server's caches load", || self.plane.raw("GET", &path, None));
@@ -109,6 +109,10 @@ impl<'a> Session<'a> {
 
     /// Starts the manager. The window opens at that moment.
     pub fn start(&mut self, qps: Qps) -> Window {
+        self.start_with(qps, |launch| launch)
+    }
+
+    pub fn start_with(&mut self, qps: Qps, adjust: impl FnOnce(Launch) -> Launch) -> Window {
         self.stop();
         let launch =
             Launch::new(&self.binary, &self.plane).gate("WebhookFramework", true).env("WEBHOOK_CERT_WRITER", "secret");
@@ -117,7 +121,7 @@ impl<'a> Session<'a> {
             Qps::Fast => launch.args(["--rest-config-qps=2000", "--rest-config-burst=2000"]),
         };
         let window = self.window();
-        self.running = Some((launch.spawn(), qps));
+        self.running = Some((adjust(launch).spawn(), qps));
         window
     }
 

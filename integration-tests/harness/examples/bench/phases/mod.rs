@@ -1,6 +1,7 @@
 //! What is measured, phase by phase.
 
 mod commands;
+mod gate;
 mod growth;
 mod lending;
 mod quotas;
@@ -36,6 +37,10 @@ pub enum Phase {
     Relist,
     /// An hour's worth of pods with ever-new names
     Churn,
+    /// A pod for each node, created at once behind the quota's scheduling gate
+    Burst,
+    /// Another team's pods while ten for each node, at most 10,000, wait behind that gate
+    Backlog,
     /// Many quotas under pod churn: deep, flat, and short of what they want
     Quotas,
     /// A first start and steady load on as many pods, at 110 a node
@@ -95,6 +100,8 @@ impl Phase {
             Self::Rules => lending::edit_settings(session, out, "200 node rules", 45, true),
             Self::Relist => growth::relist(session, out),
             Self::Churn => growth::churn(session, out),
+            Self::Burst => gate::burst(session, out),
+            Self::Backlog => gate::backlog(session, out, (session.fleet.nodes * 10).min(10_000)),
             // These come last: one has a size of its own, and the other a fleet.
             Self::Quotas | Self::Dense => {}
         }

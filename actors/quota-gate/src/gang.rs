@@ -1,0 +1,64 @@
+//! Which pods must be lifted together.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use headroom_model::{
+    Key,
+    views::{Pod, pod::Phase, pod_group::GangSettings},
+};
+
+use crate::{Queues, Reason, queues::rank};
+
+/// The waiting pods that bring a gang, and those grouped with it, up to their minimums.
+pub struct Quorum {
+    pub pods: Vec<Arc<Pod>>,
+    /// Whether some members were lifted already. The rest then go before other pods.
+    pub has_started: bool,
+}
+
+impl Queues {
+    fn members(&self, gang: &Key) -> impl Iterator<Item = &Arc<Pod>> + Clone {
+        self.gangs.get(gang).into_iter().flat_map(|members| members.values())
+    }
+
+    /// From its PodGroup, or else from the first member that states a minimum.
+    fn settings(&self, gang: &Key) -> Option<GangSettings> {
+        let stated = || self.members(gang).find_map(|pod| pod.gang.as_ref()?.settings.clone());
+        self.pod_groups.get(gang.as_str()).map(|group| group.0.clone()).or_else(stated)
+    }
+
+    /// The gang, and those that it is grouped with.
+    fn group(&self, gang: &Key) -> BTreeSet<Key> {
+        self.settings(gang).into_iter().flat_map(|settings| settings.group).chain([gang.clone()]).collect()
+    }
+
+    pub(crate) fn quorum(&self, gang: &Key) -> Result<Quorum, Reason> {
+        let mut quorum = Quorum { pods: Vec::new(), has_started: false };
+        for gang in self.group(gang) {
+            let minimum = self.settings(&gang).ok_or_else(|| Reason::GangUndefined(gang.clone()))?.minimum as usize;
+            let live = self.members(&gang).filter(|pod| pod.phase != Phase::Finished && !pod.terminating);
+            let lifted = live.clone().filter(|pod| !self.is_waiting(pod) && self.obstacle(pod).is_none()).count();
+            let mut ready: Vec<_> = live.filter(|pod| self.is_waiting(pod) && self.obstacle(pod).is_none()).collect();
+            // A replacement must not wait for members that have finished or were deleted.
+            let has_run = lifted > 0 || self.members(&gang).any(|pod| pod.phase == Phase::Finished && !pod.terminating);
+            if ready.len() < minimum && !has_run {
+                return Err(Reason::GangIncomplete { gang, minimum });
+            }
+            ready.sort_by_cached_key(|pod| rank(pod));
+            quorum.pods.extend(ready.into_iter().take(minimum.saturating_sub(lifted)).cloned());
+            quorum.has_started |= lifted > 0;
+        }
+        Ok(quorum)
+    }
+
+    /// The pods that must be evicted with this one, itself included.
+    pub(crate) fn evicted_with(&self, pod: &Arc<Pod>) -> Vec<Arc<Pod>> {
+        let Some(gang) = &pod.gang else { return vec![pod.clone()] };
+        let group = self.group(&gang.id);
+        let members = group.iter().flat_map(|gang| self.members(gang));
+        members
+            .filter(|pod| pod.phase != Phase::Finished && !pod.terminating && !pod.has_quota_gate())
+            .cloned()
+            .collect()
+    }
+}

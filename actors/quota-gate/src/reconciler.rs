@@ -1,0 +1,360 @@
+//! The reconciler that lifts gates. Its keys are quota names.
+//!
+//! A pod is charged before its lift is written, and the lift is conditional on the pod's version. The charge lasts until
+//! the pod has another version, which shows either that the lift was stored or that it never can be.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use headroom_model::{
+    Key, Options, Resources, Timestamp,
+    views::{
+        Pod,
+        pod_group::PodGroup,
+        quota::{Figure, Quota},
+    },
+};
+use headroom_quota::{QuotaFigures, ledger::Role};
+use headroom_runtime::{
+    Assumed, Assumption, Dependencies, Event, Handle, ReconcileContext, Reconciler, Store, Subscription, Update,
+};
+
+use crate::{
+    COMPONENT, Plan, Queues, Reason,
+    catch_up::CatchUp,
+    metrics::{self, Backlog},
+    reason::headline,
+    reclaim::Reclaimer,
+    release::Released,
+    writes::{Action, Outcome, PodWrite},
+};
+
+/// Keys that no quota can have. The empty key is for gated pods that no quota limits.
+const CHECK_LIFTS: &str = "*lifts";
+const CATCH_UP: &str = "*catch-up";
+const RECLAIM: &str = "*reclaim";
+
+const POLL: Duration = Duration::from_millis(250);
+/// A lift that is not stored by then rests on an old share, so it is cancelled and decided again.
+const LIFT_LIFETIME: Duration = Duration::from_secs(30);
+const RETRY_REFUSED: Duration = Duration::from_secs(60);
+const RETRY_UNLIMITED: Duration = Duration::from_secs(10);
+/// A younger pod may only be waiting for its quota, its share or its gang to reach the stores.
+const NEW_POD: Duration = Duration::from_secs(2);
+/// A pass visits a quota's whole queue, so passes over a long queue are spaced by this much for each pod.
+const PAUSE_PER_POD: Duration = Duration::from_micros(20);
+/// How many lifts of one quota may be unwritten, plus one for each 50 pods in its queue. The first few are written
+/// before any backlog, so that one quota's burst does not delay another's pod.
+const MAX_LIFTING: usize = 64;
+const URGENT_LIFTS: usize = 4;
+/// How many pods one pass tells why they wait. Only this many at the head of a queue are also told the details.
+const MAX_EXPLAINED: usize = 100;
+
+struct Lift {
+    pod: Arc<Pod>,
+    outcome: Outcome,
+}
+
+pub struct GateReconciler {
+    handle: Handle,
+    is_shadow: bool,
+    pods: Subscription<Pod>,
+    quotas: Subscription<Quota>,
+    pod_groups: Subscription<PodGroup>,
+    figures: Subscription<QuotaFigures>,
+    queues: Queues,
+    lifts: Assumed<Lift>,
+    retry_refused_at: Timestamp,
+    term: Option<u64>,
+    catch_up: CatchUp,
+    reclaimer: Reclaimer,
+    /// For the quotas with long queues.
+    next_pass: BTreeMap<Key, Timestamp>,
+    /// The quotas with waiting gang members, which a pod of another quota can unblock.
+    with_gangs: BTreeSet<Key>,
+    backlogs: Store<Backlog>,
+    waits: prometheus::Histogram,
+}
+
+fn share(figures: &QuotaFigures) -> Option<&Resources> {
+    (figures.role == Role::Member).then(|| &figures.figures[Figure::Runtime])
+}
+
+fn published_shares(figures: &Store<QuotaFigures>) -> impl Fn(&Quota) -> Option<Resources> + use<> {
+    let figures = figures.clone();
+    move |quota| share(&*figures.get(quota.key.as_str())?).cloned()
+}
+
+impl Reconciler for GateReconciler {
+    fn observe(&mut self, cx: &mut ReconcileContext) {
+        let term = self.handle.leadership.term();
+        let is_new_term = std::mem::replace(&mut self.term, term) != term;
+        if is_new_term {
+            self.catch_up = CatchUp::default();
+        }
+        let mut wakes_all = is_new_term || self.catch_up.advance(&self.pods);
+        let (mut changed, mut wakes_gangs) = (BTreeSet::<Key>::new(), self.pod_groups.changed());
+        self.quotas.drain(|update| {
+            self.queues.quotas.set(&update.key, update.new.clone());
+            wakes_all |= update.changes(|quota| &quota.place);
+            changed.extend(update.changes(|quota| (&quota.min, &quota.max)).then(|| update.key.name().into()));
+        });
+        self.figures.drain(|update| changed.extend(update.changes(share).then(|| update.key.name().into())));
+        self.pods.drain(|Update { key, old, new }| {
+            // The lift was conditional on the version before this one.
+            self.lifts.forget(key, |_| true);
+            self.queues.pod_changed(old.as_ref(), new.as_ref());
+            for pod in old.iter().chain(new) {
+                wakes_gangs |= pod.gang.is_some();
+                let quota = self.queues.quota_of(pod);
+                if !quota.is_empty() || pod.has_quota_gate() {
+                    changed.insert(quota.as_str().into());
+                }
+            }
+            if let Some(new) =
+                new.as_ref().filter(|new| !new.has_quota_gate() && old.as_ref().is_some_and(|old| old.has_quota_gate()))
+            {
+                self.waits.observe(cx.now().duration_since(new.created_at()).as_secs_f64().max(0.0));
+            }
+        });
+        if !changed.is_empty() && self.queues.options.reclaim_after.is_some() {
+            cx.enqueue_at(RECLAIM.into(), cx.now() + Duration::from_secs(1));
+        }
+        if wakes_all {
+            let unbound = self.queues.all().filter(|(_, pods)| !pods.waiting.is_empty() || !pods.lifted.is_empty());
+            changed.extend(unbound.map(|(membership, _)| self.queues.limiting(membership).as_str().into()));
+            changed.extend(self.backlogs.all().into_iter().map(|(quota, _)| quota));
+        }
+        changed.extend(self.with_gangs.iter().filter(|_| wakes_gangs).cloned());
+        for name in &changed {
+            // A parent with pods of its own is charged for its children's too.
+            let parents = self.queues.quotas.ancestry(name.as_str()).skip(1);
+            let waiting = parents.filter(|parent| self.backlogs.get(&parent.name).is_some());
+            waiting
+                .map(|parent| parent.name.as_str().into())
+                .chain([name.clone()])
+                .for_each(|name| self.wake(name, cx));
+        }
+    }
+
+    fn reconcile(&mut self, key: &Key, cx: &mut ReconcileContext) {
+        match key.as_str() {
+            CHECK_LIFTS => self.check_lifts(cx),
+            CATCH_UP => self.catch_up(cx),
+            RECLAIM => {
+                let shares = published_shares(&self.figures);
+                let is_standby = self.term.is_none() && !self.is_shadow;
+                if is_standby || self.reclaimer.reconcile(&self.queues, &shares, &self.handle, self.term, cx) {
+                    cx.enqueue_at(key.clone(), cx.now() + Duration::from_secs(1));
+                }
+            }
+            "" => self.release_unlimited(cx),
+            _ => self.pass(key, cx),
+        }
+    }
+}
+
+impl GateReconciler {
+    pub fn new(dependencies: &Dependencies, options: &Options) -> Self {
+        let handle = dependencies.handle;
+        let backlogs = handle.store::<Backlog>();
+        backlogs.retain(|_| false);
+        Self {
+            handle: handle.clone(),
+            is_shadow: options.shadow,
+            pods: dependencies.subscribe(),
+            quotas: dependencies.subscribe(),
+            pod_groups: dependencies.subscribe(),
+            figures: dependencies.subscribe(),
+            queues: Queues::new(handle, options),
+            lifts: Assumed::new(LIFT_LIFETIME),
+            retry_refused_at: Timestamp::MIN,
+            term: handle.leadership.term(),
+            catch_up: CatchUp::default(),
+            reclaimer: Reclaimer::default(),
+            next_pass: BTreeMap::new(),
+            with_gangs: BTreeSet::new(),
+            backlogs,
+            waits: metrics::register(handle),
+        }
+    }
+
+    fn wake(&self, quota: Key, cx: &mut ReconcileContext) {
+        match self.next_pass.get(&quota).filter(|time| **time > cx.now()) {
+            Some(time) => cx.enqueue_at(quota, *time),
+            None => cx.enqueue(quota),
+        }
+    }
+
+    fn catch_up(&mut self, cx: &mut ReconcileContext) {
+        let waiting: Vec<_> = self.queues.all().flat_map(|(_, pods)| pods.waiting.values().take(4)).collect();
+        if self.catch_up.is_done || waiting.is_empty() {
+            return;
+        }
+        match self.term {
+            // Nothing tells a reconciler of its election, but each wake-up looks.
+            None => cx.enqueue_at(CATCH_UP.into(), cx.now() + POLL),
+            Some(term) if self.catch_up.is_wanted => {
+                cx.enqueue_at(CATCH_UP.into(), cx.now());
+                self.catch_up.write(&waiting, &self.handle, term, cx);
+            }
+            Some(_) => {}
+        }
+    }
+
+    /// For pods whose quota was deleted, or that were relabelled into a built-in one.
+    fn release_unlimited(&mut self, cx: &mut ReconcileContext) {
+        let unlimited =
+            self.queues.all().filter(|it| !it.1.waiting.is_empty() && self.queues.limiting(it.0).is_empty());
+        for pod in unlimited.flat_map(|(_, pods)| pods.waiting.values()) {
+            let due = pod.created_at() + NEW_POD;
+            // Until the pod has gone, since a lift is dropped if the pod changes first.
+            cx.enqueue_at("".into(), if due > cx.now() { due } else { cx.now() + RETRY_UNLIMITED });
+            if due <= cx.now()
+                && (self.term.is_some() || self.is_shadow)
+                && let Some(write) = PodWrite::new(&self.handle, self.term, pod, Action::Lift(cx.now()))
+            {
+                cx.ensure(pod.key.clone(), write);
+            }
+        }
+    }
+
+    fn pass(&mut self, name: &Key, cx: &mut ReconcileContext) {
+        let quota = self.queues.quotas.get(name.as_str()).filter(|quota| !quota.is_built_in()).cloned();
+        let pods: Vec<_> = quota.iter().flat_map(|quota| self.queues.pods_in(quota)).collect();
+        let (waiting, lifted) =
+            (|| pods.iter().flat_map(|it| it.waiting.values()), || pods.iter().flat_map(|it| it.lifted.values()));
+        lifted().for_each(|pod| self.warn_if_unplaced(pod, name, cx));
+        let (queued, lifting) = (waiting().count(), lifted().filter(|pod| pod.has_quota_gate()).count());
+        let oldest = waiting().map(|pod| pod.created_at()).min();
+        self.backlogs.publish(name.clone(), oldest.map(|oldest| Backlog { pods: queued, oldest }));
+        match PAUSE_PER_POD * (queued + lifted().count()) as u32 {
+            pause if pause >= Duration::from_millis(10) => self.next_pass.insert(name.clone(), cx.now() + pause),
+            _ => self.next_pass.remove(name),
+        };
+        match waiting().any(|pod| pod.gang.is_some()) {
+            true => self.with_gangs.insert(name.clone()),
+            false => self.with_gangs.remove(name),
+        };
+        let Some(quota) = quota.filter(|_| queued > 0) else { return };
+        if self.term.is_none() && !self.is_shadow {
+            return cx.enqueue(CATCH_UP.into());
+        }
+
+        let Plan { admitted, waiting, .. } = self.queues.plan(&quota, &published_shares(&self.figures), cx.now());
+        if self.is_shadow {
+            waiting.into_iter().for_each(|(pod, _)| cx.retract::<Pod>(pod.key.clone()));
+            return admitted.concat().into_iter().for_each(|pod| cx.ensure(pod.key.clone(), Released(pod.key.clone())));
+        }
+        if !self.catch_up.is_done && !admitted.is_empty() {
+            self.catch_up.is_wanted = true;
+            return cx.enqueue(CATCH_UP.into());
+        }
+        self.lift(admitted, lifting, MAX_LIFTING + queued / 50, cx);
+        self.explain(name, &waiting, cx);
+    }
+
+    /// Lifts whole units, in order, until `window` lifts of their quota are unwritten.
+    fn lift(&mut self, admitted: Vec<Vec<Arc<Pod>>>, mut lifting: usize, window: usize, cx: &mut ReconcileContext) {
+        for unit in admitted {
+            let write = |pod| PodWrite::new(&self.handle, self.term, pod, Action::Lift(cx.now()));
+            // Either way an update is coming, and with it another pass.
+
+            let Some(writes) = unit.iter().map(write).collect::<Option<Vec<_>>>().filter(|_| lifting < window) else {
+                break;
+            };
+            for (pod, write) in unit.iter().zip(writes) {
+                self.charge(pod, &write, cx);
+                if lifting < URGENT_LIFTS {
+                    cx.ensure(pod.key.clone(), write)
+                } else {
+                    cx.ensure_in_backlog(pod.key.clone(), write)
+                }
+                lifting += 1;
+            }
+        }
+    }
+
+    fn charge(&mut self, pod: &Arc<Pod>, write: &PodWrite, cx: &mut ReconcileContext) {
+        let value = Lift { pod: pod.clone(), outcome: write.outcome.clone() };
+        self.lifts.assume(Assumption {
+            key: pod.key.clone(),
+            uid: "".into(),
+            base: Some(write.base),
+            time: cx.now(),
+            value,
+        });
+        self.queues.set_lifting(pod, true);
+        cx.enqueue_at(CHECK_LIFTS.into(), cx.now() + POLL);
+    }
+
+    /// Ends the charges that no update will end: the lift was refused, or the pod changed in a field that its view lacks.
+    fn check_lifts(&mut self, cx: &mut ReconcileContext) {
+        if self.retry_refused_at <= cx.now() && !std::mem::take(&mut self.queues.refused).is_empty() {
+            self.backlogs.all().into_iter().for_each(|(quota, _)| self.wake(quota, cx));
+        }
+        let has_failed = |lift: &&Assumption<Lift>| {
+            let stored = self.pods.stored(lift.key.as_str()).filter(|it| Arc::ptr_eq(&it.view, &lift.value.pod));
+            stored.is_some_and(|it| Some(it.version) != lift.base || lift.value.outcome.get() == Some(&false))
+        };
+        for key in Vec::from_iter(self.lifts.iter().filter(has_failed).map(|lift| lift.key.clone())) {
+            for Lift { pod, outcome } in self.lifts.forget(&key, |_| true).into_iter().map(|lift| lift.value) {
+                if outcome.get() == Some(&false)
+                    && self.queues.refused.insert(key.clone())
+                    && self.queues.refused.len() == 1
+                {
+                    self.retry_refused_at = cx.now() + RETRY_REFUSED;
+                }
+                self.queues.set_lifting(&pod, false);
+                self.wake(self.queues.quota_of(&pod).as_str().into(), cx);
+            }
+        }
+        // A lift with no answer may still be stored, so the pod stays charged until another write has ruled that out.
+        for Assumption { key, value: Lift { pod, .. }, .. } in self.lifts.expire(cx.now()) {
+            if let Some(write) = PodWrite::new(&self.handle, self.term, &pod, Action::Touch(cx.now())) {
+                self.charge(&pod, &write, cx);
+                cx.ensure(key, write);
+            }
+        }
+        if self.lifts.iter().next().is_some() {
+            cx.enqueue_at(CHECK_LIFTS.into(), cx.now() + POLL);
+        } else if !self.queues.refused.is_empty() {
+            cx.enqueue_at(CHECK_LIFTS.into(), self.retry_refused_at);
+        }
+    }
+
+    fn explain(&self, quota: &Key, waiting: &[(Arc<Pod>, Reason)], cx: &mut ReconcileContext) {
+        let (mut written, mut last) = (0, None::<(&Reason, String)>);
+        for (position, (pod, reason)) in waiting.iter().enumerate().filter(|(_, it)| it.1 != Reason::LiftRefused) {
+            last.take_if(|(last, _)| *last != reason);
+            let message = &last.get_or_insert_with(|| (reason, reason.message(quota.as_str()))).1;
+            let stored = pod.unbound.as_ref().and_then(|it| it.reason.as_deref()).unwrap_or_default();
+            let lacks_details = position < MAX_EXPLAINED && stored == headline(stored) && stored != message;
+            if headline(stored) == headline(message) && !lacks_details {
+                continue;
+            }
+            if pod.created_at() + NEW_POD > cx.now() {
+                cx.enqueue_at(quota.clone(), cx.now() + NEW_POD);
+            } else if written < MAX_EXPLAINED
+                && let Some(write) = PodWrite::new(&self.handle, self.term, pod, Action::Explain(message.clone()))
+            {
+                cx.ensure_in_backlog(pod.key.clone(), write);
+                written += 1;
+            }
+        }
+    }
+
+    fn warn_if_unplaced(&self, pod: &Pod, quota: &Key, cx: &mut ReconcileContext) {
+        match self.queues.uncharged_at(pod) {
+            None => {}
+            Some(due) if due > cx.now() => cx.enqueue_at(quota.clone(), due),
+            Some(_) => {
+                let message = format!("{} fits no node, so the quota {quota} offers its room to other pods", pod.key);
+                cx.report(Event::warning::<Pod>(&pod.key, COMPONENT, "UnplacedPod", message));
+            }
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! Through faults and failovers, the scheduling gate overspends no quota and strands no pod.
+
+use std::{sync::Arc, time::Duration};
+
+use fastrand::Rng;
+use headroom_harness::{
+    Manager, key_of,
+    objects::{self, With},
+};
+use headroom_model::{
+    kind,
+    names::{PREEMPTIBLE_LABEL, QUOTA_NAME_LABEL},
+};
+use headroom_replay::{Session, in_virtual_time};
+use headroom_runtime::{Clock, cluster::MemoryCluster};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use super::{
+    campaign::{Campaign, await_call, page, until},
+    proxy::{Call, Fate, Verb},
+    random::Stormy,
+};
+use crate::quota::gate_rules::{START, controllers, gated, in_gang, is_gated, pods, put, quota};
+
+const SEEDS: u64 = 6;
+const QUOTAS: [&str; 2] = ["a", "b"];
+const MIN: u32 = 4;
+const MAX: u32 = 8;
+
+fn cores<'a>(pods: impl Iterator<Item = &'a Value>) -> u32 {
+    let asked = |pod: &Value| pod["spec"]["containers"][0]["resources"]["requests"]["cpu"].to_string();
+    pods.map(|pod| asked(pod).trim_matches('"').parse::<u32>().unwrap()).sum()
+}
+
+fn live(cluster: &MemoryCluster) -> Vec<Value> {
+    pods(cluster).into_iter().filter(|pod| pod["status"]["phase"].is_null()).collect()
+}
+
+/// A gang's member stays as a finished pod, since nothing here would replace it.
+fn finish(cluster: &MemoryCluster, pod: Value) {
+    match key_of(&pod) {
+        key if key.ends_with(['x', 'y', 'z']) => put(cluster, pod.with(json!({"status": {"phase": "Succeeded"}}))),
+        key => cluster.delete(kind::POD, &key["Pod/".len()..].into()),
+    }
+}
+
+/// Only the test frees room, so a check before each of its actions sees every overspend.
+fn assert_within_limits(cluster: &MemoryCluster, seed: u64) {
+    let pods = live(cluster);
+    for quota in QUOTAS {
+        let lifted =
+            || pods.iter().filter(|pod| pod["metadata"]["labels"][QUOTA_NAME_LABEL] == quota && !is_gated(pod));
+        let firm = lifted().filter(|pod| pod["metadata"]["labels"][PREEMPTIBLE_LABEL] == "false");
+        let (all, firm) = (cores(lifted()), cores(firm));
+        assert!(all <= MAX && firm <= MIN, "seed {seed}: {quota} has {all} cores lifted, {firm} non-preemptible");
+    }
+}
+
+struct Replica {
+    session: Session,
+    cluster: Stormy,
+}
+
+impl Replica {
+    fn standby(memory: &Arc<MemoryCluster>, clock: &Clock, rng: &mut Rng) -> Self {
+        let cluster = Stormy::new(memory.clone(), rng.fork());
+        cluster.weather.lock().is_read_only = true;
+        let session = Session::start(controllers(""), memory.clone(), Arc::new(cluster.clone()), clock.now()).unwrap();
+        session.handle.clock.run();
+        Self { session, cluster }
+    }
+
+    fn lead(&self) {
+        let mut weather = self.cluster.weather.lock();
+        (weather.is_read_only, weather.odds) = (false, 0.1);
+    }
+}
+
+async fn storm(seed: u64) {
+    let (rng, memory, clock) = (&mut Rng::with_seed(seed), Arc::<MemoryCluster>::default(), Clock::standing_at(START));
+    clock.run();
+    put(&memory, objects::node("n", "100", "100Gi"));
+    QUOTAS.iter().for_each(|name| put(&memory, quota(name, MIN, MAX)));
+    let [mut leader, mut standby] = [(); 2].map(|()| Replica::standby(&memory, &clock, rng));
+    leader.lead();
+    for step in 0..150 {
+        assert_within_limits(&memory, seed);
+        let (quota, priority) = (rng.choice(QUOTAS).unwrap(), json!({"spec": {"priority": rng.u8(..3)}}));
+        let created = json!({"metadata": {"creationTimestamp": objects::stamp(clock.now())}});
+        let new = |suffix, cores| {
+            gated(&format!("p{step}{suffix}"), quota, cores).with(priority.clone()).with(created.clone())
+        };
+        match (rng.u8(..20), rng.choice(live(&memory))) {
+            (0..5, _) => put(&memory, new("", rng.u32(1..5))),
+            (5, _) => put(&memory, new("", rng.u32(1..5)).label(PREEMPTIBLE_LABEL, "false")),
+            (6, _) => {
+                ["x", "y", "z"].into_iter().for_each(|it| put(&memory, in_gang(new(it, 2), &format!("g{step}"), 3)))
+            }
+            (7..13, Some(pod)) if !is_gated(&pod) => finish(&memory, pod),
+            (13..15, Some(pod)) if !is_gated(&pod) => put(&memory, pod.with(json!({"spec": {"nodeName": "n"}}))),
+            (7..10, Some(pod)) => put(&memory, pod.label(QUOTA_NAME_LABEL, quota)),
+            (10..15, Some(pod)) => put(&memory, pod.annotation("example.com/unread", &step.to_string())),
+            (15..18, _) => {
+                let until = Instant::now() + Duration::from_secs(rng.u64(..60));
+                [&leader, &standby, &standby][rng.usize(..3)]
+                    .cluster
+                    .weather
+                    .lock()
+                    .stalled_until
+                    .insert(kind::POD, until);
+            }
+            (18, _) => {
+                leader.session.stop().await.unwrap();
+                // The Lease outlasts the requests that the old leader has in flight.
+                sleep(Duration::from_secs(5)).await;
+                leader = std::mem::replace(&mut standby, Replica::standby(&memory, &clock, rng));
+                leader.lead();
+            }
+            _ => {}
+        }
+        sleep(Duration::from_millis(rng.choice([0, 5, 300, 2000]).unwrap())).await;
+    }
+    leader.cluster.weather.lock().odds = 0.0;
+    standby.session.stop().await.unwrap();
+    // Longer than a stall, a backoff and the pause after a refused lift.
+    let mut pause = Duration::from_secs(200);
+    while !live(&memory).is_empty() {
+        sleep(std::mem::replace(&mut pause, Duration::from_secs(1))).await;
+        assert_within_limits(&memory, seed);
+        let lifted: Vec<_> = live(&memory).into_iter().filter(|pod| !is_gated(pod)).collect();
+        assert!(!lifted.is_empty(), "seed {seed}: stranded: {:#}", json!(live(&memory)));
+        lifted.into_iter().for_each(|pod| finish(&memory, pod));
+    }
+}
+
+#[test]
+fn whatever_fails_or_lags_no_quota_is_overspent_and_every_pod_goes_in_the_end() {
+    (0..SEEDS).for_each(|seed| in_virtual_time(storm(seed)).unwrap());
+}
+
+#[test]
+fn a_burst_fills_the_quota_exactly_through_lost_replies_a_killed_leader_and_a_successor_whose_watch_lags() {
+    let mut campaign = Campaign::new();
+    let proxies = [campaign.proxy(), campaign.proxy()];
+    let plane = &campaign.plane;
+    plane.create(&objects::node("n", "100", "100Gi"));
+    plane.create(&quota("a", 0, 20));
+    let _scheduler = plane.scheduler();
+    let start = |at: usize| campaign.launch(&proxies[at]).gate("QuotaSchedulingGate", true).leader_election().start();
+    let leads = |manager: &Manager| serde_json::from_str::<Value>(&page(manager, "/actors")).unwrap()["leader"] == true;
+    let lifted = || plane.list("Pod").into_iter().filter(|pod| !is_gated(pod)).collect::<Vec<_>>();
+    let is_lift = |call: &Call| call.is(Verb::Patch, "pods") && call.body.get("spec").is_some();
+
+    let mut first = start(0);
+    until("the first leads", || leads(&first));
+    let second = start(1);
+    // The standby sees the later pods by name, which wait, and not the earlier ones, which the leader lifts.
+    proxies[0].inflict(Fate::Hold, |call| call.is(Verb::Patch, "pods"));
+    (30..60).for_each(|index| drop(plane.create(&gated(&format!("p{index}"), "a", 1))));
+    until("the standby sees them", || second.metrics().sum("headroom_quota_gate_waiting_pods", &[]) == Some(30.0));
+    proxies[1].inflict(Fate::Hold, |call| call.resource == "pods" && call.verb == Verb::Watch);
+    plane.create(&objects::priority_class("high", 9));
+    let high = |index| gated(&format!("p{index}"), "a", 1).with(json!({"spec": {"priorityClassName": "high"}}));
+    (0..30).for_each(|index| drop(plane.create(&high(index))));
+    proxies[0].rule(move |call| match call.writes_before {
+        _ if !is_lift(call) => Fate::Pass,
+        ..12 => Fate::LoseReply,
+        _ => Fate::Hold,
+    });
+    until("the leader has lifted some", || lifted().len() >= 5);
+    first.kill();
+
+    await_call(&proxies[1], "the successor writes to a pod", |call| call.is(Verb::Patch, "pods") && call.succeeded());
+    std::thread::sleep(Duration::from_secs(1));
+    assert!(proxies[1].calls(is_lift).is_empty(), "it lifted before its watch had caught up");
+    proxies[1].inflict(Fate::LoseReply, move |call| is_lift(call) && call.writes_before % 3 == 0);
+    for left in [60, 40, 20] {
+        let placed = until("the quota is full", || {
+            let lifted = lifted();
+            assert!(lifted.len() <= 20, "{} of {left} pods are lifted", lifted.len());
+            (lifted.len() == 20 && lifted.iter().all(|pod| pod["spec"]["nodeName"] == "n")).then_some(lifted)
+        });
+        placed.iter().for_each(|pod| plane.delete(&key_of(pod)));
+    }
+    assert!(plane.list("Pod").is_empty());
+}

@@ -1,0 +1,123 @@
+//! The quota's scheduling gate: a burst that fits, and one team's pods behind another's backlog.
+
+use std::collections::BTreeMap;
+
+use headroom_harness::objects::{self, With};
+use headroom_harness::{Launch, NAMESPACE, Request, webhooks};
+use headroom_model::names;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::commands::has_commands;
+use super::{paced, percentile};
+use crate::figures::Results;
+use crate::figures::Target::{AtMost, Unset};
+use crate::session::{Cost, Qps, Session};
+use crate::store::in_parallel;
+
+const PROBES_PER_SECOND: usize = 10;
+const PROBE_SECONDS: usize = 20;
+/// Only pods with this label go through the webhooks.
+const REVIEWED: &str = "reviewed";
+
+/// Each pod asks for a millicore, so that the fleet's own pods leave room for all.
+fn pod(quota: &str, number: usize) -> Value {
+    let pod = objects::pod(NAMESPACE, &format!("{quota}-{number}"), "", json!({"cpu": "1m"}));
+    pod.label(names::QUOTA_NAME_LABEL, quota).label(REVIEWED, "yes")
+}
+
+fn add_quota(session: &Session, name: &str, pods: usize) {
+    let size = json!({"cpu": format!("{pods}m")});
+    session.plane.create(&objects::quota(NAMESPACE, name, size.clone(), size));
+}
+
+/// Restarts the manager with the gate on and the pod webhooks in use. Returns its resident MiB with the gate off.
+fn turn_on(session: &mut Session) -> f64 {
+    session.restart(Qps::Default, &session.fleet.probes[..1]);
+    let without = session.usage().resident_mib();
+    let launch = |launch: Launch| launch.gate("QuotaSchedulingGate", true);
+    let window = session.start_with(Qps::Default, launch);
+    for mut configuration in webhooks::configurations(session.manager().launch.webhook_port) {
+        for webhook in configuration["webhooks"].as_array_mut().into_iter().flatten() {
+            webhook["objectSelector"] = json!({"matchLabels": {REVIEWED: "yes"}});
+        }
+        session.plane.apply(&configuration);
+    }
+    headroom_harness::within(crate::session::LONGEST_WAIT, "the manager is ready", || session.manager().is_ready());
+    session.settle(window, |_| true);
+    without
+}
+
+/// When each of a quota's pods was last written, which for one that fits is its lift.
+fn lifts<'a>(requests: &'a [Request], quota: &str) -> BTreeMap<&'a str, Timestamp> {
+    let is_ours =
+        |it: &&Request| it.verb == "patch" && it.resource == "pods" && it.code < 300 && it.name.starts_with(quota);
+    requests.iter().filter(is_ours).map(|request| (request.name.as_str(), request.finished)).collect()
+}
+
+fn settle_lifts(session: &mut Session, window: crate::session::Window, quota: &str, count: usize) -> Cost {
+    let cost = session.settle(window, |requests| lifts(requests, quota).len() >= count);
+    for number in [0, count - 1] {
+        let gates = &session.plane.get(&format!("Pod/{NAMESPACE}/{quota}-{number}"))["spec"]["schedulingGates"];
+        assert!(gates.is_null(), "{quota}-{number} is still gated");
+    }
+    cost
+}
+
+/// As many pods as nodes are created at once, in a quota that has room for all.
+pub fn burst(session: &mut Session, out: &mut Results) {
+    if !has_commands(session) {
+        return;
+    }
+    let (count, phase) = (session.fleet.nodes, &format!("A burst of {} gated pods", session.fleet.nodes));
+    add_quota(session, "burst", count);
+    turn_on(session);
+    let window = session.window();
+    in_parallel(count, |number| drop(session.plane.create(&pod("burst", number))));
+    let created = Timestamp::now();
+    let cost = settle_lifts(session, window, "burst", count);
+    let last = lifts(&cost.writes, "burst").into_values().max().unwrap_or(created);
+    out.add(phase, "time to create them", cost.seconds_until(created), "s", Unset);
+    out.add(phase, "time to the last lift", cost.seconds_until(last), "s", Unset);
+    out.add(phase, "CPU", cost.cpu_seconds, "s", Unset);
+}
+
+/// `count` pods wait in a full quota while another team's pods arrive.
+pub fn backlog(session: &mut Session, out: &mut Results, count: usize) {
+    if !has_commands(session) {
+        return;
+    }
+    let (probes, phase) = (PROBES_PER_SECOND * PROBE_SECONDS, &format!("A backlog of {count} gated pods"));
+    add_quota(session, "full", 1);
+    add_quota(session, "other", probes);
+    let without = turn_on(session);
+    let window = session.window();
+    in_parallel(count + 1, |number| drop(session.plane.create(&pod("full", number))));
+    let filling = session.settle(window, |_| true);
+    out.add(
+        phase,
+        "writes to them",
+        filling.writes.iter().filter(|it| it.resource == "pods").count() as f64,
+        "",
+        Unset,
+    );
+    out.add(
+        phase,
+        "memory beyond that without the gate",
+        session.usage().resident_mib() - without,
+        "MiB",
+        AtMost(25.0),
+    );
+
+    let window = session.window();
+    let created = paced(PROBES_PER_SECOND, PROBE_SECONDS, |number| {
+        session.plane.create(&pod("other", number));
+        Timestamp::now()
+    });
+    let cost = settle_lifts(session, window, "other", probes);
+    let lifts = lifts(&cost.writes, "other");
+    let wait = |(number, created)| lifts[&*format!("other-{number}")].duration_since(created).as_secs_f64() * 1000.0;
+    let waits = created.into_iter().enumerate().map(wait).collect();
+    out.add(phase, "another team's pod is lifted, 99th percentile", percentile(waits, 99), "ms", AtMost(100.0));
+    out.add(phase, "CPU for those 200 pods", cost.cpu_seconds, "s", Unset);
+}
