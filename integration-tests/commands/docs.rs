@@ -6,7 +6,9 @@ use super::*;
 #[test]
 fn the_examples_in_the_docs_are_real() {
     let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
-    for (page, folder) in [("README.md", ""), ("docs/explain.md", "integration-tests/recordings")] {
+    for (page, folder) in
+        [("README.md", ""), ("docs/advise.md", ""), ("docs/explain.md", "integration-tests/recordings")]
+    {
         let text = std::fs::read_to_string(root.join(page)).unwrap();
         let blocks: Vec<_> = text.split("```console\n$ ").skip(1).filter_map(|rest| rest.split_once("```")).collect();
         assert!(!blocks.is_empty(), "{page} has examples");

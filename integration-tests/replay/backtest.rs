@@ -35,13 +35,18 @@ fn the_candidate_holds_throughout_and_is_compared_over_time() {
 fn the_page_fetches_nothing_keeps_names_as_text_and_stays_small_for_a_day() {
     let name = json!({"metadata": {"name": "<script>"}});
     let hostile = [(0, node().with(name.clone())), (0, report("10", 0).with(name))];
-    let day = (1..1440).map(|minute| (minute, report(["10", "30"][minute as usize % 2], minute)));
+    let day = (1..288).map(|step| (5 * step, report(["10", "30"][step as usize % 2], 5 * step)));
     let (ran, page) =
         backtest(&settings(json!({"cpuReclaimThresholdPercent": 80})), timed(hostile.into_iter().chain(day)));
     ran.ok();
-    assert!(page.contains("<td>&lt;script&gt;") && page.contains("Candidate: &lt;new&gt;.json"));
+    assert!(page.contains("<td>&lt;script&gt;") && page.contains("candidate: &lt;new&gt;.json"));
     assert!(!["<script", "src=", "href=", "url("].iter().any(|fetch| page.contains(fetch)));
-    assert!(page.contains("<path class=\"candidate\"") && page.len() < 100_000, "{} bytes", page.len());
+    for drawn in
+        ["polyline class=\"capacity", "polygon class=\"above", "polyline class=\"candidate", "rect class=\"overrun"]
+    {
+        assert!(page.contains(drawn), "no {drawn}");
+    }
+    assert!(page.contains("<text class=\"withdrawal") && page.len() < 100_000, "{} bytes", page.len());
 }
 
 #[test]

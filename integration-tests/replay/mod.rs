@@ -1,5 +1,6 @@
 //! `headroom record`, `headroom replay` and the backtest.
 
+mod advise;
 mod backtest;
 mod cluster;
 mod declared;
@@ -7,6 +8,7 @@ pub mod events;
 mod folders;
 mod record;
 mod recordings;
+mod risk;
 
 use std::path::{Path, PathBuf};
 

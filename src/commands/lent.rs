@@ -20,13 +20,19 @@ struct ByClass {
 }
 
 impl From<Lent> for ByClass {
-    fn from(Lent([batch_cpu, batch_memory, mid_cpu, mid_memory]): Lent) -> Self {
-        let compute = |cpu, memory| Compute { cpu: MilliCpu(cpu), memory: Bytes(memory) };
-        Self { batch: compute(batch_cpu, batch_memory), mid: compute(mid_cpu, mid_memory) }
+    fn from(lent: Lent) -> Self {
+        Self { batch: lent.batch(), mid: lent.mid() }
     }
 }
 
 impl Lent {
+    pub fn batch(self) -> Compute {
+        Compute { cpu: MilliCpu(self.0[0]), memory: Bytes(self.0[1]) }
+    }
+
+    pub fn mid(self) -> Compute {
+        Compute { cpu: MilliCpu(self.0[2]), memory: Bytes(self.0[3]) }
+    }
     /// `None` if the node offers none of them.
     pub fn of(allocatable: &Resources) -> Option<Self> {
         let amounts = LENT.map(|name| allocatable.get(name));

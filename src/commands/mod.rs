@@ -1,10 +1,13 @@
 //! One module for each command.
 
 mod admit;
+mod advise;
 mod check;
 mod completions;
 mod crds;
 mod explain;
+mod history;
+mod html;
 mod lent;
 mod manifests;
 mod missing;
@@ -16,6 +19,7 @@ mod replay;
 mod scheduler_check;
 mod scheduler_config;
 mod snapshot;
+mod synthetic;
 mod words;
 
 use std::{
@@ -50,6 +54,8 @@ pub enum Command {
     SchedulerConfig(scheduler_config::Args),
     /// Lift the quota's scheduling gate from every pod, for a rollback
     Release(release::Args),
+    /// Find the reclaim thresholds that would have lent most within a stated risk
+    Advise(advise::Args),
     /// Print minimal CRDs, for a test cluster without Koordinator
     Crds(crds::Args),
     /// Print a shell's completion script
@@ -96,6 +102,7 @@ pub fn run(command: &Command, flags: &Flags, parser: fn() -> clap::Command) -> E
         Command::SchedulerCheck(args) => scheduler_check::run(args, flags, out),
         Command::SchedulerConfig(args) => scheduler_config::run(args, out),
         Command::Release(args) => release::run(args, flags, out),
+        Command::Advise(args) => advise::run(args, flags, out),
         Command::Crds(args) => crds::run(args, flags, out),
         Command::Completions(args) => completions::run(args, parser(), out),
         Command::Version => {

@@ -2,14 +2,38 @@
 
 use std::{
     io::{self, Write},
+    path::Path,
     time::Duration,
 };
 
 use comfy_table::{CellAlignment, Table, presets::NOTHING};
 use headroom_model::{Timestamp, escaped, names, settings::Rule};
 use headroom_node_resource::State;
+use headroom_risk::PerResource;
 
 pub const GIB: f64 = (1u64 << 30) as f64;
+
+/// A core in millicores, and a GiB in bytes.
+pub const UNIT_SIZES: PerResource<f64> = PerResource { cpu: 1000.0, memory: GIB };
+
+pub fn percent(percent: f64) -> String {
+    format!("{percent:.2}%")
+}
+
+pub fn change(before: f64, after: f64) -> String {
+    match before {
+        _ if before == after => "same".into(),
+        0.0 => "new".into(),
+        _ => format!("{:+.1}%", (after / before - 1.0) * 100.0),
+    }
+}
+
+pub fn file_name(path: &Path) -> String {
+    if path == Path::new("-") {
+        return "standard input".into();
+    }
+    path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into()
+}
 
 pub fn cores(millis: i64) -> String {
     format!("{:.1}", millis as f64 / 1000.0)
@@ -58,8 +82,14 @@ pub fn count(number: u64, noun: &str) -> String {
 
 /// In whole seconds, and zero if `to` comes first.
 pub fn span(from: Timestamp, to: Timestamp) -> String {
-    humantime::format_duration(Duration::from_secs(to.duration_since(from).as_secs().try_into().unwrap_or(0)))
-        .to_string()
+    let duration = Duration::from_secs(to.duration_since(from).as_secs().try_into().unwrap_or(0));
+    // humantime would count in months of 30.44 days.
+    let (days, rest) = (duration.as_secs() / 86_400, Duration::from_secs(duration.as_secs() % 86_400));
+    match (days, humantime::format_duration(rest)) {
+        (0, rest) => rest.to_string(),
+        _ if rest.is_zero() => format!("{days}d"),
+        (_, rest) => format!("{days}d {rest}"),
+    }
 }
 
 /// Prints a blank line and a table with an upper-case header, or nothing if there are no rows. The first `names`
@@ -78,4 +108,20 @@ pub fn table(
         column.set_cell_alignment(if index < names { CellAlignment::Left } else { CellAlignment::Right });
     }
     if table.is_empty() { Ok(()) } else { writeln!(out, "\n{}", table.trim_fmt()) }
+}
+
+/// A table that both the terminal and a page show. Its first column is text.
+pub struct Rows {
+    pub header: Vec<String>,
+    pub rows: Vec<Vec<String>>,
+}
+
+impl Rows {
+    pub fn new(header: &[&str], rows: Vec<Vec<String>>) -> Self {
+        Self { header: header.iter().map(|title| title.to_string()).collect(), rows }
+    }
+
+    pub fn print(self, out: &mut dyn Write) -> io::Result<()> {
+        table(out, &Vec::from_iter(self.header.iter().map(String::as_str)), 1, self.rows)
+    }
 }

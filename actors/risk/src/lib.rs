@@ -17,8 +17,8 @@ mod tracker;
 
 pub use self::{
     gain::{Requested, Usage},
-    lookahead::{HORIZON, Lookahead, MAX_GAP, Moment},
-    overrun::{Level, Reading, batch_lent, line},
+    lookahead::{HORIZON, Lookahead, MAX_GAP, MIN_SPACING, Moment},
+    overrun::{Level, Reading, batch_lent, in_real_cores, line},
     per_resource::{PerResource, Shares},
     tracker::{Tally, Tracker, Verdict},
 };

@@ -11,6 +11,9 @@ pub const HORIZON: Duration = Duration::from_secs(3600);
 /// With reports further apart than this, the usage between them is unknown. It is the default `degradeTimeMinutes`.
 pub const MAX_GAP: Duration = Duration::from_secs(900);
 
+/// A spacing at which every report starts a moment, since koordlet reports at most every 30 s.
+pub const MIN_SPACING: Duration = Duration::from_secs(10);
+
 /// The time from one report to the next.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Moment<T> {

@@ -19,11 +19,16 @@ pub fn line(settings: &Settings, node: &Node) -> Shares {
     fields.map(|field| strategy[field].as_f64().map_or(1.0, |percent| (percent / 100.0) as f32))
 }
 
-/// The batch amounts in the node's allocatable, in real cores: CPU normalization is undone.
+/// The batch amounts in the node's allocatable, in real cores.
 pub fn batch_lent(node: &Node) -> Compute {
-    let ratio = node.normalization_ratio().map_or(1.0, |ratio| ratio.max(1.0));
     let [cpu, memory] = [names::BATCH_CPU, names::BATCH_MEMORY].map(|name| node.allocatable.amount(name));
-    Compute { cpu: MilliCpu(cpu).times(1.0 / ratio), memory: Bytes(memory) }
+    in_real_cores(node, Compute { cpu: MilliCpu(cpu), memory: Bytes(memory) })
+}
+
+/// Undoes the node's CPU normalization of a batch amount.
+pub fn in_real_cores(node: &Node, batch: Compute) -> Compute {
+    let ratio = node.normalization_ratio().map_or(1.0, |ratio| ratio.max(1.0));
+    Compute { cpu: batch.cpu.times(1.0 / ratio), ..batch }
 }
 
 /// One resource of a node at one report, in shares of its capacity.

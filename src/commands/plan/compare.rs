@@ -13,6 +13,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
+    past_line::PastLine,
     quotas::{self, NewShare, ShareChange},
     workloads::{self, Admitted, WorkloadChange},
 };
@@ -32,6 +33,7 @@ const NO_RULE: &str = "(cluster)";
 pub struct Outcome {
     settings: Arc<Settings>,
     nodes: Vec<NodeOutcome>,
+    past_line: Vec<PastLine>,
     ledger: Ledger,
     /// `None` if the manifests cannot change how pods are admitted.
     workloads: Option<Admitted>,
@@ -61,7 +63,9 @@ impl Outcome {
         // What nodes lend is part of the pool, so new settings can move shares too.
         let ledger = snapshot.ledger(nodes.iter().map(|outcome| &outcome.node));
         let workloads = with_workloads.then(|| Admitted::new(snapshot)).transpose()?;
-        Ok(Self { settings: snapshot.decider().settings(), nodes, ledger, workloads })
+        let settings = snapshot.decider().settings();
+        let past_line = nodes.iter().flat_map(|it| PastLine::of(&it.name, &it.node, &settings, snapshot)).collect();
+        Ok(Self { settings, nodes, past_line, ledger, workloads })
     }
 
     /// What is written for a node apart from its amounts.
@@ -97,6 +101,7 @@ pub struct Plan {
     pub new_quotas: Vec<NewShare>,
     pub workloads: Vec<WorkloadChange>,
     pub overfull: Vec<Overcommitted>,
+    pub past_line: Vec<PastLine>,
 }
 
 #[derive(Serialize)]
@@ -171,6 +176,7 @@ impl Plan {
             rules: Section::ALL.into_iter().filter(|_| edited).flat_map(|section| matches(&after, section)).collect(),
             nodes: pairs().map(node_change).collect(),
             fields: if edited { fields(before, &after) } else { Vec::new() },
+            past_line: after.past_line.clone(),
             shares: quotas::share_changes(&before.ledger, &after.ledger),
             workloads,
             overfull,

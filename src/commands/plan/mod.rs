@@ -1,6 +1,7 @@
 //! `headroom plan`: decides the whole cluster twice, before and after the new manifests, and compares.
 
 mod compare;
+mod past_line;
 mod quotas;
 mod text;
 mod workloads;

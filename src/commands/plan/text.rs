@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::{
     compare::{Change, FieldChange, NodeChange, Plan},
+    past_line::{self, PastLine},
     workloads::WorkloadChange,
 };
 use crate::commands::{
@@ -155,6 +156,7 @@ impl Report for Plan {
             2,
             self.workloads.iter().flat_map(workload_rows).collect::<Vec<_>>().into_iter(),
         )?;
+        short_table(out, &past_line::HEADER, 2, self.past_line.iter().map(PastLine::cells))?;
         let overfull = self.overfull.iter().map(|it| {
             let requested = amount(it.resource, Some(it.requested));
             vec![

@@ -18,7 +18,11 @@ use headroom_node_resource::{Decider, State};
 use headroom_quota::{Ledger, ledger::Role};
 use serde::Serialize;
 
-use super::writes::WriteCounts;
+use super::{
+    backtest::Backtest,
+    run::{Gain, Risk, Run},
+    writes::{JSON_PREFIX, WriteCounts},
+};
 use crate::commands::{
     lent::Lent,
     words::{self, cores, count, gibibytes, span, table},
@@ -28,7 +32,7 @@ use headroom_replay::Outcome;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Summary {
+pub struct Summary<'a> {
     start: Timestamp,
     end: Timestamp,
     timed: bool,
@@ -39,6 +43,11 @@ pub struct Summary {
     nodes: Vec<NodeRow>,
     quotas: Vec<QuotaRow>,
     writes: WriteCounts,
+    gain: &'a Gain,
+    risk: &'a Risk,
+    actual: Option<&'a Run>,
+    #[serde(skip)]
+    runs: &'a Backtest,
 }
 
 #[derive(Serialize)]
@@ -64,8 +73,8 @@ struct QuotaRow {
     share: Option<Compute>,
 }
 
-impl Summary {
-    pub fn new(outcome: &Outcome, options: &Options, writes: WriteCounts, notes: &Notes) -> Self {
+impl<'a> Summary<'a> {
+    pub fn new(outcome: &Outcome, options: &Options, runs: &'a Backtest, notes: &Notes) -> Self {
         let Outcome { handle, start, timed, entries, undecodable, .. } = outcome;
         let (end, decider, nodes) = (handle.clock.now(), Decider::new(handle, options), handle.store::<Node>().all());
         let settings = decider.settings();
@@ -90,8 +99,19 @@ impl Summary {
             cut_off: notes.cut_off.is_some(),
             quotas: quota_rows(outcome, &nodes, options),
             nodes: nodes.iter().map(node_row).collect(),
-            writes,
+            writes: runs.recorded.writes.clone().unwrap_or_default(),
+            gain: &runs.recorded.gain,
+            risk: &runs.recorded.risk,
+            actual: runs.actual.as_ref(),
+            runs,
         }
+    }
+
+    /// Completes the JSON object that the writes were printed into.
+    pub fn print_after_writes(&self, out: &mut dyn Write) -> io::Result<()> {
+        write!(out, "{}\n],\"summary\":", if self.writes.0.is_empty() { JSON_PREFIX } else { "" })?;
+        serde_json::to_writer(&mut *out, self)?;
+        writeln!(out, "}}")
     }
 
     pub fn print(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -118,6 +138,8 @@ impl Summary {
 
         let header = ["QUOTA", "CPU USED", "REQUEST", "SHARE", "MEMORY USED", "REQUEST", "SHARE"];
         table(out, &header, 1, self.quotas.iter().map(QuotaRow::cells))?;
+
+        self.runs.gain_and_risk().into_iter().try_for_each(|rows| rows.print(out))?;
 
         let rows = self.writes.0.iter().map(|(kind, verbs)| {
             let figures = ["create", "patch", "delete"].map(|verb| verbs.get(verb).unwrap_or(&0).to_string());

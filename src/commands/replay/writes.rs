@@ -23,10 +23,10 @@ impl WriteCounts {
     }
 }
 
-/// Prints the start of a JSON object, up to and including the comma after its field `writes`.
+/// Prints [`JSON_PREFIX`] before the first write, and leaves the array open.
 pub struct WritePrinter<'a> {
     out: Option<&'a mut dyn Write>,
-    counts: WriteCounts,
+    pub counts: WriteCounts,
 }
 
 #[derive(Serialize)]
@@ -43,18 +43,11 @@ struct Line<'a> {
     body: Option<&'a Value>,
 }
 
-const JSON_PREFIX: &str = "{\"writes\":[";
+pub const JSON_PREFIX: &str = "{\"writes\":[";
 
 impl<'a> WritePrinter<'a> {
     pub fn new(out: Option<&'a mut (dyn Write + '_)>) -> Self {
         Self { out: out.map(|out| out as _), counts: WriteCounts::default() }
-    }
-
-    pub fn finish(self) -> Result<WriteCounts> {
-        if let Some(out) = self.out {
-            write!(out, "{}\n],", if self.counts.0.is_empty() { JSON_PREFIX } else { "" })?;
-        }
-        Ok(self.counts)
     }
 }
 

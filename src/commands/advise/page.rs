@@ -1,0 +1,90 @@
+//! The advice as one HTML page, with the curve of what is lent against the risk.
+
+use std::cmp::Reverse;
+
+use headroom_risk::PerResource;
+
+use super::advice::{Advice, Figures, Group};
+use crate::commands::{
+    html::{
+        self,
+        chart::{Chart, round_step, short},
+    },
+    words::percent,
+};
+
+/// The CSS classes of the curves. Only the groups with most nodes get one.
+const COLOURS: [&str; 6] = ["group0", "group1", "group2", "group3", "group4", "group5"];
+const FOOTNOTE: &str = "A node overruns when what it lends, plus its peak usage above batch priority in the next hour, \
+    passes the line at which koordlet throttles or evicts batch pods. Each curve runs through every reclaim threshold. \
+    Only what fits under the line counts as lent.";
+
+pub fn page(advice: &Advice) -> String {
+    let Group { today, advised, .. } = &advice.total;
+    let lent = |name, unit, today: Figures, advised: Figures| {
+        let remark = format!("{:.0}% of capacity; today {:.0} {unit}", advised.lent_percent, today.lent);
+        [format!("{name} lent with the advised thresholds"), format!("{:.0} {unit}", advised.lent), remark]
+    };
+    let overruns = |it: &PerResource<Figures>| [it.cpu, it.memory].map(|it| percent(it.overrun_percent)).join(", ");
+    let mut body = html::headline([
+        lent("CPU", "cores", today.cpu, advised.cpu),
+        lent("Memory", "GiB", today.memory, advised.memory),
+        ["Node-time in overrun: CPU, memory".into(), overruns(advised), format!("today {}", overruns(today))],
+    ]);
+
+    let mut groups = Vec::from_iter(advice.rules.iter().filter(|group| group.advised.cpu.thresholds.is_some()));
+    groups.sort_by_key(|group| Reverse(group.nodes));
+    let groups = Vec::from_iter(COLOURS.into_iter().zip(groups));
+    let marks = [("today", "Today".into()), ("advised", "Advised".into()), ("limit", "The risk asked for".into())];
+    body += &html::legend(groups.iter().map(|(class, group)| (*class, group.name.clone())).chain(marks));
+    let cpu = groups.iter().map(|(class, it)| (*class, &it.curve.cpu[..], it.today.cpu, it.advised.cpu));
+    let memory = groups.iter().map(|(class, it)| (*class, &it.curve.memory[..], it.today.memory, it.advised.memory));
+    body += "<main>\n";
+    body += &chart("CPU", &Vec::from_iter(cpu), advice.risk_percent);
+    body += &chart("Memory", &Vec::from_iter(memory), advice.risk_percent);
+    body += "</main>\n";
+    body.extend(advice.tables().iter().map(html::table));
+
+    body += &html::paragraph("aside", &format!("{} {FOOTNOTE}", advice.method().join(" ")));
+    body.extend(advice.warnings.iter().map(|warning| html::paragraph("warning", &format!("Warning: {warning}."))));
+    body += &format!("<pre>{}</pre>\n", Vec::from_iter(advice.config_map.lines().map(html::text)).join("\n"));
+    html::document(&format!("Advice from {}", advice.input), advice.start, advice.end, &body)
+}
+
+/// Each curve has its class, its points, today's figures and the advised ones.
+fn chart(resource: &str, curves: &[(&str, &[Figures], Figures, Figures)], risk: f64) -> String {
+    let marked = curves.iter().flat_map(|(.., today, advised)| [today.overrun_percent, advised.overrun_percent]);
+    let widest = marked.fold(4.0 * risk, f64::max).clamp(1.0, 100.0);
+    let step = round_step(widest / 6.0);
+    let steps = (widest / step).floor() as u32 + 1;
+    let width = step * f64::from(steps);
+    let place = |figures: &Figures| (figures.overrun_percent / width, figures.lent_percent);
+
+    let lines = Vec::from_iter(curves.iter().map(|(_, points, ..)| clipped(points.iter().map(place))));
+    let mut chart = Chart::new(lines.iter().flatten().map(|(_, y)| *y).fold(1.0, f64::max));
+    chart.line("limit", [(risk / width, 0.0), (risk / width, f64::MAX)]);
+    for ((class, _, today, advised), line) in curves.iter().zip(lines) {
+        chart.line(class, line);
+        for (mark, (x, y)) in [("today", place(today)), ("advised", place(advised))] {
+            chart.dot(&format!("{mark} {class}"), x, y);
+        }
+    }
+    let tick = |index: u32| (f64::from(index) / f64::from(steps), short(step * f64::from(index)) + "%", String::new());
+    let title = format!("{resource}: share of capacity lent, by node-time in overrun");
+    chart.finish(&title, "%", &Vec::from_iter((0..=steps).map(tick)))
+}
+
+/// The curve up to where it leaves the plot on the right.
+fn clipped(points: impl Iterator<Item = (f64, f64)>) -> Vec<(f64, f64)> {
+    let mut inside: Vec<(f64, f64)> = Vec::new();
+    for (x, y) in points {
+        if x > 1.0 {
+            inside.extend(
+                inside.last().map(|(last_x, last_y)| (1.0, last_y + (y - last_y) * (1.0 - last_x) / (x - last_x))),
+            );
+            break;
+        }
+        inside.push((x, y));
+    }
+    inside
+}
