@@ -82,6 +82,44 @@ fn an_object_that_does_not_decode_is_named_and_the_rest_are_replayed() {
 }
 
 #[test]
+fn a_report_gives_the_same_writes_however_its_text_is_laid_out() {
+    let layouts: [fn(&Value) -> String; 4] = [
+        |report| report.to_string(),
+        |report| format!("{report:#}"),
+        |report| {
+            report.clone().with(json!({"metadata": {"resourceVersion": report["status"]["updateTime"]}})).to_string()
+        },
+        |report| {
+            let [kind, version, status, metadata] =
+                ["kind", "apiVersion", "status", "metadata"].map(|name| &report[name]);
+            format!(r#"{{"kind":{kind},"apiVersion":{version},"status":{status},"metadata":{metadata}}}"#)
+        },
+    ];
+    let hosted = json!({"status": {"hostApplicationMetric": [{"name": "a", "priority": "koord-prod", "usage": {"resources": {"cpu": "15"}}}]}});
+    let reports =
+        [report("30", 1), report("10", 2).with(hosted), report("10", 3).label("new", "label"), report("40", 4)];
+    for layout in layouts {
+        let line =
+            |(minute, report)| format!(r#"{{"type":"MODIFIED","time":"{}","object":{}}}"#, at(minute), layout(report));
+        let input = timed([]) + &(1..).zip(&reports).map(line).collect::<String>();
+        assert_eq!(lending(&input), json!([[0, "50k"], [1, "30k"], [2, "35k"], [3, "50k"], [4, "20k"]]));
+    }
+}
+
+#[test]
+fn a_report_that_does_not_decode_is_named_and_the_last_one_stays() {
+    let ran = replay(&["-"], timed([(1, report("30", 1)), (2, report("lots", 2))]));
+    assert!(ran.err.contains("standard input:5: NodeMetric n: \"lots\" is not a quantity"), "{}", ran.err);
+    assert!(ran.code == 1 && ran.out.contains(" 30.0 "), "{}", ran.out);
+}
+
+#[test]
+fn a_report_is_decided_with_the_changes_of_the_same_time_that_follow_it() {
+    let input = timed([(1, report("30", 1)), (1, objects::node("n", "200", "100Gi"))]);
+    assert_eq!(lending(&input), json!([[0, "50k"], [1, "90k"]]));
+}
+
+#[test]
 fn a_missing_config_map_is_warned_of() {
     let ran = replay(&["-"], node().to_string());
     assert!(ran.err.contains("there is no ConfigMap koordinator-system/slo-controller-config"), "{}", ran.err);

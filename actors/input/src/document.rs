@@ -9,7 +9,7 @@ use headroom_model::{
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
 
-use super::{BATCH, Entry, InputError, Notes, Origin, format, recordings::Recordings};
+use super::{BATCH, Entry, InputError, Notes, Origin, format, recordings::Recordings, split_at_status};
 
 /// Ten times the objects of a cluster of 5,000 nodes. It bounds the lists that must be held whole.
 pub const MAX_ITEMS: usize = 2_000_000;
@@ -53,7 +53,12 @@ struct Object {
 
 impl Object {
     fn new(origin: Origin, json: Box<RawValue>) -> Result<Self, InputError> {
-        let head = serde_json::from_str(json.get()).map_err(|error| origin.error(cause(&error)))?;
+        // The status is most of a report, and usually comes after the type and the name.
+        let early = split_at_status(json.get()).and_then(|(head, _)| serde_json::from_str::<Head>(&head).ok());
+        let early =
+            early.filter(|head| [&head.api_version, &head.kind, &head.metadata.name].iter().all(|it| !it.is_empty()));
+        let head =
+            early.map_or_else(|| serde_json::from_str(json.get()), Ok).map_err(|error| origin.error(cause(&error)))?;
         Ok(Self { origin, head, json })
     }
 }

@@ -11,6 +11,13 @@ use super::{
 /// etcd stores no object over 1.5 MiB, which leaves room for any indentation.
 const MAX_OBJECT_BYTES: usize = 16 << 20;
 
+/// Splits an object's text before `,"status":` without parsing it, and closes the first part with a brace. That part
+/// is valid JSON only if the split was at the top level. The second part can have more fields than `status`.
+pub fn split_at_status(object: &str) -> Option<(String, &str)> {
+    let (head, tail) = object.split_at(memchr::memmem::find(object.as_bytes(), br#","status":"#)?);
+    Some(([head, "}"].concat(), tail))
+}
+
 pub fn read(mut text: Text, documents: &mut Documents) -> Result<(), InputError> {
     let (file, mut splitter) = (documents.file.clone(), Splitter::default());
     let (mut fields, mut first_line, mut size) = (Fields::default(), 1, 0);

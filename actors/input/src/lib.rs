@@ -28,6 +28,7 @@ use self::document::Documents;
 pub use self::{
     entry::{Entry, InputError, LastApplied, Origin},
     files::{InputFile, files},
+    json::split_at_status,
     recordings::Gap,
 };
 

@@ -94,7 +94,7 @@ impl Text {
 
     /// The line of the byte at this offset in the buffer.
     pub fn line_at(&self, offset: usize) -> u64 {
-        self.line + self.buffered()[..offset].iter().filter(|byte| **byte == b'\n').count() as u64
+        self.line + memchr::memchr_iter(b'\n', &self.buffered()[..offset]).count() as u64
     }
 
     pub fn consume(&mut self, count: usize) {

@@ -22,6 +22,10 @@ pub trait View: Debug + PartialEq + Send + Sync + Sized + 'static {
     /// Set for kinds so numerous that they are read as protobuf.
     const FROM_PROTOBUF: Option<wire::FromProtobuf<Self::Wire>> = None;
 
+    /// Set if an agent replaces the whole `status` again and again, and no controller writes it. A replay then passes it
+    /// on as text, which is several times faster than merging it.
+    const STATUS_IS_REPORT: bool = false;
+
     /// The fields that the view is made from, and all that a recording keeps.
     type Wire: Object + DeserializeOwned + Serialize;
 

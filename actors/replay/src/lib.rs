@@ -4,6 +4,7 @@
 //! [`Replay::play`] plays a whole input. A test that drives the cluster itself calls [`Replay::start`] inside [`in_virtual_time`].
 
 mod opening;
+mod player;
 mod rebase;
 mod recorder;
 mod session;
@@ -20,15 +21,12 @@ use headroom_runtime::{
 };
 use serde_json::Value;
 
-use self::{opening::Opening, rebase::Rebaser};
+use self::{opening::Opening, player::Player, rebase::Rebaser};
 pub use self::{
     recorder::{Batch, recorder},
     session::{Session, log_time},
     snapshot::Snapshot,
 };
-
-/// Timers make even a day with no events cost CPU, so a time with a mistyped year is refused.
-const MAX_DAYS: i64 = 366;
 
 /// What the controllers read, each once. Pods come before NodeMetrics, since a report is matched with the known pods.
 pub fn watches(controllers: &[Child]) -> Vec<Watch> {
@@ -61,7 +59,8 @@ pub trait Observer {
         Ok(())
     }
 
-    /// The input changed or removed an object, and `object` is its new state. The opening state has no time.
+    /// The input changed or removed an object, and `object` is its new state. The opening state has no time. A
+    /// report's status is not passed here: read it from its store.
     fn applied(&mut self, _time: Option<Timestamp>, _kind: &'static Kind, _key: &Key, _object: Option<&Value>) {}
 }
 
@@ -114,55 +113,11 @@ impl Replay {
         let Opening { start, timed, changes } = Opening::load(source, &mut rebaser, observer)?;
         observer.started(start);
         in_virtual_time(async {
-            let (controllers, cluster) = (self.controllers.clone(), rebaser.cluster.clone());
-            let mut session = Session::start(controllers, cluster.clone(), cluster, start)?;
-            let clock = session.handle.clock.clone();
-            session.observe(session.idle(), observer).await?;
-            let mut entries = changes.into_iter().map(Ok).chain(source.by_ref()).peekable();
-            while let Some(entry) = entries.next().transpose()? {
-                let time =
-                    entry.time.map(|time| in_range(start, time)).transpose().map_err(|e| entry.origin.error(e))?;
-                let Some(gap) = entry.after_gap else {
-                    match time {
-                        Some(time) => session.observe(session.pass(clock.until(time)), observer).await?,
-                        None => session.observe(session.idle(), observer).await?,
-                    }
-                    rebaser.apply(entry, Some(clock.now()), observer);
-                    continue;
-                };
-                // Running on would see every report expire, and withdraw what the real cluster kept lending.
-                session.observe(session.pass(clock.until(gap.from)), observer).await?;
-                session.observe(session.idle(), observer).await?;
-                session.observe(session.stop(), observer).await?;
-                observer.gap(gap);
-                clock.stand_at(gap.to);
-                rebaser.apply(entry, Some(gap.to), observer);
-                while let Some(entry) =
-                    entries.next_if(|next| next.as_ref().is_ok_and(|next| next.time == Some(gap.to)))
-                {
-                    rebaser.apply(entry?, Some(gap.to), observer);
-                }
-                session.restart(self.controllers.clone())?;
-                session.observe(session.idle(), observer).await?;
-            }
-            drop(entries);
-            if let Some(end) = source.end().filter(|_| timed) {
-                let end = in_range(start, end).map_err(anyhow::Error::msg)?;
-                session.observe(session.pass(clock.until(end)), observer).await?;
-            }
-            session.observe(session.settle(), observer).await?;
-            session.stop().await?;
-            let Rebaser { cluster, entries, undecodable, .. } = rebaser;
-            Ok(Outcome { cluster, handle: session.handle, start, timed, entries, undecodable })
+            let mut player = Player::start(self.controllers, rebaser, observer, start).await?;
+            player.play(changes.into_iter().map(Ok).chain(source.by_ref())).await?;
+            player.finish(source.end(), timed).await
         })?
     }
-}
-
-fn in_range(start: Timestamp, time: Timestamp) -> Result<Timestamp, String> {
-    if time.duration_since(start).as_hours() < MAX_DAYS * 24 {
-        return Ok(time);
-    }
-    Err(format!("the time {time} is more than {MAX_DAYS} days after the start, {start}"))
 }
 
 /// Runs `work` on this thread with tokio's clock paused: it jumps to the next timer whenever every actor is idle.

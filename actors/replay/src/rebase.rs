@@ -3,15 +3,21 @@
 //! A recorded object has what the manager at the time wrote, or lacks it if none ran. Storing it whole would undo the
 //! replay's writes and provoke new ones. So only what changed since the object's last entry is applied, and once an
 //! object is known, the fields that a manager alone writes are the replay's.
+//!
+//! Nearly all entries are reports, which change only a status that no controller writes. That is decoded once, straight
+//! into the store, and never becomes a JSON tree.
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use headroom_input::{Entry, LastApplied};
+use headroom_input::{Entry, LastApplied, split_at_status};
 use headroom_model::{Key, Kind, Timestamp, kind};
-use headroom_runtime::{Child, Owned, Rebase, Watch, cluster::MemoryCluster};
+use headroom_runtime::{AnyStore, Child, Handle, Owned, Rebase, Watch, cluster::MemoryCluster};
 use serde_json::{Map, Value};
 
 use super::Observer;
+
+/// Twice the nodes of the largest supported cluster, which can all report at one time.
+const MAX_WAITING: usize = 10_000;
 
 pub struct Rebaser {
     pub cluster: Arc<MemoryCluster>,
@@ -22,16 +28,43 @@ pub struct Rebaser {
     candidate: Option<Entry>,
     watches: Vec<Watch>,
     owned: Vec<Owned>,
-    /// The last entry for each object of an owned kind, as JSON.
-    recorded: BTreeMap<(&'static Kind, Key), Box<str>>,
+    /// The last entry for each object of an owned or reported kind, as JSON. A report's status is left out.
+    recorded: BTreeMap<(Key, &'static Kind), Box<str>>,
+    /// The stores of the reported kinds, once the controllers have started.
+    report_stores: Vec<(Watch, Arc<dyn AnyStore>)>,
+    /// Entries of those kinds that wait for [`Rebaser::flush`].
+    waiting: Vec<Entry>,
 }
 
 impl Rebaser {
     pub fn new(controllers: &[Child], slo_config: Key, candidate: Option<Entry>) -> Self {
         let (watches, owned) =
             (crate::watches(controllers), controllers.iter().flat_map(Child::owned).copied().collect());
-        let (cluster, recorded) = Default::default();
-        Self { cluster, entries: 0, undecodable: 0, slo_config, candidate, watches, owned, recorded }
+        let (cluster, recorded, report_stores, waiting) = Default::default();
+        Self {
+            cluster,
+            entries: 0,
+            undecodable: 0,
+            slo_config,
+            candidate,
+            watches,
+            owned,
+            recorded,
+            report_stores,
+            waiting,
+        }
+    }
+
+    /// From here on, reports go straight to this handle's stores.
+    pub fn connect(&mut self, handle: &Handle) {
+        let reported = self.watches.iter().filter(|watch| watch.status_is_report);
+        self.report_stores = reported.map(|watch| (watch.clone(), watch.store(handle))).collect();
+    }
+
+    /// Applies the waiting reports. They go last among the entries of one time: the others reach their stores only when
+    /// the watchers run, and a reconciler that a report has woken must not run before those.
+    pub fn flush(&mut self, time: Timestamp, observer: &mut dyn Observer) {
+        std::mem::take(&mut self.waiting).iter().for_each(|entry| self.store(entry, Some(time), observer));
     }
 
     /// For an input that has no SLO ConfigMap to apply the candidate over.
@@ -50,39 +83,70 @@ impl Rebaser {
             let stored = entry.value().ok().filter(|_| !entry.deleted).unwrap_or_default();
             entry = candidate.applied_over(&stored, last_applied).unwrap_or_else(|_| candidate.clone());
         }
-        if entry.deleted {
-            self.recorded.remove(&(entry.kind, entry.key.clone()));
-            self.cluster.delete(entry.kind, &entry.key);
-            return observer.applied(time, entry.kind, &entry.key, None);
+        if self.report_stores.iter().any(|(watch, _)| watch.kind() == entry.kind) {
+            self.waiting.push(entry);
+        } else {
+            self.store(&entry, time, observer);
         }
-        self.store(&entry, time, observer);
+        if let Some(time) = time.filter(|_| self.waiting.len() >= MAX_WAITING) {
+            self.flush(time, observer);
+        }
     }
 
     fn store(&mut self, entry: &Entry, time: Option<Timestamp>, observer: &mut dyn Observer) {
         let Entry { kind, key, json, .. } = entry;
+        if entry.deleted {
+            self.recorded.remove(&(key.clone(), kind));
+            self.cluster.delete(kind, key);
+            return observer.applied(time, kind, key, None);
+        }
         let Some(watch) = self.watches.iter().find(|watch| watch.covers(kind, key)) else { return };
-        match watch.recordable(key, json).map(|object| self.rebased(kind, key, object)) {
-            Ok(None) => {}
-            Ok(Some(object)) => {
-                observer.applied(time, kind, key, Some(&object));
-                self.cluster.apply(kind, key.clone(), object);
-            }
+        if watch.status_is_report && self.store_if_only_status_changed(watch, entry) {
+            return;
+        }
+        let mut object = match watch.recordable(key, json) {
+            Ok(object) => object,
             Err(error) => {
                 self.undecodable += 1;
-                tracing::warn!("{}; it is left out", entry.undecodable(error));
+                return tracing::warn!("{}; it is left out", entry.undecodable(error));
             }
+        };
+        let status = watch.status_is_report.then(|| object.as_object_mut()?.remove("status"));
+        if let Some(object) = self.rebased(kind, key, object, status.is_some()) {
+            observer.applied(time, kind, key, Some(&object));
+            self.cluster.apply(kind, key.clone(), object);
+        }
+        if let Some(status) = status {
+            self.store_status(entry, &status.map_or("}".into(), |status| format!(r#","status":{status}}}"#)));
         }
     }
 
+    /// Tells whether it has stored the entry. Before the controllers start, there is no store to check its status.
+    fn store_if_only_status_changed(&self, watch: &Watch, entry: &Entry) -> bool {
+        let last = self.recorded.get(&(entry.key.clone(), entry.kind)).filter(|_| !self.report_stores.is_empty());
+        let Some((last, (head, tail))) = last.zip(split_at_status(&entry.json)) else { return false };
+        // kubectl's output has fields that a recording drops, such as a new resourceVersion each time.
+        let is_same =
+            head == **last || watch.recordable(&entry.key, &head).is_ok_and(|head| *head.to_string() == **last);
+        is_same && self.store_status(entry, tail)
+    }
+
+    /// Returns false if it does not decode.
+    fn store_status(&self, Entry { kind, key, .. }: &Entry, tail: &str) -> bool {
+        let mut stores = self.report_stores.iter().filter(|(watch, _)| watch.covers(kind, key));
+        self.cluster.replace_status(kind, key, tail, |raw| stores.all(|(_, store)| store.applied(raw).is_ok()))
+    }
+
     /// What to store, or `None` if nothing changes.
-    fn rebased(&mut self, kind: &'static Kind, key: &Key, after: Value) -> Option<Value> {
+    fn rebased(&mut self, kind: &'static Kind, key: &Key, after: Value, is_reported: bool) -> Option<Value> {
         let mut owners = self.owned.iter().filter(|owned| owned.kind == kind).peekable();
-        if owners.peek().is_none() {
+        if owners.peek().is_none() && !is_reported {
             return Some(after);
         }
         let text: Box<str> = after.to_string().into();
-        let before = self.recorded.insert((kind, key.clone()), text.clone());
-        if before.as_ref() == Some(&text) {
+        let before = self.recorded.insert((key.clone(), kind), text.clone());
+        // A controller may have deleted the object, which a report then creates again.
+        if before.as_ref() == Some(&text) && (!is_reported || self.cluster.contains(kind, key)) {
             return None;
         }
         let Some(stored) = self.cluster.object(kind, key.as_str()) else { return Some(after) };

@@ -30,6 +30,8 @@ pub struct Watch {
     scope: Scope,
     view: &'static dyn AnyView,
     is_recorded: bool,
+    /// See [`View::STATUS_IS_REPORT`].
+    pub status_is_report: bool,
 }
 
 /// What can be done with a view without naming its type.
@@ -79,7 +81,12 @@ impl<V: View> AnyView for PhantomData<V> {
 
 impl Watch {
     pub fn all<V: View>() -> Self {
-        Self { scope: Scope::of::<V>(), view: &PhantomData::<V>, is_recorded: false }
+        Self {
+            scope: Scope::of::<V>(),
+            view: &PhantomData::<V>,
+            is_recorded: false,
+            status_is_report: V::STATUS_IS_REPORT,
+        }
     }
 
     pub fn one<V: View>(key: &Key) -> Self {

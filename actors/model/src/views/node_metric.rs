@@ -115,6 +115,7 @@ impl Deref for PodUsages {
 
 impl View for NodeMetric {
     const KIND: &'static Kind = kind::NODE_METRIC;
+    const STATUS_IS_REPORT: bool = true;
     type Wire = Wire;
 
     fn project(_: &Key, wire: Wire) -> Result<Self, DecodeError> {

@@ -36,6 +36,8 @@ struct State {
 #[derive(Default)]
 struct Collection {
     objects: BTreeMap<Key, Raw>,
+    /// Objects without their status, kept from one [`MemoryCluster::replace_status`] to the next.
+    heads: BTreeMap<Key, Value>,
     last_version: Option<ResourceVersion>,
     watches: Vec<(Scope, UnboundedSender<Watched>)>,
 }
@@ -51,6 +53,31 @@ impl MemoryCluster {
             object["metadata"]["uid"] = stored["metadata"]["uid"].clone();
         }
         collection.put(key, object);
+    }
+
+    /// Replaces an object's status without parsing it. `tail` is the end of the new JSON text, from `,"status":` on.
+    ///
+    /// Watches are not told. `deliver` takes their place, and the object is stored only if it returns true.
+    pub fn replace_status(
+        &self,
+        kind: &'static Kind,
+        key: &Key,
+        tail: &str,
+        deliver: impl FnOnce(&Raw) -> bool,
+    ) -> bool {
+        let mut state = self.0.lock();
+        let collection = state.collection(kind);
+        let version = collection.next_version();
+        let Some(stored) = collection.objects.get_mut(key) else { return false };
+        let head = collection.heads.entry(key.clone()).or_insert_with(|| {
+            let fields: serde_json::Map<_, _> = stored.parse().unwrap_or_default();
+            fields.into_iter().filter(|(name, _)| name != "status").collect()
+        });
+        head["metadata"]["resourceVersion"] = version.to_string().into();
+        let head = serde_json::to_vec(head).unwrap_or_default();
+        let bytes = [head.strip_suffix(b"}").unwrap_or_default(), tail.as_bytes()].concat().into();
+        let raw = Raw { encoding: Encoding::Json, bytes };
+        deliver(&raw).then(|| *stored = raw).is_some()
     }
 
     pub fn delete(&self, kind: &'static Kind, key: &Key) {
@@ -90,11 +117,15 @@ impl Collection {
         self.last_version.unwrap_or(ResourceVersion::FIRST)
     }
 
+    fn next_version(&mut self) -> ResourceVersion {
+        *self.last_version.insert(self.version().next())
+    }
+
     /// Gives the object the next resource version, and sends it to the watches.
     fn publish(&mut self, key: &Key, mut object: Value, event: fn(Raw) -> Watched) -> Raw {
-        self.last_version = Some(self.version().next());
+        self.heads.remove(key);
         let metadata = &mut object["metadata"];
-        metadata["resourceVersion"] = self.version().to_string().into();
+        metadata["resourceVersion"] = self.next_version().to_string().into();
         if metadata["uid"].is_null() {
             metadata["uid"] = format!("in-memory-{}", self.version()).into();
         }

@@ -1,5 +1,6 @@
 //! Headroom beside a peer, as black boxes on a real control plane with a generated fleet.
 
+mod day;
 mod figures;
 mod fleet;
 mod isolation;
@@ -32,6 +33,18 @@ enum Bench {
         /// Seconds of steady load to follow the fleet with
         #[arg(long, default_value_t = 0)]
         seconds: usize,
+    },
+    /// Time `replay` and `advise` on a day of the fleet's reports
+    Day {
+        #[command(flatten)]
+        size: Size,
+        /// Headroom's binary; without it, the recording is printed
+        #[arg(long, value_parser = binary)]
+        headroom: Option<PathBuf>,
+        #[arg(long, default_value_t = 24, value_parser = clap::value_parser!(u32).range(1..=8000))]
+        hours: u32,
+        #[arg(long, value_delimiter = ',', default_value = "replay,advise", value_parser = ["replay", "advise"])]
+        commands: Vec<String>,
     },
     /// Compare the cost of replaying the fleet with that of ten times its nodes
     Tenfold {
@@ -91,6 +104,13 @@ impl Size {
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     match Bench::parse() {
         Bench::Record { size, seconds } => recording::write(&size.fleet(), seconds, std::io::stdout().lock())?,
+        Bench::Day { size, headroom: None, hours, .. } => {
+            day::write(&size.fleet(), hours as usize * 60, std::io::stdout().lock())?
+        }
+        Bench::Day { size, headroom: Some(binary), hours, commands } => {
+            let results = day::measure(&binary, &size.fleet(), hours as usize, &commands);
+            println!("{}", figures::table(&results, &Results::default()));
+        }
         Bench::Tenfold { size, headroom } => {
             println!("{}", figures::table(&tenfold::measure(&headroom, &size.fleet()), &Results::default()));
         }

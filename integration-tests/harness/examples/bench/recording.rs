@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::fleet::{self, Change, Fleet, Reading, Stream};
 
-const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
+pub const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
 struct Recorder<W> {
     out: W,
@@ -59,7 +59,7 @@ impl<W: Write> Recorder<W> {
     }
 }
 
-fn uid_of(object: &Value) -> Value {
+pub fn uid_of(object: &Value) -> Value {
     let mut hasher = DefaultHasher::new();
     key_of(object).hash(&mut hasher);
     json!(fleet::uid(&mut fastrand::Rng::with_seed(hasher.finish())))
