@@ -88,7 +88,7 @@ fn standby(children: Vec<Child>) -> (Arc<MemoryCluster>, Handle) {
 fn recording() -> String {
     let record = async {
         let (sender, batches) = unbounded();
-        let (cluster, _) = standby(vec![recorder(&controllers(), sender)]);
+        let (cluster, _) = standby(vec![recorder(&controllers(), None, sender)]);
         for (side, area) in [(2, 5), (3, 5)] {
             sleep(MINUTE).await;
             put(&cluster, side, area);

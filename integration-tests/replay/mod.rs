@@ -6,6 +6,7 @@ mod cluster;
 mod declared;
 pub mod events;
 mod folders;
+mod prometheus;
 mod record;
 mod recordings;
 mod risk;

@@ -1,6 +1,6 @@
 //! `headroom record` on a real control plane.
 
-use std::{fs, os::unix::fs::PermissionsExt, path::Path, process::Command};
+use std::{collections::BTreeSet, fs, os::unix::fs::PermissionsExt, path::Path, process::Command};
 
 use headroom_harness::{
     ControlPlane, Process, eventually, eventually_eq, headroom,
@@ -153,4 +153,37 @@ fn a_time_limit_ends_it_and_an_existing_file_or_a_kind_that_may_not_be_listed_re
     assert_eq!(exit_code(&mut recorder), Some(2));
     assert!(recorder.log().contains("error: cannot list") && recorder.log().contains("403"), "{}", recorder.log());
     assert!(!file.exists());
+}
+
+#[test]
+fn a_rotating_recorder_keeps_the_last_periods_and_carries_on_after_it_is_killed() {
+    let plane = ControlPlane::borrow();
+    plane.create(&objects::node("n1", "8", "8Gi"));
+    let folder = plane.path("rotated");
+    let start = || record(&plane, &plane.kubeconfig(), &folder, &["--rotate", "1s", "--keep", "2"]);
+    let files = || {
+        let paths = fs::read_dir(&folder).into_iter().flatten().map(|entry| entry.unwrap().path());
+        paths.filter(|path| path.extension() == Some("gz".as_ref())).collect::<BTreeSet<_>>()
+    };
+    let mut recorder = start();
+    let first = eventually("the first file is there", || files().pop_first());
+    let foreign = folder.join("notes.txt");
+    fs::write(&foreign, "precious").unwrap();
+    let mut second = start();
+    assert_eq!(exit_code(&mut second), Some(2));
+    assert!(second.log().contains("another recorder is writing to"), "{}", second.log());
+    eventually("the first file is deleted", || !first.exists());
+    recorder.kill();
+    assert!((2..=3).contains(&files().len()) && foreign.exists(), "{:?}", files());
+
+    plane.delete("Node/n1");
+    plane.create(&objects::node("n2", "8", "8Gi"));
+    let (before, mut recorder) = (files(), start());
+    let newest = eventually("it has begun again", || files().difference(&before).next().cloned());
+    eventually("its snapshot is written", || !recorded(&newest).is_empty() || !newest.exists());
+    recorder.signal("TERM");
+    assert_eq!(exit_code(&mut recorder), Some(0), "{}", recorder.log());
+    let nodes = replay(&[folder.to_str().unwrap(), "-o", "json"], "").json()["summary"]["nodes"].take();
+    assert_eq!((nodes.as_array().unwrap().len(), &nodes[0]["name"]), (1, &json!("n2")));
+    assert_eq!(folder.metadata().unwrap().permissions().mode() & 0o777, 0o700);
 }

@@ -44,7 +44,7 @@ pub enum Command {
     Check(check::Args),
     /// Show what new settings, quotas, profiles or node labels would change, before they are applied
     Plan(plan::Args),
-    /// Record a live cluster, to replay later
+    /// Record a live cluster, or its history in Prometheus, to replay later
     Record(record::Args),
     /// Run the controllers on a recording, or on what kubectl printed
     Replay(replay::Args),
@@ -97,7 +97,7 @@ pub fn run(command: &Command, flags: &Flags, parser: fn() -> clap::Command) -> E
         Command::Explain(args) => explain::run(args, flags, out),
         Command::Check(args) => check::run(args, flags, out),
         Command::Plan(args) => plan::run(args, flags, out),
-        Command::Record(args) => record::run(args, flags, out),
+        Command::Record(args) => record::run(args, flags),
         Command::Replay(args) => replay::run(args, flags, out),
         Command::SchedulerCheck(args) => scheduler_check::run(args, flags, out),
         Command::SchedulerConfig(args) => scheduler_config::run(args, out),

@@ -1,15 +1,17 @@
 //! The actor behind `headroom record`. It watches what the given controllers read, and sends on every change.
 
-use std::{io, sync::Arc};
+use std::{collections::BTreeSet, io, sync::Arc, time::Duration};
 
 use futures::channel::mpsc::UnboundedSender;
 use headroom_input::format;
 use headroom_model::{Key, Timestamp};
 use headroom_runtime::{Child, ReconcileContext, Reconciler, RecordedChanges, Watch};
 
-/// The watch events seen at one time, as type and object. The first batch lists every object.
+/// The watch events seen at one time, as type and object.
 pub struct Batch {
     pub time: Timestamp,
+    /// Whether it lists every object, and so opens a recording. The first batch does.
+    pub is_snapshot: bool,
     pub events: Vec<(&'static str, Arc<str>)>,
 }
 
@@ -19,38 +21,53 @@ impl Batch {
     }
 }
 
-pub fn recorder(controllers: &[Child], batches: UnboundedSender<Batch>) -> Child {
+/// With a `period`, it sends a new snapshot that often.
+pub fn recorder(controllers: &[Child], period: Option<Duration>, batches: UnboundedSender<Batch>) -> Child {
     let watches: Vec<_> = crate::watches(controllers).into_iter().map(Watch::recorded).collect();
     let subscribed = watches.clone();
     let child = Child::reconciler("recorder", move |dependencies| Recorder {
-        changes: subscribed.iter().map(|watch| watch.recorded_changes(dependencies)).collect(),
+        kinds: subscribed.iter().map(|watch| (watch.recorded_changes(dependencies), BTreeSet::new())).collect(),
         batches: batches.clone(),
-        has_listed: false,
+        period,
+        next_snapshot: None,
     });
     watches.into_iter().fold(child, Child::wants)
 }
 
 struct Recorder {
-    changes: Vec<RecordedChanges>,
+    /// The changes to each kind, and its objects.
+    kinds: Vec<(RecordedChanges, BTreeSet<Arc<str>>)>,
     batches: UnboundedSender<Batch>,
-    has_listed: bool,
+    period: Option<Duration>,
+    /// `None` until the first one.
+    next_snapshot: Option<Timestamp>,
 }
 
 impl Reconciler for Recorder {
     fn observe(&mut self, cx: &mut ReconcileContext) {
-        let mut events = Vec::new();
-        for drain in &mut self.changes {
-            drain(&mut |old, new| match new {
-                Some(new) => events.push((if old.is_some() { "MODIFIED" } else { "ADDED" }, new)),
-                None => events.extend(old.map(|old| ("DELETED", old))),
+        let (time, mut events) = (cx.now(), Vec::new());
+        for (drain, objects) in &mut self.kinds {
+            drain(&mut |old, new| {
+                old.iter().for_each(|old| _ = objects.remove(old));
+                objects.extend(new.clone());
+                match new {
+                    Some(new) => events.push((if old.is_some() { "MODIFIED" } else { "ADDED" }, new)),
+                    None => events.extend(old.map(|old| ("DELETED", old))),
+                }
             });
         }
-        if !std::mem::replace(&mut self.has_listed, true) {
-            // In a replay, the opening snapshot ends at the first event that is not ADDED.
-            events.sort_by_key(|(r#type, _)| *r#type != "ADDED");
+        let is_snapshot = self.next_snapshot.is_none_or(|due| due <= time);
+        if is_snapshot {
+            events =
+                self.kinds.iter().flat_map(|(_, objects)| objects).map(|object| ("ADDED", object.clone())).collect();
+            self.next_snapshot = self.period.and_then(|period| time.checked_add(period).ok()).or(Some(Timestamp::MAX));
+            cx.enqueue("timer".into());
         }
-        self.batches.unbounded_send(Batch { time: cx.now(), events }).ok();
+        self.batches.unbounded_send(Batch { time, is_snapshot, events }).ok();
     }
 
-    fn reconcile(&mut self, _: &Key, _: &mut ReconcileContext) {}
+    /// The timer's only purpose is to call `observe`.
+    fn reconcile(&mut self, timer: &Key, cx: &mut ReconcileContext) {
+        self.next_snapshot.into_iter().for_each(|due| cx.enqueue_at(timer.clone(), due));
+    }
 }

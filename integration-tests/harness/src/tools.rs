@@ -56,11 +56,15 @@ impl Bundle {
                 archive_url: format!("https://get.helm.sh/helm-v{HELM}-{os}-{arch}.tar.gz"),
                 archive_depth: 1,
             },
-            "promtool" => {
+            "prometheus" | "promtool" => {
                 let releases = "https://github.com/prometheus/prometheus/releases/download";
                 Self {
-                    name: "promtool".to_owned(),
-                    packages: Packages::Debian(&["promtool", "prometheus"]),
+                    name: program.to_owned(),
+                    packages: Packages::Debian(if program == "promtool" {
+                        &["promtool", "prometheus"]
+                    } else {
+                        &["prometheus"]
+                    }),
                     archive_url: format!("{releases}/v{PROMETHEUS}/prometheus-{PROMETHEUS}.{os}-{arch}.tar.gz"),
                     archive_depth: 1,
                 }
@@ -143,7 +147,7 @@ pub fn cache() -> PathBuf {
     base.expect("HOME or XDG_CACHE_HOME is set").join("headroom-tests")
 }
 
-/// The path of `etcd`, `kube-apiserver`, `kube-scheduler`, `kubectl`, `helm`, `promtool` or `shellcheck`.
+/// The path of `etcd`, `kube-apiserver`, `kube-scheduler`, `kubectl`, `helm`, `prometheus`, `promtool` or `shellcheck`.
 ///
 /// The first four must suit each other, so they come from `KUBEBUILDER_ASSETS` or the cache and never from `PATH`.
 pub fn tool(program: &str) -> PathBuf {
