@@ -185,3 +185,16 @@ fn a_burst_fills_the_quota_exactly_through_lost_replies_a_killed_leader_and_a_su
     }
     assert!(plane.list("Pod").is_empty());
 }
+
+#[test]
+fn a_pod_that_cannot_be_written_is_reported_and_its_room_goes_to_the_next() {
+    let mut campaign = Campaign::new();
+    let (proxy, plane) = (campaign.proxy(), &campaign.plane);
+    for object in [objects::node("n", "10", "10Gi"), quota("a", 0, 4), gated("bad", "a", 4), gated("good", "a", 4)] {
+        plane.create(&object);
+    }
+    proxy.inflict(Fate::Refuse(403), |call| call.is(Verb::Patch, "pods") && call.name == "bad");
+    let _manager = campaign.launch(&proxy).gate("QuotaSchedulingGate", true).start();
+    until("the next is lifted", || !is_gated(&plane.get("Pod/default/good")));
+    until("it is reported", || plane.warnings().iter().any(|it| it.contains("cannot lift the gate of default/bad")));
+}

@@ -17,6 +17,8 @@ use headroom_replay::{Session, in_virtual_time};
 use headroom_runtime::{Child, cluster::MemoryCluster};
 use serde_json::{Value, json};
 
+use crate::ran::{Ran, command};
+
 pub const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
 const GANG: &str = "gang.scheduling.koordinator.sh/";
 
@@ -334,4 +336,26 @@ fn a_gang_is_evicted_whole_or_not_at_all() {
         cluster.pass(600).await;
         assert_eq!(cluster.bound(), "f1 f2 top");
     });
+}
+
+#[test]
+fn a_replay_lifts_and_evicts_and_names_the_eviction() {
+    let objects = [
+        objects::node("n", "10", "10Gi"),
+        quota("lender", 6, 6),
+        quota("borrower", 0, 10),
+        running("b", "borrower", 10),
+    ];
+    let events = objects.map(|object| (0, object)).into_iter();
+    let events = events.chain([(10, gated("back", "lender", 3)), (600, objects::node("late", "0", "0"))]);
+    let line = |(second, object)| {
+        format!("{}\n", json!({"type": "ADDED", "time": START + Duration::from_secs(second), "object": object}))
+    };
+    let arguments = format!("replay - -o json --feature-gates=QuotaSchedulingGate=true {RECLAIM}");
+    let replayed = Ran::with_input(&mut command(&arguments), events.map(line).collect::<String>()).json();
+    let to_pods = || replayed["writes"].as_array().unwrap().iter().filter(|write| write["kind"] == "Pod");
+    assert!(
+        to_pods().any(|write| write["name"] == "back" && write["body"]["spec"] == json!({"schedulingGates": null}))
+    );
+    assert_eq!(to_pods().filter(|write| write["name"] == "b" && write["subresource"] == "eviction").count(), 1);
 }

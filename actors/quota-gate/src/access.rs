@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use actix::prelude::*;
-use headroom_model::{Kind, Options, Text};
+use headroom_model::{Kind, Options, Text, gates::Gate};
 use headroom_runtime::{
     Child, ChildHandle, Handle, Page, Stage, State, Supervised,
     cluster::{ClusterError, Target, Write},
@@ -53,6 +53,9 @@ async fn ask(handle: &Handle, kind: &'static Kind, mut body: Value) -> Result<Va
 async fn check(handle: Handle, options: Options) -> Result<Result<Text, &'static str>, ClusterError> {
     if !options.controllers.enables(crate::NAME) {
         return Ok(Err("--controllers leaves out quotagate"));
+    }
+    if !options.gates.is_on(Gate::PodMutatingWebhook) {
+        return Ok(Err("the feature gate PodMutatingWebhook is off"));
     }
     let patch_pods = json!({"verb": "patch", "resource": "pods", "namespace": options.quota_gate.namespace});
     if ask(&handle, &CAN_I, json!({"spec": {"resourceAttributes": patch_pods}})).await?["status"]["allowed"] != true {

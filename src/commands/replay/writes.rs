@@ -55,7 +55,11 @@ impl Observer for WritePrinter<'_> {
     fn wrote(&mut self, time: Timestamp, written: Written) -> Result<()> {
         if let Some(out) = &mut self.out {
             let Written { kind, key, write } = &written;
-            let subresource = matches!(write, cluster::Write::PatchStatus(_)).then_some("status");
+            let subresource = match write {
+                cluster::Write::PatchStatus(_) => Some("status"),
+                cluster::Write::Post(subresource, _) => Some(*subresource),
+                _ => None,
+            };
             let (verb, namespace, name, body) = (write.verb(), key.namespace(), key.name(), write.body());
             writeln!(out, "{}", if self.counts.0.is_empty() { JSON_PREFIX } else { "," })?;
             serde_json::to_writer(out, &Line { time, verb, kind: kind.name, namespace, name, subresource, body })?;

@@ -1,7 +1,6 @@
 //! The reconciler that lifts gates. Its keys are quota names.
-//!
-//! A pod is charged before its lift is written, and the lift is conditional on the pod's version. The charge lasts until
-//! the pod has another version, which shows either that the lift was stored or that it never can be.
+
+mod lifts;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -19,9 +18,10 @@ use headroom_model::{
 };
 use headroom_quota::{QuotaFigures, ledger::Role};
 use headroom_runtime::{
-    Assumed, Assumption, Dependencies, Event, Handle, ReconcileContext, Reconciler, Store, Subscription, Update,
+    Assumed, Dependencies, Event, Handle, ReconcileContext, Reconciler, Store, Subscription, Update,
 };
 
+use self::lifts::{LIFT_LIFETIME, Lift};
 use crate::{
     COMPONENT, Plan, Queues, Reason,
     catch_up::CatchUp,
@@ -29,7 +29,7 @@ use crate::{
     reason::headline,
     reclaim::Reclaimer,
     release::Released,
-    writes::{Action, Outcome, PodWrite},
+    writes::{Action, PodWrite},
 };
 
 /// Keys that no quota can have. The empty key is for gated pods that no quota limits.
@@ -38,25 +38,13 @@ const CATCH_UP: &str = "*catch-up";
 const RECLAIM: &str = "*reclaim";
 
 const POLL: Duration = Duration::from_millis(250);
-/// A lift that is not stored by then rests on an old share, so it is cancelled and decided again.
-const LIFT_LIFETIME: Duration = Duration::from_secs(30);
-const RETRY_REFUSED: Duration = Duration::from_secs(60);
 const RETRY_UNLIMITED: Duration = Duration::from_secs(10);
 /// A younger pod may only be waiting for its quota, its share or its gang to reach the stores.
 const NEW_POD: Duration = Duration::from_secs(2);
 /// A pass visits a quota's whole queue, so passes over a long queue are spaced by this much for each pod.
 const PAUSE_PER_POD: Duration = Duration::from_micros(20);
-/// How many lifts of one quota may be unwritten, plus one for each 50 pods in its queue. The first few are written
-/// before any backlog, so that one quota's burst does not delay another's pod.
-const MAX_LIFTING: usize = 64;
-const URGENT_LIFTS: usize = 4;
 /// How many pods one pass tells why they wait. Only this many at the head of a queue are also told the details.
 const MAX_EXPLAINED: usize = 100;
-
-struct Lift {
-    pod: Arc<Pod>,
-    outcome: Outcome,
-}
 
 pub struct GateReconciler {
     handle: Handle,
@@ -93,7 +81,7 @@ impl Reconciler for GateReconciler {
         let term = self.handle.leadership.term();
         let is_new_term = std::mem::replace(&mut self.term, term) != term;
         if is_new_term {
-            self.catch_up = CatchUp::default();
+            (self.catch_up, self.reclaimer) = Default::default();
         }
         let mut wakes_all = is_new_term || self.catch_up.advance(&self.pods);
         let (mut changed, mut wakes_gangs) = (BTreeSet::<Key>::new(), self.pod_groups.changed());
@@ -120,7 +108,7 @@ impl Reconciler for GateReconciler {
                 self.waits.observe(cx.now().duration_since(new.created_at()).as_secs_f64().max(0.0));
             }
         });
-        if !changed.is_empty() && self.queues.options.reclaim_after.is_some() {
+        if (is_new_term || !changed.is_empty()) && self.queues.options.reclaim_after.is_some() {
             cx.enqueue_at(RECLAIM.into(), cx.now() + Duration::from_secs(1));
         }
         if wakes_all {
@@ -146,8 +134,9 @@ impl Reconciler for GateReconciler {
             CATCH_UP => self.catch_up(cx),
             RECLAIM => {
                 let shares = published_shares(&self.figures);
-                let is_standby = self.term.is_none() && !self.is_shadow;
-                if is_standby || self.reclaimer.reconcile(&self.queues, &shares, &self.handle, self.term, cx) {
+                let acts = self.term.is_some() || self.is_shadow;
+                // A standby keeps the timer, so that it notices its election.
+                if !acts || self.reclaimer.reconcile(&self.queues, &shares, &self.handle, self.term, cx) {
                     cx.enqueue_at(key.clone(), cx.now() + Duration::from_secs(1));
                 }
             }
@@ -253,77 +242,8 @@ impl GateReconciler {
             self.catch_up.is_wanted = true;
             return cx.enqueue(CATCH_UP.into());
         }
-        self.lift(admitted, lifting, MAX_LIFTING + queued / 50, cx);
+        self.lift(admitted, lifting, queued, cx);
         self.explain(name, &waiting, cx);
-    }
-
-    /// Lifts whole units, in order, until `window` lifts of their quota are unwritten.
-    fn lift(&mut self, admitted: Vec<Vec<Arc<Pod>>>, mut lifting: usize, window: usize, cx: &mut ReconcileContext) {
-        for unit in admitted {
-            let write = |pod| PodWrite::new(&self.handle, self.term, pod, Action::Lift(cx.now()));
-            // Either way an update is coming, and with it another pass.
-
-            let Some(writes) = unit.iter().map(write).collect::<Option<Vec<_>>>().filter(|_| lifting < window) else {
-                break;
-            };
-            for (pod, write) in unit.iter().zip(writes) {
-                self.charge(pod, &write, cx);
-                if lifting < URGENT_LIFTS {
-                    cx.ensure(pod.key.clone(), write)
-                } else {
-                    cx.ensure_in_backlog(pod.key.clone(), write)
-                }
-                lifting += 1;
-            }
-        }
-    }
-
-    fn charge(&mut self, pod: &Arc<Pod>, write: &PodWrite, cx: &mut ReconcileContext) {
-        let value = Lift { pod: pod.clone(), outcome: write.outcome.clone() };
-        self.lifts.assume(Assumption {
-            key: pod.key.clone(),
-            uid: "".into(),
-            base: Some(write.base),
-            time: cx.now(),
-            value,
-        });
-        self.queues.set_lifting(pod, true);
-        cx.enqueue_at(CHECK_LIFTS.into(), cx.now() + POLL);
-    }
-
-    /// Ends the charges that no update will end: the lift was refused, or the pod changed in a field that its view lacks.
-    fn check_lifts(&mut self, cx: &mut ReconcileContext) {
-        if self.retry_refused_at <= cx.now() && !std::mem::take(&mut self.queues.refused).is_empty() {
-            self.backlogs.all().into_iter().for_each(|(quota, _)| self.wake(quota, cx));
-        }
-        let has_failed = |lift: &&Assumption<Lift>| {
-            let stored = self.pods.stored(lift.key.as_str()).filter(|it| Arc::ptr_eq(&it.view, &lift.value.pod));
-            stored.is_some_and(|it| Some(it.version) != lift.base || lift.value.outcome.get() == Some(&false))
-        };
-        for key in Vec::from_iter(self.lifts.iter().filter(has_failed).map(|lift| lift.key.clone())) {
-            for Lift { pod, outcome } in self.lifts.forget(&key, |_| true).into_iter().map(|lift| lift.value) {
-                if outcome.get() == Some(&false)
-                    && self.queues.refused.insert(key.clone())
-                    && self.queues.refused.len() == 1
-                {
-                    self.retry_refused_at = cx.now() + RETRY_REFUSED;
-                }
-                self.queues.set_lifting(&pod, false);
-                self.wake(self.queues.quota_of(&pod).as_str().into(), cx);
-            }
-        }
-        // A lift with no answer may still be stored, so the pod stays charged until another write has ruled that out.
-        for Assumption { key, value: Lift { pod, .. }, .. } in self.lifts.expire(cx.now()) {
-            if let Some(write) = PodWrite::new(&self.handle, self.term, &pod, Action::Touch(cx.now())) {
-                self.charge(&pod, &write, cx);
-                cx.ensure(key, write);
-            }
-        }
-        if self.lifts.iter().next().is_some() {
-            cx.enqueue_at(CHECK_LIFTS.into(), cx.now() + POLL);
-        } else if !self.queues.refused.is_empty() {
-            cx.enqueue_at(CHECK_LIFTS.into(), self.retry_refused_at);
-        }
     }
 
     fn explain(&self, quota: &Key, waiting: &[(Arc<Pod>, Reason)], cx: &mut ReconcileContext) {
