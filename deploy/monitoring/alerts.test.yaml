@@ -116,6 +116,35 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: "Over a tenth of the nodes lend nothing, for want of a fresh report from koordlet."}
 
+  - name: HeadroomOverrunsFrequent names the resource, and ignores one bad half hour
+    interval: 5m
+    input_series:
+      - {series: 'headroom_checked_node_seconds_total{resource="cpu"}', values: 0+300x200}
+      - {series: 'headroom_checked_node_seconds_total{resource="memory"}', values: 0+300x200}
+      - {series: 'headroom_overrun_node_seconds_total{resource="cpu"}', values: 0x72 0+60x128}
+      - {series: 'headroom_overrun_node_seconds_total{resource="memory"}', values: 0x100 0+300x6 1800x100}
+    alert_rule_test:
+      - {alertname: HeadroomOverrunsFrequent, eval_time: 8h, exp_alerts: []}
+      - alertname: HeadroomOverrunsFrequent
+        eval_time: 12h
+        exp_alerts:
+          - exp_labels: {severity: warning, resource: cpu}
+            exp_annotations: {summary: "For over a tenth of the time, nodes lend more cpu than stays free for the next hour."}
+
+  - name: HeadroomRiskAboveStated fires after half a day at over twice the stated risk
+    interval: 5m
+    input_series:
+      - {series: 'headroom_risk_stated_ratio', values: 0.01x200}
+      - {series: 'headroom_risk_observed_ratio{resource="cpu"}', values: 0.015x200}
+      - {series: 'headroom_risk_observed_ratio{resource="memory"}', values: 0.03x200}
+    alert_rule_test:
+      - {alertname: HeadroomRiskAboveStated, eval_time: 11h, exp_alerts: []}
+      - alertname: HeadroomRiskAboveStated
+        eval_time: 13h
+        exp_alerts:
+          - exp_labels: {severity: warning, resource: memory}
+            exp_annotations: {summary: "Nodes overrun on memory over twice as often as overrunRiskPercent states."}
+
   - name: HeadroomLendingFrozen fires while any node is frozen
     interval: 1m
     input_series:

@@ -63,6 +63,19 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Lent amounts are frozen because the settings cannot be read.
+      - alert: HeadroomOverrunsFrequent
+        expr: >-
+          max by (resource) (increase(headroom_overrun_node_seconds_total[6h]) / increase(headroom_checked_node_seconds_total[6h])) > 0.1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "For over a tenth of the time, nodes lend more {{ $labels.resource }} than stays free for the next hour."
+      - alert: HeadroomRiskAboveStated
+        expr: max by (resource) (headroom_risk_observed_ratio) > 2 * scalar(max(headroom_risk_stated_ratio))
+        for: 12h
+        labels: {severity: warning}
+        annotations:
+          summary: "Nodes overrun on {{ $labels.resource }} over twice as often as overrunRiskPercent states."
       - alert: HeadroomShadowDisagrees
         expr: max by (kind) (headroom_shadow_disagreements) > 0
         for: 15m

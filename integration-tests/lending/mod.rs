@@ -1,6 +1,9 @@
 //! Lending, ratios and devices, on the real actors in virtual time.
 
+mod at_risk;
 mod devices;
+mod history;
+mod overruns;
 mod timing;
 
 use std::{sync::Arc, time::Duration};
@@ -37,6 +40,14 @@ fn enabled() -> Value {
     objects::slo_config(json!({"colocation-config": {"enable": true}}))
 }
 
+fn at_risk(percent: f64) -> Value {
+    objects::slo_config(json!({"colocation-config": {"enable": true, "overrunRiskPercent": percent}}))
+}
+
+fn node_slo() -> Value {
+    objects::object(kind::NODE_SLO, "", "n1").with(json!({"spec": {}}))
+}
+
 /// Runs `test` on `n1`, lending with a fresh report, and on whatever `objects` add or replace.
 fn world(flags: &[&str], objects: impl IntoIterator<Item = Value>, test: impl AsyncFnOnce(&World)) {
     let cluster = Arc::new(MemoryCluster::default());
@@ -56,6 +67,19 @@ impl World {
         self.0.stop().await.expect("the actors stop");
         meanwhile.into_iter().for_each(|object| put(&self.0.cluster, object));
         Self::start(&[], self.0.cluster.clone(), self.now()).await
+    }
+
+    /// Reports every five minutes. `cores` gives the system's usage from the number of the report.
+    async fn report_for(&self, hours: u64, cores: impl Fn(u64) -> u64) {
+        for number in 0..12 * hours {
+            self.pass(300).await;
+            self.apply(report(&cores(number).to_string(), self.now())).await;
+        }
+    }
+
+    fn metric(&self, name: &str, labels: &[(&str, &str)]) -> f64 {
+        let page = self.0.handle.metrics.render(headroom_runtime::Page::Main).expect("a page");
+        headroom_harness::Metrics(page).sum(name, labels).expect("the series exists")
     }
 
     fn now(&self) -> Timestamp {

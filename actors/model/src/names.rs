@@ -43,6 +43,8 @@ pub const LEADER_SYNC_ANNOTATION: &str = "headroom.koordinator.sh/leader-sync";
 
 /// Every other node annotation that Headroom reads starts with this.
 pub const NODE_PREFIX: &str = "node.koordinator.sh/";
+/// On a NodeSLO: what has been learned about the node's usage.
+pub const HISTORY_ANNOTATION: &str = "headroom.koordinator.sh/usage-history";
 pub const RESERVATION_ANNOTATION: &str = "node.koordinator.sh/reservation";
 pub const NORMALIZATION_ANNOTATION: &str = "node.koordinator.sh/cpu-normalization-ratio";
 pub const AMPLIFICATION_ANNOTATION: &str = "node.koordinator.sh/resource-amplification-ratio";

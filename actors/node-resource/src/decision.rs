@@ -17,6 +17,7 @@ use serde::Serialize;
 use crate::{
     Batch, Mid,
     desired::{NodeTarget, ZonesTarget},
+    forecast::{Forecast, Forecaster},
     formula::Load,
     plugins::{self, Plugin},
 };
@@ -61,6 +62,8 @@ pub struct Decision {
     pub normalization: Option<f64>,
     pub mid: Option<Mid>,
     pub batch: Option<Batch>,
+    /// Only while it lends at a stated risk.
+    pub forecast: Option<Forecast>,
     pub node: NodeTarget,
     pub zones: Option<ZonesTarget>,
     pub problems: Vec<Problem>,
@@ -83,7 +86,9 @@ pub(crate) struct Inputs<'a> {
     pub settings: &'a Settings,
     pub topology: Option<&'a Topology>,
     pub devices: &'a Store<Device>,
+    pub forecaster: &'a Forecaster,
     pub gates: Gates,
+    pub now: Timestamp,
     /// Whether colocation is known to be on. Only then are ratios and devices updated.
     pub enabled: bool,
 }
@@ -94,6 +99,7 @@ pub struct Decider {
     gates: Gates,
     topologies: Store<Topology>,
     devices: Store<Device>,
+    pub(crate) forecaster: Forecaster,
     settings: Store<InForce>,
     metrics: Store<NodeMetric>,
     pods: Store<Pod>,
@@ -106,6 +112,7 @@ impl Decider {
             gates: options.gates,
             topologies: handle.store(),
             devices: handle.store(),
+            forecaster: Forecaster::new(handle),
             settings: handle.store(),
             pods: handle.store(),
             metrics: handle.store(),
@@ -153,6 +160,7 @@ impl Decider {
             normalization: None,
             mid: None,
             batch: None,
+            forecast: None,
             node: NodeTarget::new(colocation.diff_threshold),
             zones: None,
             problems: given.problems.iter().map(|it| Problem(format!("{it}; {}", it.effect))).collect(),
@@ -167,8 +175,9 @@ impl Decider {
         }
         if state != State::Frozen {
             let (topology, enabled) = (self.topologies.get(name.as_str()), known && colocation.enabled);
-            let (topology, devices, gates) = (topology.as_deref(), &self.devices, self.gates);
-            let inputs = Inputs { name, node, settings: &settings, topology, devices, gates, enabled };
+            let (topology, Self { devices, forecaster, gates, .. }) = (topology.as_deref(), self);
+            let inputs =
+                Inputs { name, node, settings: &settings, topology, devices, forecaster, gates: *gates, now, enabled };
             self.plugins.iter().for_each(|plugin| (plugin.decide)(&inputs, &mut decision));
         }
         decision

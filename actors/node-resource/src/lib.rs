@@ -8,19 +8,22 @@ pub mod formula;
 
 mod decision;
 mod events;
+mod forecast;
 mod metrics;
+mod overruns;
 mod plugins;
 mod reconciler;
 
 use headroom_model::{
     Options, kind,
-    views::{Node, NodeMetric, Pod, device::Device, topology::Topology},
+    views::{Node, NodeMetric, Pod, device::Device, node_slo::NodeSlo, topology::Topology},
 };
 use headroom_runtime::{Child, Watch};
 
 pub use self::{
     decision::{Decider, Decision, Problem, State},
     events::describe_skew,
+    forecast::Forecast,
     plugins::{Batch, Mid, Zone},
     reconciler::NodeLending,
 };
@@ -34,9 +37,11 @@ pub fn controller(options: &Options) -> Vec<Child> {
     .reads_from(headroom_settings::publisher(options))
     .owns(kind::NODE, desired::NodeTarget::keep_owned)
     .owns(kind::TOPOLOGY, desired::ZonesTarget::keep_owned);
+    // A shadow stores no history, so it has nothing to compare in a NodeSLO.
+    let child = if options.shadow { child } else { child.owns(kind::NODE_SLO, forecast::keep_owned) };
     let needs = [Watch::all::<Node>(), Watch::all::<NodeMetric>(), Watch::all::<Pod>()];
-    let wants = [Watch::all::<Device>(), Watch::all::<Topology>()].into_iter();
-    let wants = wants.filter(|watch| plugins::enabled(options).any(|plugin| plugin.reads == Some(watch.kind())));
+    let wants = [Watch::all::<Device>(), Watch::all::<Topology>(), Watch::all::<NodeSlo>()].into_iter();
+    let wants = wants.filter(|watch| plugins::enabled(options).any(|plugin| plugin.reads.contains(&watch.kind())));
     vec![wants.fold(needs.into_iter().fold(child, Child::needs), Child::wants)]
 }
 

@@ -1,12 +1,16 @@
-//! What is lent, as metrics.
+//! What is lent, requested and used, and at what risk, as metrics.
 
 use std::sync::Arc;
 
-use headroom_model::{Key, names, views::Node};
+use headroom_model::{
+    Compute, Key, names,
+    views::{Node, NodeMetric, Pod},
+};
+use headroom_risk::{PerResource, Requested, Usage};
 use headroom_runtime::{Handle, Page, Table};
-use prometheus::IntCounter;
+use prometheus::{GaugeVec, IntCounter};
 
-use crate::{NodeLending, State, desired::LENT};
+use crate::{NodeLending, State, desired::LENT, forecast::Learned};
 
 const PER_NODE: Table<(Key, Arc<Node>), 3> = Table {
     name: "slo_controller_node_extended_resource_allocatable_internal",
@@ -62,6 +66,60 @@ pub fn register(handle: &Handle) -> IntCounter {
             nodes.with_label_values(&[name]).set(count as f64);
         }
     });
+    register_demand(handle);
+    register_risk(handle);
     let help = "Times that a node was seen to lose its lent resources.";
     metrics.counter(Page::Main, "headroom_withdrawals_total", help, &[]).with_label_values::<&str>(&[])
+}
+
+/// The other side of `headroom_lent`, with the same labels and units.
+fn register_demand(handle: &Handle) {
+    let gauge = |name, help| handle.metrics.gauge(Page::Main, name, help, &["resource"]);
+    let requested = gauge("headroom_lent_requested", "What pods on nodes request of the lent resources.");
+    let used = gauge("headroom_lent_used", "What batch and mid pods use on the nodes that lend.");
+    let set = |gauge: &GaugeVec, batch: Compute, mid: Compute| {
+        let amounts = [batch, mid].into_iter().flat_map(|it| [it.cpu.0 as f64 / 1000.0, it.memory.0 as f64]);
+        LENT.into_iter().zip(amounts).for_each(|(name, amount)| gauge.with_label_values(&[name]).set(amount));
+    };
+    let (pods, reports, decisions) =
+        (handle.store::<Pod>(), handle.store::<NodeMetric>(), handle.store::<NodeLending>());
+    handle.metrics.before_scrape("demand", move || {
+        let mut sum = Requested::default();
+        // Visited in place, since a list of all pods would take megabytes.
+        pods.find_map(|_, pod| {
+            let Requested { batch, mid } = Requested::by([&**pod]);
+            sum = Requested { batch: sum.batch + batch, mid: sum.mid + mid };
+            None::<()>
+        });
+        set(&requested, sum.batch, sum.mid);
+
+        let lending = decisions.all().into_iter().filter(|(_, decided)| decided.state == State::Lending);
+        let usage = lending.filter_map(|(name, _)| reports.get(name.as_str())?.report.as_deref().map(Usage::of));
+        let (batch, mid) =
+            usage.fold(Default::default(), |(batch, mid): (Compute, Compute), it| (batch + it.batch, mid + it.mid));
+        set(&used, batch, mid);
+    });
+}
+
+/// The two ratios are NaN while there is nothing to average.
+fn register_risk(handle: &Handle) {
+    let gauge = |name, help, labels| handle.metrics.gauge(Page::Main, name, help, labels);
+    let nodes = gauge("headroom_risk_nodes", "Nodes that lend at a stated risk.", &[]);
+    let stated = gauge("headroom_risk_stated_ratio", "The mean of their overrunRiskPercent, as a ratio.", &[]);
+    let help = "The share of their time in which they overran, with older time counting for less.";
+    let observed = gauge("headroom_risk_observed_ratio", help, &["resource"]);
+    let (histories, decisions) = (handle.store::<Learned>(), handle.store::<NodeLending>());
+    handle.metrics.before_scrape("risk", move || {
+        let mut all = histories.all();
+        all.retain(|(name, _)| decisions.get(name.as_str()).is_some_and(|decided| decided.state == State::Lending));
+        let (mut risk, mut seconds, mut overrun) = (0.0, 0.0, PerResource::<f64>::default());
+        for (_, learned) in &all {
+            let tally = learned.0.overruns();
+            (risk, seconds) = (risk + f64::from(learned.0.risk()), seconds + tally.seconds);
+            overrun = overrun.zip(tally.overrun, |sum, seconds| sum + seconds);
+        }
+        nodes.with_label_values::<&str>(&[]).set(all.len() as f64);
+        stated.with_label_values::<&str>(&[]).set(risk / 100.0 / all.len() as f64);
+        overrun.named().into_iter().for_each(|(name, sum)| observed.with_label_values(&[name]).set(sum / seconds));
+    });
 }

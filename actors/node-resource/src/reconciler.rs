@@ -9,7 +9,7 @@ use std::{
 
 use headroom_model::{
     Key, Options, Timestamp,
-    views::{Node, NodeMetric, device::Device, topology::Topology},
+    views::{Node, NodeMetric, device::Device, node_slo::NodeSlo, topology::Topology},
 };
 use headroom_runtime::{
     Change, Dependencies, Desired, Event, LiveCheck, ReconcileContext, Reconciler, Store, Subscription,
@@ -21,7 +21,10 @@ use crate::{
     Decider, Decision, Problem, State,
     decision::lends,
     desired::{Difference, LENT, ORIGIN_ANNOTATION, Target},
-    events, metrics,
+    events,
+    forecast::Learned,
+    metrics,
+    overruns::Overruns,
 };
 
 /// What was last decided for a node. The reconciler publishes these in a store, by node name.
@@ -38,12 +41,15 @@ pub struct NodeReconciler {
     topologies: Subscription<Topology>,
     devices: Subscription<Device>,
     devices_synced: bool,
+    slos: Subscription<NodeSlo>,
     decisions: Store<NodeLending>,
     records: HashMap<Key, Record>,
     withdrawals: IntCounter,
+    overruns: Overruns,
     /// When this actor started, if that looked like the end of an outage.
     after_outage: Option<Timestamp>,
     /// In shadow mode a difference under the write threshold counts as agreement, so it is never submitted.
+    /// Nor is a history.
     shadow: bool,
 }
 
@@ -85,7 +91,7 @@ impl LastChange {
     }
 }
 
-fn hash(value: impl Hash) -> u64 {
+pub fn hash(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()
@@ -96,6 +102,7 @@ impl NodeReconciler {
         let (decider, now) = (Decider::new(dependencies.handle, options), dependencies.handle.clock.now());
         let (nodes, decisions) = (dependencies.subscribe::<Node>(), dependencies.handle.store::<NodeLending>());
         decisions.retain(|name| nodes.get(name.as_str()).is_some());
+        dependencies.handle.store::<Learned>().retain(|name| nodes.get(name.as_str()).is_some());
         Self {
             after_outage: decider.most_reports_are_stale(&nodes.all(), now).then_some(now),
             decider,
@@ -105,9 +112,11 @@ impl NodeReconciler {
             topologies: dependencies.subscribe(),
             devices: dependencies.subscribe(),
             devices_synced: false,
+            slos: dependencies.subscribe(),
             decisions,
             records: HashMap::new(),
             withdrawals: metrics::register(dependencies.handle),
+            overruns: Overruns::new(dependencies.handle),
             shadow: options.shadow,
         }
     }
@@ -139,6 +148,16 @@ impl NodeReconciler {
         record.node.update(amounts);
         record.zones.update(zones);
         [record.node, record.zones]
+    }
+
+    /// A node keeps its history while it does not lend, for as long as the setting may still apply to it.
+    fn keep_history(&self, name: &Key, decision: &Decision, cx: &mut ReconcileContext) {
+        let forecaster = &self.decider.forecaster;
+        match &decision.forecast {
+            Some(forecast) if forecaster.keep(name, forecast, cx) && !self.shadow => forecaster.save(name, cx),
+            None if decision.state == State::Lending => forecaster.forget(name, cx),
+            _ => {}
+        }
     }
 
     fn submit<T: Target>(
@@ -188,11 +207,19 @@ impl Reconciler for NodeReconciler {
         });
         self.topologies.drain(|update| cx.enqueue(update.key.clone()));
         self.devices.drain(|update| cx.enqueue(update.key.clone()));
+        self.slos.drain(|update| {
+            if update.new.as_ref().is_some_and(|slo| slo.history.is_none()) && self.decider.forecaster.has(&update.key)
+            {
+                cx.enqueue(update.key.clone());
+            }
+        });
     }
 
     fn reconcile(&mut self, name: &Key, cx: &mut ReconcileContext) {
         let Some(node) = self.nodes.get(name.as_str()) else {
             self.records.remove(name);
+            self.overruns.forget(name);
+            self.decider.forecaster.forget(name, cx);
             self.decisions.publish(name.clone(), None);
             cx.retract::<Node>(name.clone());
             return cx.retract::<Topology>(name.clone());
@@ -208,6 +235,8 @@ impl Reconciler for NodeReconciler {
             cx.enqueue_at(name.clone(), expires);
         }
 
+        self.keep_history(name, &decision, cx);
+        self.overruns.observe(name, &node, &decision, &self.decider.settings(), now);
         let [node_change, zone_change] = self.remember(name, &node, &decision, cx);
         self.submit(name, decision.node.clone(), &node, node_change, &decision, cx);
         match decision.zones.take().zip(self.topologies.get(name.as_str())) {

@@ -81,6 +81,11 @@ impl<T> Lookahead<T> {
         }
     }
 
+    /// The highest usage since the oldest moment that is still waiting, which is at most an hour ago.
+    pub fn recent_peak(&self) -> Shares {
+        self.pending.front().map_or_else(Shares::default, |moment| moment.peak)
+    }
+
     /// The values of the moments whose hour includes the last report, oldest first.
     pub fn pending_mut(&mut self) -> impl DoubleEndedIterator<Item = &mut T> {
         self.pending.iter_mut().map(|moment| &mut moment.value)

@@ -6,10 +6,11 @@ use headroom_model::{
     views::Node,
 };
 use headroom_node_resource::{
-    Batch, Decision, Mid, State, describe_skew,
+    Batch, Decision, Forecast, Mid, State, describe_skew,
     desired::{Difference, LENT},
     formula::{Basis, Both, Load, PodLoad},
 };
+use headroom_risk::{PerResource, Shares};
 use serde::Serialize;
 
 use crate::commands::snapshot::{Decided, Snapshot};
@@ -28,6 +29,8 @@ pub struct Explanation {
     pub normalization: Option<f64>,
     pub batch: Option<Batch>,
     pub mid: Option<Mid>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub forecast: Option<AtRisk>,
     /// The prod and mid pods, which add up to the batch formula's `pods` and the mid formula's `prodRequests`.
     pub pods: Vec<PodRow>,
     pub stored: Vec<Stored>,
@@ -44,6 +47,45 @@ pub struct PodRow {
     pub holds: Compute,
     pub basis: Both<Basis, Basis>,
     pub prod_request: Compute,
+}
+
+/// How a node that lends at a stated risk came to its risk margin.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AtRisk {
+    pub risk_percent: f64,
+    pub history_hours: f32,
+    /// `None` until an hour of history has been checked.
+    pub overrun_percent: Option<PerResource<f64>>,
+    /// As the batch formula counts it, without the pods that have no usage yet.
+    pub usage: Compute,
+    pub peak: Compute,
+    /// What is kept back above the peak.
+    pub margin: Compute,
+}
+
+impl AtRisk {
+    fn new(decision: &Decision) -> Option<Self> {
+        let Forecast { observation, history, margins, .. } = decision.forecast.as_ref()?;
+        let (capacity, terms) = (decision.load.as_ref()?.capacity, decision.batch.as_ref()?.terms);
+        let amount = |shares: Shares| {
+            let exact = PerResource::<f64>::from(capacity).zip(shares, |all, share| (all * f64::from(share)).round());
+            Compute { cpu: MilliCpu(exact.cpu as i64), memory: Bytes(exact.memory as i64) }
+        };
+        let kept = Compute {
+            cpu: terms.cpu.capacity - terms.cpu.margin - terms.cpu.left,
+            memory: terms.memory.capacity - terms.memory.margin - terms.memory.left,
+        };
+        let (peak, overruns) = (amount(margins.map(|margin| margin.forecast)), history.overruns());
+        Some(Self {
+            risk_percent: decision.colocation.overrun_risk?,
+            history_hours: history.hours(),
+            overrun_percent: overruns.percent(overruns.overrun),
+            usage: amount(observation.usage),
+            peak,
+            margin: kept - amount(observation.unmeasured) - peak,
+        })
+    }
 }
 
 #[derive(Serialize)]
@@ -100,6 +142,7 @@ impl Explanation {
             reported,
             report_age_seconds: reported.map(|time| snapshot.now().duration_since(time).as_secs()),
             pods,
+            forecast: AtRisk::new(&decision),
             stored: Stored::all(&node, &decision),
             settings: sections
                 .into_iter()

@@ -16,7 +16,7 @@ use headroom_node_resource::{
 use humantime::format_duration;
 use serde_json::json;
 
-use super::node::{Explanation, Mismatch, PodRow, Stored};
+use super::node::{AtRisk, Explanation, Mismatch, PodRow, Stored};
 use crate::commands::{
     Report,
     words::{amount, span, table},
@@ -152,6 +152,11 @@ impl Explanation {
             |pod| pod.holds,
             |pod| format!("{} ({})", pod.name, pair(basis(pod.basis.cpu), basis(pod.basis.memory))),
         );
+        if let Some(((cpu, memory), risk)) =
+            terms.cpu.risk_margin.zip(terms.memory.risk_margin).zip(settings.overrun_risk)
+        {
+            sum.line(format!("- risk margin (overrunRiskPercent: {risk})"), Compute { cpu, memory });
+        }
         sum.floor(both!(terms, left));
         if terms.cpu.cap.is_some() || terms.memory.cap.is_some() {
             sum.partial("  at most", terms.cpu.cap.map(|cap| cap.0), terms.memory.cap.map(|cap| cap.0));
@@ -210,12 +215,32 @@ impl Explanation {
     }
 }
 
+impl AtRisk {
+    fn print(&self, out: &mut dyn Write) -> io::Result<()> {
+        let mut sum = Sum::default();
+        sum.line("  forecast peak in the next hour", self.peak);
+        sum.line("+ margin for the forecast's errors", self.margin);
+        sum.line("- usage now", self.usage);
+        sum.line("= kept back for a rise", self.peak + self.margin - self.usage);
+        sum.print("FORECAST", out)?;
+        let Some(overruns) = self.overrun_percent else {
+            return writeln!(out, "\nThe node has no history yet, so its margin is wide.");
+        };
+        let (hours, cpu, memory) = (self.history_hours, overruns.cpu, overruns.memory);
+        writeln!(
+            out,
+            "\nThis rests on {hours:.1} hours of history. Overruns so far: CPU {cpu:.1}%, memory {memory:.1}% of the time."
+        )
+    }
+}
+
 impl Report for Explanation {
     fn print(&self, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, "Node {}", escaped(&self.headline()))?;
         if let Some((batch, load)) = self.batch.as_ref().zip(self.load.as_ref()) {
             self.batch(batch, load).print("BATCH", out)?;
         }
+        self.forecast.iter().try_for_each(|forecast| forecast.print(out))?;
         if let Some((mid, load)) = self.mid.as_ref().zip(self.load.as_ref()) {
             self.mid(mid, load).print("MID", out)?;
         }

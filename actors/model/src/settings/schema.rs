@@ -38,6 +38,7 @@ pub const COLOCATION: &[Field] = &[
     field("memoryCalculatePolicy", Choice(&["usage", "request", "maxUsageRequest"])).default(r#""usage""#),
     int("batchCPUThresholdPercent").controller_range(FROM_ZERO),
     int("batchMemoryThresholdPercent").controller_range(FROM_ZERO),
+    field("overrunRiskPercent", Float).controller_range(Range(Range::ABOVE_ZERO, 100.0)),
     int("degradeTimeMinutes").default("15").controller_range(FROM_ONE),
     int("updateTimeThresholdSeconds").default("300").controller_range(FROM_ONE),
     field("resourceDiffThreshold", Float)

@@ -47,6 +47,8 @@ pub struct Colocation {
     pub enabled: bool,
     pub cpu: Lending,
     pub memory: Lending,
+    /// `overrunRiskPercent`
+    pub overrun_risk: Option<f64>,
     pub mid_mode: MidMode,
     pub mid_unallocated: Percent,
     /// `metricReportIntervalSeconds`, but no less than koordlet's own minimum.
@@ -88,6 +90,7 @@ impl Colocation {
                 mid_threshold: percent("midMemoryThresholdPercent").unwrap_or_default(),
                 mid_static: percent("midStaticMemoryReservedPercent").unwrap_or_default(),
             },
+            overrun_risk: strategy["overrunRiskPercent"].as_f64(),
             mid_mode: if strategy["midReclaimMode"] == "static" { MidMode::Static } else { MidMode::Usage },
             mid_unallocated: percent("midUnallocatedPercent").unwrap_or_default(),
             report_interval: seconds("metricReportIntervalSeconds", 1).max(Duration::from_secs(30)),

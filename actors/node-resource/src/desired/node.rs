@@ -1,6 +1,6 @@
 //! The fields of a node that this controller owns.
 
-use headroom_model::{Compute, Quantity, Resources, views::Node};
+use headroom_model::{Compute, Quantity, Resources, names, views::Node};
 use headroom_runtime::{Change, Rebase, cluster::Write};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -93,13 +93,18 @@ impl NodeTarget {
 
     fn origin_difference(&self, stored: &Node) -> Difference {
         let Some(wanted) = self.origin else { return Difference::None };
-        let origin = stored_origin(stored);
-        let amount =
-            |name| origin["resources"].get(name).and_then(|it| Quantity::deserialize(it).ok()).map(Quantity::units);
+        let pairs = origin_amounts(stored).into_iter().zip(batch_pairs(wanted));
         Difference::largest(
-            batch_pairs(wanted).map(|(name, wanted)| Difference::between(amount(name), Some(wanted), self.threshold)),
+            pairs.map(|(stored, (_, wanted))| Difference::between(stored, Some(wanted), self.threshold)),
         )
     }
+}
+
+/// Batch CPU and memory in the node's origin annotation.
+pub fn origin_amounts(node: &Node) -> [Option<i64>; 2] {
+    let origin = stored_origin(node);
+    let amount = |name| Quantity::deserialize(origin["resources"].get(name)?).ok().map(Quantity::units);
+    [names::BATCH_CPU, names::BATCH_MEMORY].map(amount)
 }
 
 /// Whatever else the annotation holds is kept, unless it is not even of the right shape.

@@ -1,4 +1,4 @@
-//! batch = capacity − margin − max(system, reserved) − pods, at least zero and at most the cap.
+//! batch = capacity − margin − max(system, reserved) − pods − risk margin, at least zero and at most the cap.
 
 use headroom_model::{
     Compute, Percent,
@@ -19,6 +19,9 @@ pub struct BatchTerms<U> {
     pub system: U,
     pub reserved: U,
     pub pods: U,
+    /// What is kept back for `overrunRiskPercent`, if that is set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub risk_margin: Option<U>,
     /// Before the cap and the floor.
     pub left: U,
     pub cap: Option<U>,
@@ -47,8 +50,17 @@ impl<U: Resource> BatchTerms<U> {
         let cap = lending.batch_threshold.map(|threshold| capacity.times(threshold.ratio()));
 
         let left = capacity - margin - system.max(reserved) - pods;
-        let amount = cap.map_or(left, |cap| left.min(cap)).max(U::default());
-        Self { policy, capacity, margin, system, reserved, pods, left, cap, amount }
+        Self { policy, capacity, margin, system, reserved, pods, risk_margin: None, left, cap, amount: left }.bounded()
+    }
+
+    /// Subtracts this scope's part of the node's risk margin.
+    pub fn with_risk_margin(self, of_node: U, scope: Scope) -> Self {
+        let margin = scope.share([(of_node, None)]);
+        Self { risk_margin: Some(margin), left: self.left - margin, ..self }.bounded()
+    }
+
+    fn bounded(self) -> Self {
+        Self { amount: self.cap.map_or(self.left, |cap| self.left.min(cap)).max(U::default()), ..self }
     }
 }
 

@@ -3,6 +3,7 @@
 mod batch;
 mod load;
 mod mid;
+mod risk;
 #[cfg(test)]
 mod tests;
 
@@ -16,6 +17,7 @@ pub use self::{
     batch::{BatchTerms, Scope},
     load::{Basis, Load, PodLoad},
     mid::{MidBase, MidTerms, StaticTerms, UsageTerms},
+    risk::{lent_at_risk, observation},
 };
 
 /// CPU or memory.

@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Decision, State,
-    decision::Inputs,
-    desired::{Target, ZonesTarget},
-    formula::{BatchTerms, Both, Load, Scope},
+    decision::{Inputs, lends},
+    desired::{Target, ZonesTarget, origin_amounts},
+    formula::{self, BatchTerms, Both, Load, Scope},
 };
 
 const THIRD_PARTY_ANNOTATION: &str = "node.koordinator.sh/thirdPartyAllocations";
@@ -48,8 +48,18 @@ pub fn decide(inputs: &Inputs, decision: &mut Decision) {
         decision.ignore(THIRD_PARTY_ANNOTATION, error);
         Compute::default()
     });
+    let risk_margin = risk_margin(inputs, decision);
     let batch = decision.load.as_ref().map(|load| {
-        let lend = |scope| lend(load, &decision.colocation, decision.normalization, scope);
+        let lend = |scope| {
+            let mut terms = Terms::new(load, &decision.colocation, scope);
+            if let Some(Compute { cpu, memory }) = risk_margin {
+                terms = Terms {
+                    cpu: terms.cpu.with_risk_margin(cpu, scope),
+                    memory: terms.memory.with_risk_margin(memory, scope),
+                };
+            }
+            (terms, Compute { cpu: normalize(terms.cpu.amount, decision.normalization), memory: terms.memory.amount })
+        };
         let (terms, origin) = lend(Scope::Node);
         let zones = inputs.topology.map_or(&[][..], |topology| &topology.zones);
         let measured = zones.iter().any(|zone| zone.allocatable.is_some());
@@ -78,17 +88,43 @@ pub fn decide(inputs: &Inputs, decision: &mut Decision) {
     decision.batch = batch;
 }
 
-fn lend(load: &Load, colocation: &Colocation, normalization: Option<f64>, scope: Scope) -> (Terms, Compute) {
-    let terms =
-        Terms { cpu: BatchTerms::new(load, colocation, scope), memory: BatchTerms::new(load, colocation, scope) };
-    let cpu =
-        normalization.filter(|ratio| *ratio > 1.0).map_or(terms.cpu.amount, |ratio| normalize(terms.cpu.amount, ratio));
-    (terms, Compute { cpu, memory: terms.memory.amount })
+impl Terms {
+    fn new(load: &Load, colocation: &Colocation, scope: Scope) -> Self {
+        Self { cpu: BatchTerms::new(load, colocation, scope), memory: BatchTerms::new(load, colocation, scope) }
+    }
+}
+
+/// What a node that lends at a stated risk keeps back, beyond what the formula subtracts anyway.
+fn risk_margin(inputs: &Inputs, decision: &mut Decision) -> Option<Compute> {
+    decision.colocation.overrun_risk?;
+    let (load, report) = (decision.load.as_ref()?, decision.report()?);
+    let lent = match origin_amounts(inputs.node) {
+        [Some(cpu), Some(memory)] if lends(inputs.node) && cpu.min(memory) >= 0 => {
+            Some(Compute { cpu: denormalize(MilliCpu(cpu), decision.normalization), memory: Bytes(memory) })
+        }
+        _ => None,
+    };
+    let mut observation = formula::observation(load, &decision.colocation, report.made(inputs.now), lent)?;
+    observation.is_trusted = report.clock_skew(inputs.now).is_none();
+    let (forecast, damaged) = inputs.forecaster.forecast(inputs.name, observation);
+
+    let terms = Terms::new(load, &decision.colocation, Scope::Node);
+    let left = Compute { cpu: terms.cpu.left, memory: terms.memory.left };
+    let margin = left - formula::lent_at_risk(forecast.margins, load.capacity, lent);
+    decision.forecast = Some(forecast);
+    damaged.into_iter().for_each(|why| decision.ignore(&format!("the NodeSLO's {}", names::HISTORY_ANNOTATION), why));
+    Some(margin.max(Compute::default()))
 }
 
 /// Truncates to a thousandth of a millicore and then rounds up, as Koordinator does.
-fn normalize(cpu: MilliCpu, ratio: f64) -> MilliCpu {
-    MilliCpu(((cpu.0 as f64 * 1000.0 * ratio) as u64).div_ceil(1000) as i64)
+fn normalize(cpu: MilliCpu, ratio: Option<f64>) -> MilliCpu {
+    let scale = |ratio| MilliCpu(((cpu.0 as f64 * 1000.0 * ratio) as u64).div_ceil(1000) as i64);
+    ratio.filter(|ratio| *ratio > 1.0).map_or(cpu, scale)
+}
+
+/// The exact inverse of [`normalize`], so that an amount that stays is not written again.
+fn denormalize(cpu: MilliCpu, ratio: Option<f64>) -> MilliCpu {
+    ratio.filter(|ratio| *ratio > 1.0).map_or(cpu, |ratio| MilliCpu(((cpu.0 as f64 + 0.002) / ratio) as i64))
 }
 
 fn third_party(node: &Node) -> Result<Compute, serde_json::Error> {

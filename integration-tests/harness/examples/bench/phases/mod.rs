@@ -6,6 +6,7 @@ mod growth;
 mod lending;
 mod quotas;
 mod review;
+mod risk;
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -43,6 +44,8 @@ pub enum Phase {
     Backlog,
     /// Many quotas under pod churn: deep, flat, and short of what they want
     Quotas,
+    /// The added memory and steady CPU of overrunRiskPercent, for Headroom alone
+    Risk,
     /// A first start and steady load on as many pods, at 110 a node
     Dense,
 }
@@ -69,6 +72,9 @@ pub fn measure(binary: &Path, fleet: &Fleet, phases: &[Phase], quota_chains: usi
     }
     if phases.contains(&Phase::Quotas) {
         quotas::quotas(&mut session, out, quota_chains);
+    }
+    if phases.contains(&Phase::Risk) && commands::has_commands(&session) {
+        risk::cost(&mut session, out);
     }
     drop(session);
 
@@ -102,8 +108,8 @@ impl Phase {
             Self::Churn => growth::churn(session, out),
             Self::Burst => gate::burst(session, out),
             Self::Backlog => gate::backlog(session, out, (session.fleet.nodes * 10).min(10_000)),
-            // These come last: one has a size of its own, and the other a fleet.
-            Self::Quotas | Self::Dense => {}
+            // These come last: they have a size, settings or a fleet of their own.
+            Self::Quotas | Self::Risk | Self::Dense => {}
         }
     }
 }

@@ -1,0 +1,59 @@
+//! Counts the overruns that really happen, with or without a stated risk, against the line at which koordlet acts.
+
+use std::{collections::HashMap, time::Duration};
+
+use headroom_model::{Key, Timestamp, settings::Settings, views::Node};
+use headroom_risk::{PerResource, Reading, Tracker, Usage, Verdict, batch_lent, line};
+use headroom_runtime::{Handle, Page};
+use prometheus::IntCounter;
+
+use crate::{Decision, State};
+
+/// One moment in ten minutes is checked, against every report of its hour. That takes about 0.5 kB for each node.
+const SPACING: Duration = Duration::from_secs(570);
+
+pub struct Overruns {
+    /// With the time of the last report that each has had.
+    trackers: HashMap<Key, (Timestamp, Tracker)>,
+    checked: PerResource<IntCounter>,
+    overrun: PerResource<IntCounter>,
+}
+
+impl Overruns {
+    pub fn new(handle: &Handle) -> Self {
+        let counters = |name, help| {
+            let family = handle.metrics.counter(Page::Main, name, help, &["resource"]);
+            PerResource { cpu: "cpu", memory: "memory" }.map(|resource| family.with_label_values(&[resource]))
+        };
+        Self {
+            trackers: HashMap::new(),
+            checked: counters(
+                "headroom_checked_node_seconds_total",
+                "Time of lending nodes that was checked for overruns.",
+            ),
+            overrun: counters("headroom_overrun_node_seconds_total", "The part of that time in which they overran."),
+        }
+    }
+
+    /// `node` still has what the previous report led to.
+    pub fn observe(&mut self, name: &Key, node: &Node, decision: &Decision, settings: &Settings, now: Timestamp) {
+        let Some(report) = decision.report().filter(|_| decision.state == State::Lending) else {
+            return self.forget(name);
+        };
+        let (last, tracker) =
+            self.trackers.entry(name.clone()).or_insert_with(|| (Timestamp::MIN, Tracker::new(SPACING)));
+        if std::mem::replace(last, report.time) == report.time {
+            return;
+        }
+        let reading = Reading::new(node, line(settings, node), Usage::of(report).above_batch);
+        tracker.report(report.made(now), reading, batch_lent(node), |Verdict { seconds, overrun, .. }| {
+            let seconds = seconds.round() as u64;
+            self.checked.as_ref().map(|counter| counter.inc_by(seconds));
+            self.overrun.as_ref().zip(overrun, |counter, overran| counter.inc_by(seconds * u64::from(overran)));
+        });
+    }
+
+    pub fn forget(&mut self, name: &Key) {
+        self.trackers.remove(name);
+    }
+}
