@@ -5,6 +5,7 @@ mod docs;
 mod explain;
 mod plan;
 mod plan_objects;
+mod pod;
 mod shadow;
 mod shell;
 

@@ -112,7 +112,9 @@ impl Manifests {
         for (given, count) in skipped {
             let is_ours = |kind: &&Kind| kind.group().contains('.') && given.split(' ').next() == Some(kind.name);
             let meant = within_edits(1, given, CHECKED.map(|kind| kind.name));
-            if meant.is_some() || !given.is_ascii() {
+            let is_identifier =
+                given.split(" (").next().is_some_and(|name| name.chars().all(|c| c.is_ascii_alphanumeric()));
+            if meant.is_some() || !is_identifier {
                 let fault = Diagnostic::at(file, Code::InvalidManifest, format!("there is no kind {given}"));
                 self.faults.push(fault.suggesting(meant));
             } else if let Some(ours) = CHECKED.into_iter().find(is_ours) {

@@ -38,7 +38,7 @@ const CLOSED_PIPE: u8 = 141;
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
-    /// Show how a node's lent amounts or a quota's share come about
+    /// Show why a pod waits, or how a node's lent amounts or a quota's share come about
     Explain(explain::Args),
     /// Find errors and warnings in settings, quotas and profiles; it needs no cluster
     Check(check::Args),

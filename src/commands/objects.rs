@@ -77,6 +77,7 @@ macro_rules! whole_views {
 
 whole_views! {
     LimitRange: LIMIT_RANGE;
+    WholePod: kind::POD;
     ResourceQuota: RESOURCE_QUOTA;
     /// For `globalDefault`, which the operator does not need.
     WholePriorityClass: kind::PRIORITY_CLASS;

@@ -83,6 +83,9 @@ impl Preview {
         for (name, profile) in cluster.store::<ColocationProfile>().all() {
             handle.store().publish(name, always(&profile));
         }
+        if options.gates.is_on(Gate::QuotaSchedulingGate) {
+            handle.shared::<headroom_quota_gate::Access>().assume();
+        }
         let (options, (sender, mut built)) = (options.clone(), tokio::sync::mpsc::unbounded_channel());
         let child = Child::new(NAME, Stage::Webhooks, move |handle, child_handle, ctx: &mut Context<Idle>| {
             sender

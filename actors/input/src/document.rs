@@ -41,6 +41,8 @@ struct Head {
 #[serde(default, expecting = "metadata with a name")]
 struct Name {
     name: String,
+    #[serde(rename = "generateName", deserialize_with = "or_default")]
+    generate_name: String,
     #[serde(deserialize_with = "or_default")]
     namespace: String,
 }
@@ -178,10 +180,13 @@ impl Documents {
             *self.notes.skipped.entry(if foreign { format!("{kind} ({api_version})") } else { kind }).or_default() += 1;
             return Ok(());
         };
-        if metadata.name.is_empty() {
-            return Err(origin.error(format_args!("the {kind} has no metadata.name")));
-        }
-        let key = Key::new(if kind.namespaced { &metadata.namespace } else { "" }, &metadata.name);
+        // A manifest for `kubectl create` may leave its name to the API server.
+        let name = match (metadata.name.is_empty(), metadata.generate_name.is_empty()) {
+            (true, true) => return Err(origin.error(format_args!("the {kind} has no metadata.name"))),
+            (true, false) => metadata.generate_name + "*",
+            (false, _) => metadata.name,
+        };
+        let key = Key::new(if kind.namespaced { &metadata.namespace } else { "" }, &name);
         let (keeps_last_applied, json) = (self.recordings.version != Some(1), Box::<str>::from(json).into());
         self.deliver(Entry { origin, time, after_gap: None, deleted, kind, keeps_last_applied, key, json })
     }

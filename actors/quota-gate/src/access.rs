@@ -30,6 +30,10 @@ const WHO_AM_I: &[Kind] = &[
 pub struct Access(Arc<Mutex<Option<Result<Text, &'static str>>>>);
 
 impl Access {
+    /// For a preview, which takes the operator to have the right.
+    pub fn assume(&self) {
+        *self.0.lock() = Some(Ok("preview".into()));
+    }
     /// The user name under which gates are lifted, or `None` if no pod may be gated.
     pub fn lifter(&self) -> Option<Text> {
         self.0.lock().clone()?.ok()

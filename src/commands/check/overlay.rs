@@ -40,7 +40,7 @@ pub struct Base {
     pub(super) options: Options,
     /// Without a cluster, an object that is in no manifest may exist all the same.
     pub(super) is_cluster: bool,
-    pub(super) knows_classes: bool,
+    pub knows_classes: bool,
     pub(super) whole: BTreeMap<(&'static Kind, Key), Entry>,
     pub(super) quotas: BTreeMap<Key, Arc<Quota>>,
 }

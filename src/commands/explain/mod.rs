@@ -3,6 +3,7 @@
 mod node;
 mod node_text;
 mod nodes;
+mod pod;
 mod quota;
 mod quota_pods;
 mod quota_text;
@@ -44,6 +45,9 @@ enum Subject {
     /// How a quota's share arose; with no name, the whole tree
     #[command(alias = "quotas")]
     Quota { name: Option<String> },
+    /// Why a pod waits or where it runs; with -f, what would become of a new one
+    #[command(alias = "pods")]
+    Pod(pod::Args),
 }
 
 /// Exits with 1 if there is no node or quota of that name.
@@ -51,6 +55,7 @@ pub fn run(args: &Args, flags: &Flags, out: &mut dyn Write) -> Result<ExitCode> 
     let take =
         |controller, node| Snapshot::take(&args.source, flags, Needs { controllers: &[controller], node, whole: &[] });
     match &args.subject {
+        Subject::Pod(pod) => return pod::run(pod, &args.source, args.output, flags, out),
         Subject::Node { name: None } => args.output.show(&nodes::Nodes::new(&take(LENDING, None)?), out)?,
         Subject::Node { name: Some(name) } => {
             let snapshot = take(LENDING, Some(name))?;
@@ -58,7 +63,7 @@ pub fn run(args: &Args, flags: &Flags, out: &mut dyn Write) -> Result<ExitCode> 
                 let list_nodes = || Snapshot::of(&args.source, flags, vec![Watch::all::<Node>()], Needs::default());
                 let all = if args.source.is_live() { list_nodes()? } else { snapshot };
                 let nodes = all.handle.store::<Node>().all();
-                return Ok(unknown("node", name, nodes.iter().map(|(name, _)| name.as_str())));
+                return Ok(unknown("node", name, nodes.iter().map(|(name, _)| name.as_str()), "explain node"));
             };
             args.output.show(&node::Explanation::new(&snapshot, decided), out)?;
         }
@@ -71,7 +76,12 @@ pub fn run(args: &Args, flags: &Flags, out: &mut dyn Write) -> Result<ExitCode> 
             };
             let report = if name.contains('/') { ledger.report_of(&name.as_str().into()) } else { ledger.report(name) };
             let Some(report) = report else {
-                return Ok(unknown("quota", name, ledger.quotas().iter().map(|quota| quota.name.as_str())));
+                return Ok(unknown(
+                    "quota",
+                    name,
+                    ledger.quotas().iter().map(|quota| quota.name.as_str()),
+                    "explain quota",
+                ));
             };
             args.output
                 .show(&quota::Explanation::new(report, quota_pods::Pods::new(&snapshot, &ledger, report)), out)?;
@@ -80,19 +90,21 @@ pub fn run(args: &Args, flags: &Flags, out: &mut dyn Write) -> Result<ExitCode> 
     Ok(ExitCode::SUCCESS)
 }
 
-fn unknown<'a>(what: &str, name: &str, known: impl Iterator<Item = &'a str>) -> ExitCode {
+fn unknown<'a>(what: &str, name: &str, known: impl Iterator<Item = &'a str>, lister: &str) -> ExitCode {
     let asked = name.to_lowercase();
-    let likeness =
-        |known: &str| if known.contains(&asked) { 1.0 } else { strsim::normalized_damerau_levenshtein(&asked, known) };
+    let likeness = |known: &str| {
+        if known.contains(asked.rsplit('/').next().unwrap_or(&asked)) {
+            1.0
+        } else {
+            strsim::normalized_damerau_levenshtein(&asked, known)
+        }
+    };
     let mut near: Vec<_> =
         known.map(|known| (likeness(known), known)).filter(|(likeness, _)| *likeness >= 0.5).collect();
     near.sort_by(|a, b| b.0.total_cmp(&a.0));
     let near: Vec<_> = near.into_iter().take(SUGGESTIONS).map(|(_, known)| known).collect();
-    let hint = if near.is_empty() {
-        format!("`explain {what}` lists them")
-    } else {
-        format!("did you mean {}?", near.join(", "))
-    };
+    let hint =
+        if near.is_empty() { format!("`{lister}` lists them") } else { format!("did you mean {}?", near.join(", ")) };
     writeln!(io::stderr(), "error: {}", escaped(&format!("there is no {what} {name}; {hint}"))).ok();
     ExitCode::FAILURE
 }
