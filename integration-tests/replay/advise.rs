@@ -124,6 +124,33 @@ fn a_backtest_of_the_saved_config_map_gives_the_advised_figures() {
 }
 
 #[test]
+fn learned_margins_are_tried_as_the_operator_would_learn_them() {
+    let (folder, mut random) = (TempDir::new().unwrap(), fastrand::Rng::with_seed(5));
+    let usage = Vec::from_iter((0..=240).map(|_| 20.0 + 12.0 * random.f64().powi(4)));
+    let input = |colocation| history(config(colocation), &[node("n")], 40, 10, |_, minute| usage[minute as usize / 10]);
+    let fixed = input(json!({"enable": true}));
+    let advice = run(&folder, "advise --from - --risk 10 --learned --save new.yaml -o json", &fixed).json();
+    let saved: Value = serde_saphyr::from_str(advice["configMap"].as_str().unwrap()).unwrap();
+    let saved: Value = serde_json::from_str(saved["data"]["colocation-config"].as_str().unwrap()).unwrap();
+    let lines = json!({"enable": true, "cpuReclaimThresholdPercent": 65, "memoryReclaimThresholdPercent": 70});
+    assert_eq!(saved, lines.with(json!({"overrunRiskPercent": 10.0})));
+
+    let split = advice["split"].as_str().unwrap().parse::<Timestamp>().unwrap().duration_since(at(0)).as_secs();
+    let backtest = run(&folder, &format!("replay - --with new.yaml --warm-up {split}s -o json"), &fixed).json();
+    let (learned, risk) = (&advice["total"]["learned"]["cpu"], &backtest["candidate"]["risk"]);
+    for (figure, same, within) in [("overrunPercent", "overrunPercent", 1.5), ("lentPercent", "usablePercent", 0.1)] {
+        let [ours, theirs] = [&learned[figure], &risk[same]["cpu"]].map(|it| it.as_f64().unwrap());
+        assert!((ours - theirs).abs() <= within, "{figure}: {ours} and {theirs}");
+    }
+    assert!(risk["overrunPercent"]["cpu"].as_f64() < backtest["recorded"]["risk"]["overrunPercent"]["cpu"].as_f64());
+
+    // Once that is applied it is today's setting, and fixed thresholds must take it away again.
+    let later = advise(&input(saved));
+    assert_eq!(later["total"]["today"]["cpu"], *learned);
+    assert!(!later["configMap"].as_str().unwrap().contains("overrunRiskPercent"));
+}
+
+#[test]
 fn too_little_history_and_bad_input_are_named() {
     let folder = TempDir::new().unwrap();
     let hours = |config, hours| history(config, &[node("n")], hours, 10, |_, minute| bursts(5.0, minute));
@@ -131,7 +158,7 @@ fn too_little_history_and_bad_input_are_named() {
     run(&folder, "advise --from -", &hours(None, 1)).assert_fails(2, "too little history: the reports span 1h");
     run(&folder, "advise --from -", &node("n").to_string()).assert_fails(2, "no timed reports");
     run(&folder, "advise --from -", &hours(config("{".into()), 6)).assert_fails(2, "is invalid: colocation-config");
-    run(&folder, "advise --from - --risk NaN", "").assert_fails(2, "a percentage from 0 to 100");
+    run(&folder, "advise --from - --risk NaN", "").assert_fails(2, "a percentage from 0.001 to 100");
     fs::write(folder.path().join("day.jsonl"), hours(None, 6)).unwrap();
     for arguments in ["advise --from day.jsonl --save day.jsonl", "advise --from . --html day.jsonl"] {
         run(&folder, arguments, "").assert_fails(2, "names an input, which it would overwrite");

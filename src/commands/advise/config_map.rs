@@ -44,11 +44,12 @@ impl ConfigMap {
     }
 
     /// Switches colocation on, and sets the thresholds that `choose` gives for each strategy: 0 is the cluster's, and
-    /// the node rules follow. All other settings stay.
-    pub fn with_thresholds(&self, choose: impl Fn(usize) -> PerResource<Option<usize>>) -> Self {
+    /// the node rules follow. `risk` becomes the only `overrunRiskPercent` in it. All other settings stay.
+    pub fn edited(&self, choose: impl Fn(usize) -> PerResource<Option<usize>>, risk: Option<f64>) -> Self {
         let text = self.data.get(KEY.key()).map_or("", |text| text.trim_start_matches('\u{feff}'));
         let mut cluster: Map<_, _> = serde_json::from_str(text).unwrap_or_default();
         let set_thresholds = |strategy: &mut Map<_, _>, index| {
+            set(strategy, "overrunRiskPercent", risk.filter(|_| index == 0).into());
             THRESHOLDS.zip(choose(index), |name, percent| percent.map(|percent| set(strategy, name, percent.into())));
         };
         set(&mut cluster, "enable", true.into());
@@ -71,8 +72,8 @@ impl ConfigMap {
     }
 }
 
-/// Field names are read in any letter case, so other spellings of this one must go.
+/// Field names are read in any letter case, so other spellings of this one must go. Null removes it.
 fn set(strategy: &mut Map<String, Value>, name: &str, value: Value) {
     strategy.retain(|given, _| !given.eq_ignore_ascii_case(name));
-    strategy.insert(name.into(), value);
+    strategy.extend((!value.is_null()).then(|| (name.into(), value)));
 }

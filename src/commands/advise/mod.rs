@@ -1,7 +1,10 @@
 //! `headroom advise`: tries every reclaim threshold on a cluster's past, and picks those that lend most within a risk.
 
 mod advice;
+mod choose;
 mod config_map;
+mod figures;
+mod learner;
 mod page;
 mod scan;
 mod text;
@@ -26,7 +29,10 @@ pub struct Args {
     /// The share of node-time that may be in overrun
     #[arg(long, value_name = "PERCENT", default_value = "1", value_parser = risk)]
     risk: f64,
-    /// Also save the advised ConfigMap in this file
+    /// Give the ConfigMap that sets overrunRiskPercent, in place of fixed thresholds
+    #[arg(long)]
+    learned: bool,
+    /// Also save the ConfigMap in this file
     #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
     /// Plot what is lent against the risk, in one self-contained page
@@ -39,7 +45,7 @@ pub struct Args {
 
 fn risk(text: &str) -> Result<f64, &'static str> {
     let percent = text.strip_suffix('%').unwrap_or(text).parse().ok();
-    percent.filter(|percent| (0.0..=100.0).contains(percent)).ok_or("expected a percentage from 0 to 100")
+    percent.filter(|percent| (0.001..=100.0).contains(percent)).ok_or("expected a percentage from 0.001 to 100")
 }
 
 /// Exits with 1 if some object had to be left out.
@@ -48,8 +54,8 @@ pub fn run(args: &Args, flags: &Flags, out: &mut dyn Write) -> Result<ExitCode> 
     history::check_output("--save", args.save.as_deref(), args.from.iter())?;
     let options = flags.options();
     let (mut input, name) = history::open(&args.from, &scan::KINDS, &options)?;
-    let past = History::read(&mut input, &options)?;
-    let advice = Advice::new(name, &past, args.risk)?;
+    let past = History::read(&mut input, &options, args.risk)?;
+    let advice = Advice::new(name, &past, args.risk, args.learned)?;
     if let Some(path) = &args.save {
         history::save(path, &advice.config_map)?;
     }

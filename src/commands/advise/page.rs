@@ -4,7 +4,10 @@ use std::cmp::Reverse;
 
 use headroom_risk::PerResource;
 
-use super::advice::{Advice, Figures, Group};
+use super::{
+    advice::Advice,
+    figures::{Figures, Group},
+};
 use crate::commands::{
     html::{
         self,
@@ -20,10 +23,12 @@ const FOOTNOTE: &str = "A node overruns when what it lends, plus its peak usage 
     Only what fits under the line counts as lent.";
 
 pub fn page(advice: &Advice) -> String {
-    let Group { today, advised, .. } = &advice.total;
+    let Group { today, advised, learned, .. } = &advice.total;
+    let (advised, with) =
+        if advice.learns { (learned, "learned margins") } else { (advised, "the advised thresholds") };
     let lent = |name, unit, today: Figures, advised: Figures| {
         let remark = format!("{:.0}% of capacity; today {:.0} {unit}", advised.lent_percent, today.lent);
-        [format!("{name} lent with the advised thresholds"), format!("{:.0} {unit}", advised.lent), remark]
+        [format!("{name} lent with {with}"), format!("{:.0} {unit}", advised.lent), remark]
     };
     let overruns = |it: &PerResource<Figures>| [it.cpu, it.memory].map(|it| percent(it.overrun_percent)).join(", ");
     let mut body = html::headline([
@@ -35,10 +40,12 @@ pub fn page(advice: &Advice) -> String {
     let mut groups = Vec::from_iter(advice.rules.iter().filter(|group| group.advised.cpu.thresholds.is_some()));
     groups.sort_by_key(|group| Reverse(group.nodes));
     let groups = Vec::from_iter(COLOURS.into_iter().zip(groups));
-    let marks = [("today", "Today".into()), ("advised", "Advised".into()), ("limit", "The risk asked for".into())];
+    let marks = [("today", "Today"), ("advised", "Advised"), ("learned", "Learned"), ("limit", "The risk asked for")];
+    let marks = marks.map(|(class, name)| (class, name.into()));
     body += &html::legend(groups.iter().map(|(class, group)| (*class, group.name.clone())).chain(marks));
-    let cpu = groups.iter().map(|(class, it)| (*class, &it.curve.cpu[..], it.today.cpu, it.advised.cpu));
-    let memory = groups.iter().map(|(class, it)| (*class, &it.curve.memory[..], it.today.memory, it.advised.memory));
+    let marked = |group: &Group| [group.today, group.advised, group.learned];
+    let cpu = groups.iter().map(|(class, it)| (*class, &it.curve.cpu[..], marked(it).map(|both| both.cpu)));
+    let memory = groups.iter().map(|(class, it)| (*class, &it.curve.memory[..], marked(it).map(|both| both.memory)));
     body += "<main>\n";
     body += &chart("CPU", &Vec::from_iter(cpu), advice.risk_percent);
     body += &chart("Memory", &Vec::from_iter(memory), advice.risk_percent);
@@ -51,9 +58,10 @@ pub fn page(advice: &Advice) -> String {
     html::document(&format!("Advice from {}", advice.input), advice.start, advice.end, &body)
 }
 
-/// Each curve has its class, its points, today's figures and the advised ones.
-fn chart(resource: &str, curves: &[(&str, &[Figures], Figures, Figures)], risk: f64) -> String {
-    let marked = curves.iter().flat_map(|(.., today, advised)| [today.overrun_percent, advised.overrun_percent]);
+/// Each curve has its class, its points, and the figures for today, advised and learned.
+fn chart(resource: &str, curves: &[(&str, &[Figures], [Figures; 3])], risk: f64) -> String {
+    let all_marks = || curves.iter().flat_map(|(.., marks)| marks);
+    let marked = all_marks().map(|figures| figures.overrun_percent);
     let widest = marked.fold(4.0 * risk, f64::max).clamp(1.0, 100.0);
     let step = round_step(widest / 6.0);
     let steps = (widest / step).floor() as u32 + 1;
@@ -61,12 +69,13 @@ fn chart(resource: &str, curves: &[(&str, &[Figures], Figures, Figures)], risk: 
     let place = |figures: &Figures| (figures.overrun_percent / width, figures.lent_percent);
 
     let lines = Vec::from_iter(curves.iter().map(|(_, points, ..)| clipped(points.iter().map(place))));
-    let mut chart = Chart::new(lines.iter().flatten().map(|(_, y)| *y).fold(1.0, f64::max));
+    let heights = lines.iter().flatten().copied().chain(all_marks().map(place)).map(|(_, y)| y);
+    let mut chart = Chart::new(heights.fold(1.0, f64::max));
     chart.line("limit", [(risk / width, 0.0), (risk / width, f64::MAX)]);
-    for ((class, _, today, advised), line) in curves.iter().zip(lines) {
+    for ((class, _, marks), line) in curves.iter().zip(lines) {
         chart.line(class, line);
-        for (mark, (x, y)) in [("today", place(today)), ("advised", place(advised))] {
-            chart.dot(&format!("{mark} {class}"), x, y);
+        for (symbol, (x, y)) in ['○', '●', '◆'].into_iter().zip(marks.iter().map(place)) {
+            chart.mark(class, symbol, x, y);
         }
     }
     let tick = |index: u32| (f64::from(index) / f64::from(steps), short(step * f64::from(index)) + "%", String::new());

@@ -5,18 +5,19 @@ use std::{collections::BTreeMap, sync::Arc};
 use anyhow::{Context, Result};
 use headroom_input::Input;
 use headroom_model::{
-    Bytes, Compute, Key, Kind, MilliCpu, Options, Timestamp, kind,
+    Bytes, Compute, Key, Kind, MilliCpu, Options, Percent, Timestamp, kind,
     reservation::Reservation,
     settings::{Colocation, Settings},
     views::{Node, NodeMetric, Pod, node_metric::Report},
 };
 use headroom_node_resource::formula::{BatchTerms, Load, Resource, Scope};
 use headroom_replay::Snapshot;
-use headroom_risk::{MAX_GAP, PerResource, Reading, Usage};
+use headroom_risk::{MAX_GAP, PerResource, Reading, Shares, Usage};
 use headroom_runtime::{Index, Store, Watch};
 
 use super::{
     config_map::ConfigMap,
+    learner::Learner,
     trials::{Sample, Terms, Trials},
 };
 
@@ -34,7 +35,7 @@ pub struct History {
 }
 
 impl History {
-    pub fn read(input: &mut Input, Options { slo_config, .. }: &Options) -> Result<Self> {
+    pub fn read(input: &mut Input, Options { slo_config, .. }: &Options, risk_percent: f64) -> Result<Self> {
         let watches = vec![
             Watch::one::<Settings>(slo_config),
             Watch::all::<Node>(),
@@ -43,7 +44,8 @@ impl History {
         ];
         let mut snapshot = Snapshot::new(watches, &[kind::CONFIG_MAP]);
         let (handle, defaults) = (snapshot.handle.clone(), Arc::<Settings>::default());
-        let (settings, pods) = (handle.store::<Settings>(), handle.store::<Pod>());
+        let (settings, (configured, learned)) = (handle.store::<Settings>(), Default::default());
+        let mut sampler = Sampler { pods: handle.store(), risk_percent, configured, learned };
         let (nodes, metrics) = (handle.store::<Node>(), handle.store::<NodeMetric>());
         let (mut now, mut period, mut tried, mut undecodable) = (None, None, BTreeMap::new(), 0);
         for entry in &mut *input {
@@ -65,7 +67,7 @@ impl History {
             let start = period.map_or(now, |(start, _)| start);
             period = Some((start, now));
             let settings = settings.get(slo_config.as_str()).unwrap_or_else(|| defaults.clone());
-            let sample = sample(name, &node, &report, &settings, &pods);
+            let sample = sampler.sample(&entry.key, now, &node, &report, &settings);
             let (last, trials) = tried.entry(entry.key.clone()).or_insert_with(|| (node.clone(), Trials::new(start)));
             *last = node;
             trials.push(now, sample);
@@ -78,25 +80,48 @@ impl History {
     }
 }
 
-/// The node need not lend: the formula is applied as if colocation were on.
-fn sample(name: &str, node: &Node, report: &Report, settings: &Settings, pods: &Store<Pod>) -> Sample {
-    let reserved = Compute::from(&Reservation::of(&node.annotations).unwrap_or_default().resources);
-    let (load, colocation) =
-        (Load::new(node, reserved, report, &pods.by(Index::NODE, name)), settings.colocation(node).value);
-    Sample {
-        reading: Reading::new(node, headroom_risk::line(settings, node), Usage::of(report).above_batch),
-        terms: PerResource { cpu: terms::<MilliCpu>(&load, &colocation), memory: terms::<Bytes>(&load, &colocation) },
-        diff_threshold: colocation.diff_threshold as f32,
-        update_seconds: colocation.update_time_threshold.as_secs_f32(),
+/// Turns reports into samples.
+struct Sampler {
+    pods: Store<Pod>,
+    risk_percent: f64,
+    /// For the nodes whose recorded settings state a risk, and for all nodes at the risk asked for.
+    configured: Learner,
+    learned: Learner,
+}
+
+impl Sampler {
+    /// The node need not lend: the formula is applied as if colocation were on.
+    fn sample(&mut self, name: &Key, now: Timestamp, node: &Node, report: &Report, settings: &Settings) -> Sample {
+        let reserved = Compute::from(&Reservation::of(&node.annotations).unwrap_or_default().resources);
+        let load = Load::new(node, reserved, report, &self.pods.by(Index::NODE, name.as_str()));
+        let (colocation, line) = (settings.colocation(node).value, headroom_risk::line(settings, node));
+
+        let mut at_risk = Colocation { overrun_risk: Some(self.risk_percent), ..colocation };
+        let thresholds = line.map(|line| Percent((line * 100.0).round() as i64));
+        (at_risk.cpu.reclaim_threshold, at_risk.memory.reclaim_threshold) = (thresholds.cpu, thresholds.memory);
+        let limits = [(&mut self.configured, &colocation), (&mut self.learned, &at_risk)]
+            .map(|(learner, colocation)| learner.limit(name, now, &load, colocation));
+        let limits = |pick: fn(Shares) -> f32| limits.map(|limit| limit.map_or(f32::INFINITY, pick));
+        Sample {
+            reading: Reading::new(node, line, Usage::of(report).above_batch),
+            terms: PerResource {
+                cpu: terms::<MilliCpu>(&load, &colocation, limits(|shares| shares.cpu)),
+                memory: terms::<Bytes>(&load, &colocation, limits(|shares| shares.memory)),
+            },
+            diff_threshold: colocation.diff_threshold as f32,
+            update_seconds: colocation.update_time_threshold.as_secs_f32(),
+        }
     }
 }
 
-fn terms<U: Resource>(load: &Load, colocation: &Colocation) -> Terms {
+fn terms<U: Resource>(load: &Load, colocation: &Colocation, [configured, learned]: [f32; 2]) -> Terms {
     let terms = BatchTerms::<U>::new(load, colocation, Scope::Node);
     let share = |amount: U| (amount.count() as f64 / terms.capacity.count().max(1) as f64) as f32;
+    let cap = terms.cap.map_or(f32::INFINITY, share);
     Terms {
         taken: share(terms.capacity - terms.margin - terms.left),
-        cap: terms.cap.map_or(f32::INFINITY, share),
-        configured: share(terms.amount),
+        cap,
+        configured: share(terms.amount).min(configured),
+        learned: learned.min(cap),
     }
 }

@@ -5,34 +5,52 @@ use std::io::{self, Write};
 use headroom_model::escaped;
 use headroom_risk::PerResource;
 
-use super::advice::{Advice, Figures, Group};
+use super::{
+    advice::Advice,
+    figures::{Figures, Group},
+};
 use crate::commands::{
     Report,
     words::{Rows, count, percent, span},
 };
 
 impl Advice {
-    pub fn method(&self) -> [String; 2] {
+    pub fn method(&self) -> [String; 3] {
         let Self { start, split, end, risk_percent, .. } = *self;
+        let remark = if self.learns { "the ConfigMap sets it" } else { "--learned gives its ConfigMap" };
         [
             format!(
                 "Thresholds are chosen on the first {}, to overrun at most {risk_percent}% of node-time.",
                 span(start, split)
             ),
             format!("The figures are from the last {}.", span(split, end)),
+            format!("Learned is overrunRiskPercent: {risk_percent}, a margin for each node; {remark}."),
         ]
     }
 
     pub fn tables(&self) -> [Rows; 2] {
-        let table = |resource, unit, pick: fn(PerResource<Figures>) -> Figures| {
+        let table = |resource, pick: fn(PerResource<Figures>) -> Figures| {
             let row = |group: &Group| {
                 let figures = [group.today, group.advised].into_iter().flat_map(|figures| cells(pick(figures)));
-                [group.name.clone(), group.nodes.to_string()].into_iter().chain(figures).collect()
+                let learned = cells(pick(group.learned)).into_iter().skip(1);
+                [group.name.clone(), group.nodes.to_string()].into_iter().chain(figures).chain(learned).collect()
             };
             let rows = self.rules.iter().chain((self.rules.len() > 1).then_some(&self.total)).map(row);
-            Rows::new(&[resource, "Nodes", "Today", unit, "Overrun", "Advised", unit, "Overrun"], rows.collect())
+            let header = [
+                resource,
+                "Nodes",
+                "Today",
+                "Lent",
+                "Overrun",
+                "Advised",
+                "Lent",
+                "Overrun",
+                "Learned: lent",
+                "Overrun",
+            ];
+            Rows::new(&header, rows.collect())
         };
-        [table("CPU", "Cores lent", |both| both.cpu), table("Memory", "GiB lent", |both| both.memory)]
+        [table("CPU, cores", |both| both.cpu), table("Memory, GiB", |both| both.memory)]
     }
 }
 

@@ -9,9 +9,11 @@ use crate::commands::words::UNIT_SIZES;
 
 /// The candidates up to this one are the reclaim thresholds, in percent.
 pub const MAX_THRESHOLD: usize = 100;
-/// The candidate that uses whatever threshold was in force.
+/// The candidate that uses whatever threshold and `overrunRiskPercent` were in force.
 pub const CONFIGURED: usize = MAX_THRESHOLD + 1;
-const CANDIDATES: usize = CONFIGURED + 1;
+/// `overrunRiskPercent` at the risk asked for, with the threshold at the line.
+pub const LEARNED: usize = CONFIGURED + 1;
+const CANDIDATES: usize = LEARNED + 1;
 
 /// The length of the input is unknown until its end, so periods start short and are merged in pairs as it goes on.
 const FIRST_PERIOD_SECONDS: i64 = 900;
@@ -42,13 +44,16 @@ pub struct Terms {
     /// By the system, reservations and pods. It does not depend on the threshold.
     pub taken: f32,
     pub cap: f32,
+    /// The amounts of those two candidates.
     pub configured: f32,
+    pub learned: f32,
 }
 
 impl Terms {
     fn amount(self, candidate: usize) -> f32 {
         match candidate {
             CONFIGURED => self.configured,
+            LEARNED => self.learned,
             threshold => (threshold as f32 / 100.0 - self.taken).min(self.cap).max(0.0),
         }
     }

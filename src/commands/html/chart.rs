@@ -74,9 +74,9 @@ impl Chart {
         self.paths += &format!("<polygon class=\"{class}\" points=\"{}\"/>\n", self.points(upper.chain(lower)));
     }
 
-    pub fn dot(&mut self, class: &str, x: f64, y: f64) {
+    pub fn mark(&mut self, class: &str, symbol: char, x: f64, y: f64) {
         let (x, y) = (x * 100.0, TOP + self.depth(y) * HEIGHT);
-        self.marks += &format!("<circle class=\"{class}\" cx=\"{x:.1}%\" cy=\"{y:.1}\" r=\"5\"/>\n");
+        self.marks += &format!("<text class=\"mark {class}\" x=\"{x:.1}%\" y=\"{y:.1}\">{symbol}</text>\n");
     }
 
     /// Adds a row under the plot. Overruns are spans with an intensity from 0 to 1, and withdrawals are points.

@@ -78,7 +78,10 @@ fn headline(Backtest { actual, recorded, candidate, .. }: &Backtest) -> [[String
         [
             format!("Node-time in CPU overrun, {source}"),
             overrun(|both| both.cpu),
-            format!("memory: {}", overrun(|both| both.memory)),
+            match base.risk.overrun_percent {
+                Some(_) => format!("memory: {}", overrun(|both| both.memory)),
+                None => "this needs over an hour of reports".into(),
+            },
         ],
     ]
 }

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use headroom_model::{names, settings::Validity};
 use serde_json::Value;
 
-use super::normalization;
 use crate::{Decision, Problem, State, decision::Inputs};
 
 pub fn decide(inputs: &Inputs, decision: &mut Decision) {
@@ -17,7 +16,7 @@ pub fn decide(inputs: &Inputs, decision: &mut Decision) {
         return;
     }
     let mut ratios: BTreeMap<_, _> = given.value.ratios().collect();
-    let normalization = decision.normalization.or_else(|| normalization::stored_ratio(inputs.node));
+    let normalization = decision.normalization.or_else(|| inputs.node.normalization_ratio());
     let cpu =
         ratios.get(names::CPU).copied().filter(|ratio| *ratio > 0.0).unwrap_or(1.0) * normalization.unwrap_or(1.0);
     if cpu > 1.0 {

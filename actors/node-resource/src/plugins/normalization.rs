@@ -3,19 +3,14 @@
 use std::ops::RangeInclusive;
 
 use headroom_model::{
+    names,
     settings::{Normalization, Validity},
-    views::{Node, topology::CPU_INFO_ANNOTATION},
+    views::topology::CPU_INFO_ANNOTATION,
 };
 
 use crate::{Decision, Problem, decision::Inputs};
 
-const ANNOTATION: &str = "node.koordinator.sh/cpu-normalization-ratio";
 const VALID: RangeInclusive<f64> = 1.0..=5.0;
-
-/// The ratio in the node's annotation.
-pub fn stored_ratio(node: &Node) -> Option<f64> {
-    node.annotations.get(ANNOTATION)?.parse().ok().filter(|ratio: &f64| ratio.is_finite() && *ratio > 0.0)
-}
 
 pub fn decide(inputs: &Inputs, decision: &mut Decision) {
     if !inputs.enabled {
@@ -27,13 +22,13 @@ pub fn decide(inputs: &Inputs, decision: &mut Decision) {
         return decision.problems.push(Problem(format!("{problem}; CPU is not normalized")));
     }
     if given.validity == Validity::Unknown {
-        decision.normalization = stored_ratio(inputs.node).filter(|ratio| VALID.contains(ratio));
+        decision.normalization = inputs.node.normalization_ratio().filter(|ratio| VALID.contains(ratio));
         return;
     }
     let ratio = if given.value.enabled() { configured_ratio(inputs, &given.value, decision) } else { Some(1.0) };
     if let Some(text) = ratio.map(|ratio| format!("{ratio:.2}")) {
         decision.normalization = text.parse().ok();
-        decision.node.annotate(ANNOTATION, Some(text));
+        decision.node.annotate(names::NORMALIZATION_ANNOTATION, Some(text));
     }
 }
 
