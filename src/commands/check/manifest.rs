@@ -141,14 +141,14 @@ fn invalid_names(entry: &Entry, object: &Value) -> Vec<(String, String)> {
         let errors = entries(path).into_iter().filter_map(|(key, value)| label_key(key).and(label_value(value)).err());
         faults.extend(errors.map(|error| (path.into(), error.to_string())));
     }
-    let is_annotation_key = |key: &str| label_key(&key.to_lowercase()).is_ok();
+    let is_annotation_key: fn(&str) -> bool = |key| label_key(&key.to_lowercase()).is_ok();
     let is_data_key = |key: &str| {
         (1..=253).contains(&key.len())
             && key != "."
             && !key.starts_with("..")
             && key.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
     };
-    let maps: [(&str, fn(&str) -> bool, usize); 2] =
+    let maps =
         [("metadata.annotations", is_annotation_key, MAX_ANNOTATION_BYTES), ("data", is_data_key, MAX_DATA_BYTES)];
     for (path, is_key, max_bytes) in maps {
         let entries = entries(path);

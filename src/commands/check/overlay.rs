@@ -105,9 +105,8 @@ impl Base {
         for (id, stored) in self.whole.iter().filter(|((kind, _), _)| prune.contains(kind)) {
             let is_generated =
                 |quota: &Arc<Quota>| BUILT_INS.contains(&id.1.name()) || quota.labels.get(PROFILE_LABEL).is_some();
-            if !applied.objects.contains_key(id)
-                && !(id.0 == kind::QUOTA && self.quotas.get(&id.1).is_some_and(is_generated))
-            {
+            let is_exempt = id.0 == kind::QUOTA && self.quotas.get(&id.1).is_some_and(is_generated);
+            if !is_exempt && !applied.objects.contains_key(id) {
                 let deletion = Entry { deleted: true, origin: Origin::file("--prune"), ..stored.clone() };
                 snapshot.load(&deletion)?;
                 applied.deleted.push(deletion);
