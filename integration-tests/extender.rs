@@ -10,7 +10,7 @@ use headroom_harness::{
 use headroom_model::{kind, names};
 use serde_json::{Value, json};
 
-use crate::ran::{BINARY, Ran};
+use crate::ran::{BINARY, Ran, command};
 
 pub fn scheduler_config(flag: &str) -> Value {
     serde_json::from_str(&run(Command::new(BINARY).args(["scheduler-config", flag, "-o", "json"]))).unwrap()
@@ -170,6 +170,28 @@ fn what_needs_koord_scheduler_is_listed_beforehand_and_warned_of_at_creation() {
         ["Reservations Reservation r 1", "exclusive CPUs Pod default/pinned 1", "node NUMA policy Node n 1"]
     );
     assert_eq!(found.code, 1);
+}
+
+#[test]
+fn check_and_plan_cover_the_arguments_and_a_recording_keeps_what_they_read() {
+    let plane = ControlPlane::borrow();
+    ["calm", "spiky"].iter().for_each(|name| add_node(&plane, name, "20"));
+    let p95 = json!([{"duration": "5m0s", "usage": {"p95": {"resources": objects::amounts("80", "1Gi")}}}]);
+    plane.patch("NodeMetric/spiky", &json!({"status": {"nodeMetric": {"aggregatedNodeUsages": p95}}}));
+    let manifest =
+        |args: Value| plane.write("new.json", &objects::slo_config(json!({"load-aware-config": args})).to_string());
+
+    let checked = Ran::of(command("check").arg(manifest(json!({"usageThresholds": {"cpu": 650}}))));
+    assert!(checked.code == 1 && checked.out.contains("usageThresholds.cpu: 650 is out of range"), "{checked:?}");
+
+    let (recording, kubeconfig) = (plane.path("load.jsonl"), plane.kubeconfig());
+    Ran::of(command("record --force --for 0s --kubeconfig").arg(&kubeconfig).arg("-o").arg(&recording)).ok();
+    let file = manifest(json!({"aggregated": {"usageThresholds": {"cpu": 70}, "usageAggregationType": "p95"}}));
+    for (flag, source) in [("--kubeconfig", kubeconfig), ("--from", recording)] {
+        let planned = Ran::of(command("plan -f").arg(&file).arg(flag).arg(source));
+        planned.assert_line("at the present load, 1 node would take no new prod pod, such as spiky");
+        assert!(planned.out.contains("LoadAware.aggregated"), "{planned:?}");
+    }
 }
 
 #[test]

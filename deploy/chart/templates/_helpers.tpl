@@ -32,7 +32,7 @@ labels: {{- include "headroom.labels" $root | nindent 2 }}
 {{- end }}
 
 {{- define "headroom.runsScheduler" -}}
-{{- if and .Values.scheduler.enabled (not .Values.shadow) }}on{{ end -}}
+{{- if and (.Values.scheduler).enabled (not .Values.shadow) }}on{{ end -}}
 {{- end }}
 
 {{/* What `headroom scheduler-config` prints, with scheduler.config merged over it. */}}

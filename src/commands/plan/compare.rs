@@ -35,6 +35,7 @@ pub struct Outcome {
     nodes: Vec<NodeOutcome>,
     past_line: Vec<PastLine>,
     ledger: Ledger,
+    closed_nodes: BTreeSet<Key>,
     /// `None` if the manifests cannot change how pods are admitted.
     workloads: Option<Admitted>,
 }
@@ -63,16 +64,18 @@ impl Outcome {
         // What nodes lend is part of the pool, so new settings can move shares too.
         let ledger = snapshot.ledger(nodes.iter().map(|outcome| &outcome.node));
         let workloads = with_workloads.then(|| Admitted::new(snapshot)).transpose()?;
+        let closed_nodes = super::load::closed_nodes(snapshot)?;
         let settings = snapshot.decider().settings();
         let past_line = nodes.iter().flat_map(|it| PastLine::of(&it.name, &it.node, &settings, snapshot)).collect();
-        Ok(Self { settings, nodes, past_line, ledger, workloads })
+        Ok(Self { settings, nodes, past_line, ledger, closed_nodes, workloads })
     }
 
     /// What is written for a node apart from its amounts.
     fn fields(&self, node: &Node) -> Value {
         let ratios = node.annotations.iter().filter(|(key, _)| key.ends_with("-ratio"));
         let slo = headroom_node_spec::node_slo::decide(&self.settings, node, &Value::Null).spec;
-        json!({"NodeSLO": slo, "Node": ratios.collect::<BTreeMap<_, _>>()})
+        let load_aware = self.settings.strategy(Section::LoadAware, node).value;
+        json!({"LoadAware": load_aware, "NodeSLO": slo, "Node": ratios.collect::<BTreeMap<_, _>>()})
     }
 }
 
@@ -150,6 +153,7 @@ impl Plan {
             let caveat = "pods are tried as they are stored; a recording keeps few of a running pod's labels";
             notes.push(format!("there are no Deployments, Jobs or other templates, so {caveat}"));
         }
+        notes.extend(super::load::notes(&before.closed_nodes, &after.closed_nodes));
         let pairs = || before.nodes.iter().zip(&after.nodes);
         let node_change = |(old, new): (&NodeOutcome, &NodeOutcome)| NodeChange {
             name: new.name.clone(),

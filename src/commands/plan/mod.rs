@@ -1,6 +1,7 @@
 //! `headroom plan`: decides the whole cluster twice, before and after the new manifests, and compares.
 
 mod compare;
+mod load;
 mod past_line;
 mod quotas;
 mod text;
@@ -83,6 +84,9 @@ pub fn run(args: &Args, flags: &Flags, out: &mut dyn Write) -> Result<ExitCode> 
     let mut watches = [headroom_replay::watches(&controllers), check::watches(&options)].concat();
     if with_workloads {
         watches.extend([Admission::watches(&options), workloads::watches()].concat());
+    }
+    if load::is_configured(&manifests) {
+        watches.extend(headroom_extender::watches(&options.slo_config));
     }
     let watches = Watch::distinct(&watches).map_err(anyhow::Error::msg)?;
     let mut snapshot = Snapshot::of(&args.source, flags, watches, Needs { whole: &KEPT_WHOLE, ..Needs::default() })?;

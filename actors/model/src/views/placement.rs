@@ -125,3 +125,43 @@ impl ScheduledAt {
         (self.0 > 0).then_some(self.0.into())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{Encoding, decode, recordable, views::Pod, wire::Object};
+
+    #[test]
+    fn a_recording_keeps_what_placement_reads_and_no_free_text() {
+        let conditions = json!([
+            {"type": "Ready", "status": "False", "message": "private"},
+            {"type": POD_SCHEDULED, "status": "True", "lastTransitionTime": "2027-01-01T00:00:00Z"},
+        ]);
+        let pod = json!({
+            "metadata": {
+                "name": "p", "ownerReferences": [{"kind": "DaemonSet", "name": "private"}],
+                "labels": {DISABLE_PREEMPTION_LABEL: "true"}, "annotations": {RESERVATION_AFFINITY_ANNOTATION: "{}"},
+            },
+            "spec": {
+                "nodeName": "n", "schedulerName": SCHEDULER_NAME, "overhead": {"cpu": "10m", "memory": "5"},
+                "containers": [{"resources": {"requests": {"cpu": "1"}, "limits": {"cpu": "2"}}}],
+            },
+            "status": {"conditions": conditions},
+        });
+        let recorded = recordable::<Pod>(&"p".into(), &Wire::from_json(&pod.to_string()).unwrap()).unwrap().to_string();
+        assert!(!recorded.contains("private"), "{recorded}");
+        let (_, pod) = decode::<Pod>(Encoding::Json, recorded.as_bytes()).unwrap();
+        let want = Placement {
+            requests: Compute { cpu: MilliCpu(1010), memory: Bytes(5) },
+            limits: Compute { cpu: MilliCpu(2010), memory: Bytes(0) },
+            is_daemon: true,
+            is_protected: true,
+            names_koord_scheduler: true,
+            was_refused_for_load: false,
+            unsupported: Some(Unsupported::Reservation),
+        };
+        assert_eq!((&*pod.placement, pod.scheduled_at.unix_seconds()), (&want, Some(1_798_761_600)));
+    }
+}
