@@ -72,7 +72,7 @@ impl Controller {
         let (pod, namespace) = (self.pods.stored(key.as_str())?, self.namespaces.get(key.namespace()?)?);
         let matched =
             MatchedProfiles::new(&self.profiles, self.options.reconcile_by_default, &namespace.labels, &pod.uid);
-        matched.selects(pod.view.waiting_labels.as_ref()?).then_some(matched)
+        matched.selects(&pod.view.unbound.as_ref()?.labels).then_some(matched)
     }
 
     /// Reserves the next time that the rate limit allows, so that each pod is requeued once. A rate of zero is no limit.
@@ -111,7 +111,7 @@ impl Reconciler for Controller {
             inside.for_each(|pod| cx.enqueue(pod.clone()));
         });
         self.pods.drain(|update| {
-            if update.new.as_ref().is_some_and(|pod| pod.waiting_labels.is_some()) {
+            if update.new.as_ref().is_some_and(|pod| pod.unbound.is_some()) {
                 self.waiting.entry(update.key.clone()).or_insert(Progress::None);
                 cx.enqueue(update.key.clone());
             } else if self.waiting.remove(&update.key).is_some() {
@@ -158,7 +158,7 @@ impl Desired for ProfilesApplied {
 
     /// A pod's view has neither its annotations nor its spec, so the patch is made from a live read.
     fn change(&self, stored: Option<&Pod>) -> Option<Change> {
-        stored?.waiting_labels.as_ref()?;
+        stored?.unbound.as_ref()?;
         let (matched, handle) = (self.matched.clone(), self.handle.clone());
         Some(Change::edit(move |live: Value| {
             let text = live.to_string();

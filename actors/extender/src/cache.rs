@@ -30,7 +30,6 @@ const UNKNOWN_NODE: usize = 0;
 /// A pod, and the nodes that the scheduler offered or that we passed for it.
 pub struct Candidates {
     pub pod: Arc<Pod>,
-    pub priority: i32,
     pub nodes: NodeSet,
 }
 

@@ -86,7 +86,7 @@ impl Extender {
             uid: pod.identity.uid.clone(),
             base: pod.identity.version,
             time: now,
-            value: Candidates { pod: pod.view.clone(), priority: pod.priority, nodes },
+            value: Candidates { pod: pod.view.clone(), nodes },
         };
         let mut result = FilterResult::default();
         if passed.is_empty() {

@@ -17,7 +17,6 @@ const NEEDS_NODE_CACHE: &str =
 #[serde(try_from = "Wire")]
 pub struct Incoming {
     pub identity: Identity,
-    pub priority: i32,
     pub view: Arc<Pod>,
 }
 
@@ -25,8 +24,8 @@ impl TryFrom<Wire> for Incoming {
     type Error = headroom_model::DecodeError;
 
     fn try_from(wire: Wire) -> Result<Self, Self::Error> {
-        let (identity, priority) = (wire.metadata.identity(), wire.spec.priority.unwrap_or_default());
-        Ok(Self { view: Pod::project(&identity.key, wire)?.into(), identity, priority })
+        let identity = wire.metadata.identity();
+        Ok(Self { view: Pod::project(&identity.key, wire)?.into(), identity })
     }
 }
 

@@ -29,7 +29,7 @@ impl Waiting {
         let (mut pods, nodes) = (Assumed::new(LIFETIME), cache.nodes.all());
         let refused = cache.pods.all().into_iter().filter(|(_, pod)| pod.placement.was_refused_for_load);
         for (key, stored) in refused.filter_map(|(key, _)| Some((key.clone(), cache.pods.stored(key.as_str())?))) {
-            let value = Candidates { pod: stored.view, priority: 0, nodes: nodes.clone() };
+            let value = Candidates { pod: stored.view, nodes: nodes.clone() };
             pods.assume(Assumption { key, uid: stored.uid, base: Some(stored.version), time: now, value });
         }
         Self { pods, next_node: 0 }
@@ -43,7 +43,7 @@ impl Waiting {
             return Vec::new();
         }
         let mut waiting: Vec<_> = self.pods.iter().collect();
-        waiting.sort_by_key(|pod| (Reverse(pod.value.priority), pod.time));
+        waiting.sort_by_key(|pod| (Reverse(pod.value.pod.priority), pod.time));
         let changed = nodes.changed.range(self.next_node..).chain(nodes.changed.range(..self.next_node));
         let changed: Vec<_> = changed.copied().take(MAX_CHECKS_PER_ROUND / waiting.len().max(1)).collect();
         let mut ready = BTreeSet::new();

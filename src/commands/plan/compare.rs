@@ -1,6 +1,9 @@
 //! The cluster as decided under one set of objects, and what differs between two of those.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use headroom_model::{
     Key,

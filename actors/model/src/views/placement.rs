@@ -28,6 +28,7 @@ pub struct Placement {
     /// Under the resource names of the pod's class, such as `batch-cpu`. Zero for the class `free`, which has none.
     pub requests: Compute,
     pub limits: Compute,
+    pub qos: Option<Qos>,
     pub is_daemon: bool,
     /// A label forbids the scheduler to preempt it.
     pub is_protected: bool,
@@ -60,13 +61,13 @@ impl Unsupported {
     }
 
     /// `requests` have their current names.
-    pub fn of(Wire { metadata, .. }: &Wire, class: Class, requests: &Resources) -> Option<Self> {
+    fn of(Wire { metadata, .. }: &Wire, class: Class, qos: Option<Qos>, requests: &Resources) -> Option<Self> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct NumaSpec {
             numa_topology_policy: String,
         }
-        let is_pinned = matches!(metadata.label(names::QOS_LABEL).and_then(Qos::from_name), Some(Qos::Lse | Qos::Lsr));
+        let is_pinned = matches!(qos, Some(Qos::Lse | Qos::Lsr));
         let numa = metadata.annotation(NUMA_ANNOTATION).and_then(|text| json::from_str::<NumaSpec>(text).ok());
         let is_device = |name: &str| name.starts_with(names::GPU) || name == names::RDMA || name == names::FPGA;
         let needs_reservation = metadata.annotation(RESERVATION_AFFINITY_ANNOTATION).is_some_and(|it| !it.is_empty())
@@ -82,7 +83,7 @@ impl Unsupported {
 }
 
 impl Placement {
-    pub(super) fn new(pod: &Wire, class: Class, requests: &Resources) -> Result<Self, QuantityError> {
+    pub(super) fn new(pod: &Wire, class: Class, qos: Option<Qos>, requests: &Resources) -> Result<Self, QuantityError> {
         let of_class = |amounts: &Resources| {
             let (cpu, memory) = match class {
                 Class::Prod => (names::CPU, names::MEMORY),
@@ -96,12 +97,13 @@ impl Placement {
         Ok(Self {
             requests: of_class(requests),
             limits: of_class(&pod.spec.limits()?),
+            qos,
             is_daemon: pod.metadata.is_owned_by_daemon_set(),
             is_protected: label(names::PREEMPTIBLE_LABEL) == Some("false")
                 || label(DISABLE_PREEMPTION_LABEL) == Some("true"),
             names_koord_scheduler: pod.spec.scheduler_name == SCHEDULER_NAME,
             was_refused_for_load: scheduled_condition(pod).is_some_and(|it| it.message.contains(OVER_THRESHOLD)),
-            unsupported: Unsupported::of(pod, class, requests),
+            unsupported: Unsupported::of(pod, class, qos, requests),
         })
     }
 }
@@ -133,6 +135,12 @@ mod tests {
     use super::*;
     use crate::{Encoding, decode, recordable, views::Pod, wire::Object};
 
+    /// One more byte would take it to the allocator's next size class, 16 bytes on.
+    #[test]
+    fn a_pods_view_fits_in_96_bytes() {
+        assert!(size_of::<Pod>() <= 96, "{}", size_of::<Pod>());
+    }
+
     #[test]
     fn a_recording_keeps_what_placement_reads_and_no_free_text() {
         let conditions = json!([
@@ -156,6 +164,7 @@ mod tests {
         let want = Placement {
             requests: Compute { cpu: MilliCpu(1010), memory: Bytes(5) },
             limits: Compute { cpu: MilliCpu(2010), memory: Bytes(0) },
+            qos: None,
             is_daemon: true,
             is_protected: true,
             names_koord_scheduler: true,

@@ -24,7 +24,7 @@ pub struct Pod {
     pub phase: Phase,
     /// The declared class, or else the one that its QoS implies.
     pub class: Class,
-    pub qos: Option<Qos>,
+
     /// See [`Spec::counted_requests`].
     pub requests: Shared<Resources>,
     /// What quota counts instead under the gate `ReplaceResourcesTransformer`, if the pod asks for that.
@@ -36,8 +36,7 @@ pub struct Pod {
     pub scheduled_at: ScheduledAt,
     /// The NUMA zones that the scheduler pinned it to, as listed; `None` if it floats.
     pub zones: Option<Shared<Vec<i32>>>,
-    /// Kept only while the pod waits for a node, which is when a profile can still select it.
-    pub waiting_labels: Option<Shared<Labels>>,
+
     pub priority: i32,
     /// In seconds since 1970: see [`Pod::created_at`].
     pub created: u32,
@@ -50,6 +49,8 @@ pub struct Pod {
 /// How far a pod with no node has got.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Unbound {
+    /// A profile can select a pod until it has a node.
+    pub labels: Labels,
     /// The names of its scheduling gates.
     pub gates: Vec<Text>,
     /// Its annotation [`names::WAITING_ANNOTATION`].
@@ -63,6 +64,10 @@ pub struct Unbound {
 const UNSCHEDULABLE: &str = "Unschedulable";
 
 impl Pod {
+    pub fn qos(&self) -> Option<Qos> {
+        self.placement.qos
+    }
+
     pub fn created_at(&self) -> Timestamp {
         Time { seconds: self.created.into() }.timestamp()
     }
@@ -113,21 +118,21 @@ impl View for Pod {
             node: text(&spec.node_name),
             phase,
             class,
-            qos,
-            placement: Shared::new(Placement::new(&wire, class, &requests)?),
+            placement: Shared::new(Placement::new(&wire, class, qos, &requests)?),
             scheduled_at: ScheduledAt::of(&wire),
             requests: Shared::new(requests),
             replaced_requests: replacements.map(|pairs| spec.counted_requests(pairs).map(Shared::new)).transpose()?,
             quota: metadata.label(names::QUOTA_NAME_LABEL).and_then(text),
             preemptible: metadata.label(names::PREEMPTIBLE_LABEL) != Some("false"),
             zones: metadata.annotation(names::RESOURCE_STATUS_ANNOTATION).and_then(pinned_zones).map(Shared::new),
-            waiting_labels: waiting.then(|| Shared::new(metadata.labels.iter().collect())),
+
             priority: spec.priority.unwrap_or(0),
             created: metadata.creation_timestamp.map_or(0, Time::compact),
             terminating: metadata.deletion_timestamp.is_some(),
             gang: Gang::of(key, metadata).map(Shared::new),
             unbound: waiting.then(|| {
                 Shared::new(Unbound {
+                    labels: metadata.labels.iter().collect(),
                     gates: spec.scheduling_gates.iter().map(|gate| gate.name.as_str().into()).collect(),
                     reason: metadata.annotation(names::WAITING_ANNOTATION).and_then(text),
                     lifted: metadata.annotation(names::LIFTED_ANNOTATION).map(|text| Time::parse(text).timestamp()),

@@ -111,7 +111,7 @@ fn prod_and_mid_pods(report: &Report, pods: &[Arc<Pod>]) -> Vec<PodLoad> {
                 request: Some(own + Compute { cpu: MilliCpu(cpu), memory: Bytes(memory) }),
                 prod_request: if pod.class == Class::Prod { own } else { Compute::default() },
                 used,
-                exclusive: pod.qos == Some(Qos::Lse),
+                exclusive: pod.qos() == Some(Qos::Lse),
                 zones: pod.zones.clone(),
             });
         }

@@ -231,7 +231,7 @@ impl Explanation {
             name: pod.key.clone(),
             node: pod.node.clone(),
             class: pod.class,
-            qos: pod.qos,
+            qos: pod.qos(),
             requests: pod.requests.iter().map(|(name, amount)| (name.clone(), amount)).collect(),
             scheduler: object["spec"]["schedulerName"].as_str().unwrap_or("default-scheduler").into(),
             profiles: profiles.iter().map(profile).collect(),

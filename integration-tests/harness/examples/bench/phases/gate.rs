@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use headroom_harness::objects::{self, With};
-use headroom_harness::{Launch, NAMESPACE, Request, webhooks};
+use headroom_harness::{NAMESPACE, Request, free_port, key_of, webhooks};
 use headroom_model::names;
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -21,30 +21,39 @@ const PROBE_SECONDS: usize = 20;
 const REVIEWED: &str = "reviewed";
 
 /// Each pod asks for a millicore, so that the fleet's own pods leave room for all.
-fn pod(quota: &str, number: usize) -> Value {
+pub fn pod(quota: &str, number: usize) -> Value {
     let pod = objects::pod(NAMESPACE, &format!("{quota}-{number}"), "", json!({"cpu": "1m"}));
     pod.label(names::QUOTA_NAME_LABEL, quota).label(REVIEWED, "yes")
 }
 
-fn add_quota(session: &Session, name: &str, pods: usize) {
+pub fn add_quota(session: &Session, name: &str, pods: usize) {
     let size = json!({"cpu": format!("{pods}m")});
     session.plane.create(&objects::quota(NAMESPACE, name, size.clone(), size));
 }
 
 /// Restarts the manager with the gate on and the pod webhooks in use. Returns its resident MiB with the gate off.
-fn turn_on(session: &mut Session) -> f64 {
+pub fn turn_on(session: &mut Session, quota: &str, args: &[&str]) -> f64 {
     session.restart(Qps::Default, &session.fleet.probes[..1]);
     let without = session.usage().resident_mib();
-    let launch = |launch: Launch| launch.gate("QuotaSchedulingGate", true);
-    let window = session.start_with(Qps::Default, launch);
-    for mut configuration in webhooks::configurations(session.manager().launch.webhook_port) {
+    session.stop();
+    // They are made anew, since a manager restores the entries that it first saw.
+    let port = free_port();
+    for mut configuration in webhooks::configurations(port) {
         for webhook in configuration["webhooks"].as_array_mut().into_iter().flatten() {
             webhook["objectSelector"] = json!({"matchLabels": {REVIEWED: "yes"}});
         }
-        session.plane.apply(&configuration);
+        session.plane.delete(&key_of(&configuration));
+        session.plane.create(&configuration);
     }
+    let window = session.start_with(Qps::Default, |launch| {
+        launch.gate("QuotaSchedulingGate", true).args(args.iter().copied()).env("WEBHOOK_PORT", port.to_string())
+    });
     headroom_harness::within(crate::session::LONGEST_WAIT, "the manager is ready", || session.manager().is_ready());
     session.settle(window, |_| true);
+    headroom_harness::eventually("pods are gated", || {
+        let pod = session.plane.dry_run(&pod(quota, 0)).map_err(|error| error.message)?;
+        pod["spec"]["schedulingGates"].is_array().then_some(()).ok_or("it has no gate".to_owned())
+    });
     without
 }
 
@@ -71,7 +80,7 @@ pub fn burst(session: &mut Session, out: &mut Results) {
     }
     let (count, phase) = (session.fleet.nodes, &format!("A burst of {} gated pods", session.fleet.nodes));
     add_quota(session, "burst", count);
-    turn_on(session);
+    turn_on(session, "burst", &[]);
     let window = session.window();
     in_parallel(count, |number| drop(session.plane.create(&pod("burst", number))));
     let created = Timestamp::now();
@@ -90,7 +99,7 @@ pub fn backlog(session: &mut Session, out: &mut Results, count: usize) {
     let (probes, phase) = (PROBES_PER_SECOND * PROBE_SECONDS, &format!("A backlog of {count} gated pods"));
     add_quota(session, "full", 1);
     add_quota(session, "other", probes);
-    let without = turn_on(session);
+    let without = turn_on(session, "full", &[]);
     let window = session.window();
     in_parallel(count + 1, |number| drop(session.plane.create(&pod("full", number))));
     let filling = session.settle(window, |_| true);

@@ -1,6 +1,7 @@
 //! What is measured, phase by phase.
 
 mod commands;
+mod extender;
 mod gate;
 mod growth;
 mod lending;
@@ -40,6 +41,8 @@ pub enum Phase {
     Churn,
     /// A pod for each node, created at once behind the quota's scheduling gate
     Burst,
+    /// The extender's calls for 500 nodes, and 1.5 pods a node through the gate and a real kube-scheduler
+    Extender,
     /// Another team's pods while ten for each node, at most 10,000, wait behind that gate
     Backlog,
     /// Many quotas under pod churn: deep, flat, and short of what they want
@@ -107,6 +110,7 @@ impl Phase {
             Self::Relist => growth::relist(session, out),
             Self::Churn => growth::churn(session, out),
             Self::Burst => gate::burst(session, out),
+            Self::Extender => extender::extender(session, out),
             Self::Backlog => gate::backlog(session, out, (session.fleet.nodes * 10).min(10_000)),
             // These come last: they have a size, settings or a fleet of their own.
             Self::Quotas | Self::Risk | Self::Dense => {}
