@@ -151,6 +151,17 @@ fn learned_margins_are_tried_as_the_operator_would_learn_them() {
 }
 
 #[test]
+fn a_gap_is_not_history_and_lowers_no_mean() {
+    let whole = history(config(json!({"enable": true})), &[node("n")], 100, 15, |_, _| 10.0);
+    // The ConfigMap, the node, and the first and last 12 hours.
+    let lines = Vec::from_iter(whole.split_inclusive('\n'));
+    let advice = advise(&[&lines[..51], &lines[lines.len() - 49..]].concat().concat());
+    let lent = advice["total"]["today"]["cpu"]["lent"].as_f64().unwrap();
+    assert!((lent - 50.0).abs() < 1.5, "{lent}");
+    assert!(advice["warnings"].to_string().contains("too little history to rely on: 1d."), "{}", advice["warnings"]);
+}
+
+#[test]
 fn too_little_history_and_bad_input_are_named() {
     let folder = TempDir::new().unwrap();
     let hours = |config, hours| history(config, &[node("n")], hours, 10, |_, minute| bursts(5.0, minute));

@@ -105,6 +105,6 @@ impl AddAssign<Verdict> for Tally {
         self.seconds += seconds;
         self.overrun = self.overrun.zip(overrun, add_if);
         self.cut = self.cut.zip(cut, add_if);
-        self.usable = self.usable.zip(usable, |sum, share| sum + f64::from(share) * seconds);
+        self.usable = self.usable.zip(usable, |sum, share| f64::from(share).mul_add(seconds, sum));
     }
 }

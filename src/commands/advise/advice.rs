@@ -44,9 +44,9 @@ pub struct Advice {
 
 /// The time at which the later part starts, and how to score that part.
 fn split(history @ History { start, end, .. }: &History) -> Result<(Timestamp, Scorer)> {
-    let length = end.duration_since(*start).as_secs();
+    let (length, hour) = (end.duration_since(*start).as_secs(), HORIZON.as_secs() as i64);
     // The last hour has no next hour to be compared with.
-    let (scored, period) = (length - HORIZON.as_secs() as i64, period_seconds(length));
+    let (scored, period) = (length - hour, period_seconds(length));
     let first = (scored as f64 * 2.0 / 3.0 / period as f64).round() as usize;
     let has_scores = |periods: Range<usize>| {
         history.nodes.values().any(|(_, trials)| trials.results.cpu.score_of(None, periods.clone()).node_seconds > 0.0)
@@ -57,9 +57,11 @@ fn split(history @ History { start, end, .. }: &History) -> Result<(Timestamp, S
          with no gap; record at least three days",
         span(*start, *end)
     );
-    let second = first as i64 * period;
-    let scorer = Scorer { periods: first..usize::MAX, seconds: (scored - second).max(1) as f64 };
-    Ok((*start + SignedDuration::from_secs(second), scorer))
+    let split = *start + SignedDuration::from_secs(first as i64 * period);
+    // Neither a gap nor the hour before it has scores, so they must not lower the means.
+    let scored_after = |(from, to): &(Timestamp, Timestamp)| to.duration_since(split.max(*from)).as_secs() - hour;
+    let seconds: i64 = history.spans.iter().map(|span| scored_after(span).max(0)).sum();
+    Ok((split, Scorer { periods: first..usize::MAX, seconds: seconds.max(1) as f64 }))
 }
 
 impl Advice {
@@ -90,6 +92,7 @@ impl Advice {
             config_map: if learns { learning.yaml()? } else { fixed.yaml()? },
         };
         advice.warn_of_short_history(
+            history,
             names.iter().zip(&choices).filter_map(|(name, it)| Some((name, it.cpu?.node_hours))),
         );
         advice.warn_of_overruns();
@@ -115,9 +118,10 @@ impl Advice {
     }
 
     /// `chosen_on` has each strategy's name and node-hours.
-    fn warn_of_short_history<'a>(&mut self, chosen_on: impl Iterator<Item = (&'a String, f64)>) {
-        if self.end.duration_since(self.start).as_hours() < ENOUGH_HOURS {
-            let length = span(self.start, self.end);
+    fn warn_of_short_history<'a>(&mut self, history: &History, chosen_on: impl Iterator<Item = (&'a String, f64)>) {
+        let covered: SignedDuration = history.spans.iter().map(|(from, to)| to.duration_since(*from)).sum();
+        if covered.as_hours() < ENOUGH_HOURS {
+            let length = span(self.start, self.start + covered);
             return self
                 .warnings
                 .push(format!("too little history to rely on: {length}. Record three days, or better a week"));

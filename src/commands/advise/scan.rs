@@ -27,6 +27,8 @@ pub struct History {
     /// The times of the first and the last report.
     pub start: Timestamp,
     pub end: Timestamp,
+    /// The first and last report of each run of reports with no gap.
+    pub spans: Vec<(Timestamp, Timestamp)>,
     /// Every node that reported, as it was at its last report.
     pub nodes: BTreeMap<Key, (Arc<Node>, Trials)>,
     /// As it was at the end.
@@ -47,7 +49,7 @@ impl History {
         let (settings, (configured, learned)) = (handle.store::<Settings>(), Default::default());
         let mut sampler = Sampler { pods: handle.store(), risk_percent, configured, learned };
         let (nodes, metrics) = (handle.store::<Node>(), handle.store::<NodeMetric>());
-        let (mut now, mut period, mut tried, mut undecodable) = (None, None, BTreeMap::new(), 0);
+        let (mut now, mut spans, mut tried, mut undecodable) = (None, Vec::<(Timestamp, _)>::new(), BTreeMap::new(), 0);
         for entry in &mut *input {
             let mut entry = entry?;
             now = now.max(entry.time);
@@ -64,8 +66,11 @@ impl History {
             let is_stale = previous.is_none() && now.duration_since(report.made(now)).unsigned_abs() > MAX_GAP;
             let Some(node) = nodes.get(name).filter(|_| !is_stale) else { continue };
 
-            let start = period.map_or(now, |(start, _)| start);
-            period = Some((start, now));
+            match spans.last_mut() {
+                Some((_, last)) if now.duration_since(*last).unsigned_abs() <= MAX_GAP => *last = now,
+                _ => spans.push((now, now)),
+            }
+            let start = spans[0].0;
             let settings = settings.get(slo_config.as_str()).unwrap_or_else(|| defaults.clone());
             let sample = sampler.sample(&entry.key, now, &node, &report, &settings);
             let (last, trials) = tried.entry(entry.key.clone()).or_insert_with(|| (node.clone(), Trials::new(start)));
@@ -73,10 +78,11 @@ impl History {
             trials.push(now, sample);
         }
         input.check_complete()?;
+        let period = spans.first().zip(spans.last()).map(|(first, last)| (first.0, last.1));
         let (start, end) = period.context("the input has no timed reports; make a recording with `headroom record`")?;
         tried.values_mut().for_each(|(_, trials)| trials.finish(end));
         let config_map = ConfigMap::new(slo_config, snapshot.whole.values().next())?;
-        Ok(Self { start, end, nodes: tried, config_map, undecodable })
+        Ok(Self { start, end, spans, nodes: tried, config_map, undecodable })
     }
 }
 

@@ -119,6 +119,9 @@ fn share(part: PerResource<f64>, whole: PerResource<f64>) -> Option<PerResource<
     (whole.cpu > 0.0 && whole.memory > 0.0).then(|| part.zip(whole, |part, whole| 100.0 * part / whole))
 }
 
+/// Picks batch or mid.
+type HoursOf = fn(&Gain) -> &Hours;
+
 /// The tables of gain, risk and worst nodes. Pods and their usage are the same in every run, so they are shown once.
 pub fn gain_and_risk(runs: &[(&str, &Run)]) -> [Rows; 3] {
     let label = |label: &str, run: &str| if runs.len() > 1 { format!("{label}, {run}") } else { label.into() };
@@ -129,7 +132,7 @@ pub fn gain_and_risk(runs: &[(&str, &Run)]) -> [Rows; 3] {
     let hours: fn(f64) -> String = |hours| format!("{hours:.0$}", if hours < 100.0 { 1 } else { 0 });
     let (mut gain, mut risk, mut worst) = (Vec::new(), Vec::new(), Vec::new());
 
-    let classes: [(_, fn(&Gain) -> &Hours); 2] = [("Batch", |gain| &gain.batch), ("Mid", |gain| &gain.mid)];
+    let classes: [(_, HoursOf); 2] = [("Batch", |gain| &gain.batch), ("Mid", |gain| &gain.mid)];
     let shared = &runs[0].1.gain;
     for (class, of) in classes {
         if class == "Batch" || runs.iter().any(|(_, run)| *of(&run.gain) != Hours::default()) {
