@@ -36,6 +36,7 @@ impl ControlPlane {
     }
 }
 
+#[expect(clippy::print_stderr, reason = "the test runner captures only the print macros")]
 impl Drop for Scheduler {
     fn drop(&mut self) {
         if std::thread::panicking() {
