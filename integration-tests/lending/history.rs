@@ -116,3 +116,15 @@ fn a_replay_starts_from_the_recorded_history() {
     let first = writes.iter().find(|write| write["kind"] == "Node").unwrap();
     assert!(units(&first["body"]["status"]["allocatable"][BATCH_CPU]) > 52_000, "{first}");
 }
+
+#[test]
+fn a_plan_of_another_risk_starts_from_the_stored_history() {
+    let planned = |percent| {
+        let mut plan = command("plan -f - --from integration-tests/recordings/at-risk.jsonl");
+        let thresholds = json!({"cpuReclaimThresholdPercent": 65, "memoryReclaimThresholdPercent": 70});
+        let config = thresholds.with(json!({"enable": true, "overrunRiskPercent": percent}));
+        Ran::with_input(&mut plan, objects::slo_config(json!({"colocation-config": config})).to_string())
+    };
+    planned(1.0).assert_line("0 of 1 node would lend other amounts");
+    planned(0.1).assert_line("web-1 24.4 -> 22.4");
+}
