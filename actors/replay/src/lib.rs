@@ -13,13 +13,12 @@ mod snapshot;
 use std::sync::Arc;
 
 use anyhow::Result;
-use headroom_input::{Entry, Gap, Input, InputError};
+use headroom_input::{Entry, Input, InputError};
 use headroom_model::{Key, Kind, Options, Timestamp, kind};
 use headroom_runtime::{
     Child, Handle, Watch,
     cluster::{MemoryCluster, Written},
 };
-use serde_json::Value;
 
 use self::{opening::Opening, player::Player, rebase::Rebaser};
 pub use self::{
@@ -46,22 +45,11 @@ pub struct Replay {
     candidate: Option<Entry>,
 }
 
-/// Is told what happens, in order. An error ends the replay.
+/// Is told of each write that the controllers make, in order. An error ends the replay.
 pub trait Observer {
-    /// The opening state is in, and the controllers are about to start.
-    fn started(&mut self, _time: Timestamp) {}
-
-    /// Nothing was recorded for a while. The controllers have stopped, and will start again on the next snapshot.
-    fn gap(&mut self, _gap: Gap) {}
-
-    /// The controllers made a write.
     fn wrote(&mut self, _time: Timestamp, _written: Written) -> Result<()> {
         Ok(())
     }
-
-    /// The input changed or removed an object, and `object` is its new state. The opening state has no time. A
-    /// report's status is not passed here: read it from its store.
-    fn applied(&mut self, _time: Option<Timestamp>, _kind: &'static Kind, _key: &Key, _object: Option<&Value>) {}
 }
 
 impl Observer for () {}
@@ -110,8 +98,7 @@ impl Replay {
     /// Plays `source` to its end. It needs a thread that runs no other async runtime.
     pub fn play(self, source: &mut impl Source, observer: &mut impl Observer) -> Result<Outcome> {
         let mut rebaser = Rebaser::new(&self.controllers, self.slo_config.clone(), self.candidate.clone());
-        let Opening { start, timed, changes } = Opening::load(source, &mut rebaser, observer)?;
-        observer.started(start);
+        let Opening { start, timed, changes } = Opening::load(source, &mut rebaser)?;
         in_virtual_time(async {
             let mut player = Player::start(self.controllers, rebaser, observer, start).await?;
             player.play(changes.into_iter().map(Ok).chain(source.by_ref())).await?;

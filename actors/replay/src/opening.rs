@@ -6,7 +6,7 @@ use anyhow::Result;
 use headroom_input::{Entry, time_of_dump};
 use headroom_model::{Timestamp, kind, views::NodeMetric};
 
-use super::{Observer, Rebaser, Source};
+use super::{Rebaser, Source};
 
 pub struct Opening {
     pub start: Timestamp,
@@ -17,7 +17,7 @@ pub struct Opening {
 
 impl Opening {
     /// The opening state is every new object up to the first change, or the first event with a later time.
-    pub fn load(source: &mut impl Source, rebaser: &mut Rebaser, observer: &mut dyn Observer) -> Result<Self> {
+    pub fn load(source: &mut impl Source, rebaser: &mut Rebaser) -> Result<Self> {
         let (mut first_time, mut reports, mut changes) = (None, BTreeMap::new(), Vec::new());
         let (mut kinds, mut listing) = (BTreeSet::new(), None);
         for entry in source {
@@ -34,7 +34,7 @@ impl Opening {
             let is_new = !entry.deleted && !rebaser.cluster.contains(entry.kind, &entry.key);
             if is_new && (lists_kind || changes.is_empty() && on_time) {
                 listing = Some(entry.kind);
-                rebaser.apply(entry, None, observer);
+                rebaser.apply(entry);
                 continue;
             }
             listing = None;
@@ -43,7 +43,7 @@ impl Opening {
                 break;
             }
         }
-        rebaser.create_candidate(observer);
+        rebaser.create_candidate();
         let start = first_time.or_else(|| time_of_dump(reports)).unwrap_or(Timestamp::UNIX_EPOCH);
         Ok(Self { start, timed: first_time.is_some(), changes })
     }

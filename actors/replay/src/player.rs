@@ -44,7 +44,7 @@ impl<'a> Player<'a> {
                 }
                 None => {
                     self.advance(entry.time).await?;
-                    self.rebaser.apply(entry, Some(self.session.handle.clock.now()), self.observer);
+                    self.rebaser.apply(entry);
                 }
             }
         }
@@ -58,7 +58,7 @@ impl<'a> Player<'a> {
         if duration.is_some_and(|duration| duration.is_zero()) {
             return Ok(());
         }
-        self.rebaser.flush(clock.now(), self.observer);
+        self.rebaser.flush();
         match duration {
             Some(duration) => session.observe(session.pass(duration), self.observer).await,
             None => session.observe(session.idle(), self.observer).await,
@@ -70,9 +70,8 @@ impl<'a> Player<'a> {
         self.advance(Some(gap.from)).await?;
         self.advance(None).await?;
         self.session.observe(self.session.stop(), self.observer).await?;
-        self.observer.gap(gap);
         self.session.handle.clock.stand_at(gap.to);
-        snapshot.for_each(|entry| self.rebaser.apply(entry, Some(gap.to), self.observer));
+        snapshot.for_each(|entry| self.rebaser.apply(entry));
         self.session.restart(self.controllers.clone())?;
         self.advance(None).await
     }

@@ -10,11 +10,9 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use headroom_input::{Entry, LastApplied, split_at_status};
-use headroom_model::{Key, Kind, Timestamp, kind};
+use headroom_model::{Key, Kind, kind};
 use headroom_runtime::{AnyStore, Child, Handle, Owned, Rebase, Watch, cluster::MemoryCluster};
 use serde_json::{Map, Value};
-
-use super::Observer;
 
 /// Twice the nodes of the largest supported cluster, which can all report at one time.
 const MAX_WAITING: usize = 10_000;
@@ -63,18 +61,18 @@ impl Rebaser {
 
     /// Applies the waiting reports. They go last among the entries of one time: the others reach their stores only when
     /// the watchers run, and a reconciler that a report has woken must not run before those.
-    pub fn flush(&mut self, time: Timestamp, observer: &mut dyn Observer) {
-        std::mem::take(&mut self.waiting).iter().for_each(|entry| self.store(entry, Some(time), observer));
+    pub fn flush(&mut self) {
+        std::mem::take(&mut self.waiting).iter().for_each(|entry| self.store(entry));
     }
 
     /// For an input that has no SLO ConfigMap to apply the candidate over.
-    pub fn create_candidate(&mut self, observer: &mut dyn Observer) {
+    pub fn create_candidate(&mut self) {
         if let Some(candidate) = self.candidate.clone().filter(|it| !self.cluster.contains(it.kind, &it.key)) {
-            self.store(&candidate, None, observer);
+            self.store(&candidate);
         }
     }
 
-    pub fn apply(&mut self, mut entry: Entry, time: Option<Timestamp>, observer: &mut dyn Observer) {
+    pub fn apply(&mut self, mut entry: Entry) {
         entry.default_namespace(&self.slo_config);
         self.entries += 1;
         let is_settings = entry.kind == kind::CONFIG_MAP && entry.key == self.slo_config;
@@ -86,19 +84,18 @@ impl Rebaser {
         if self.report_stores.iter().any(|(watch, _)| watch.kind() == entry.kind) {
             self.waiting.push(entry);
         } else {
-            self.store(&entry, time, observer);
+            self.store(&entry);
         }
-        if let Some(time) = time.filter(|_| self.waiting.len() >= MAX_WAITING) {
-            self.flush(time, observer);
+        if self.waiting.len() >= MAX_WAITING {
+            self.flush();
         }
     }
 
-    fn store(&mut self, entry: &Entry, time: Option<Timestamp>, observer: &mut dyn Observer) {
+    fn store(&mut self, entry: &Entry) {
         let Entry { kind, key, json, .. } = entry;
         if entry.deleted {
             self.recorded.remove(&(key.clone(), kind));
-            self.cluster.delete(kind, key);
-            return observer.applied(time, kind, key, None);
+            return self.cluster.delete(kind, key);
         }
         let Some(watch) = self.watches.iter().find(|watch| watch.covers(kind, key)) else { return };
         if watch.status_is_report && self.store_if_only_status_changed(watch, entry) {
@@ -113,7 +110,6 @@ impl Rebaser {
         };
         let status = watch.status_is_report.then(|| object.as_object_mut()?.remove("status"));
         if let Some(object) = self.rebased(kind, key, object, status.is_some()) {
-            observer.applied(time, kind, key, Some(&object));
             self.cluster.apply(kind, key.clone(), object);
         }
         if let Some(status) = status {

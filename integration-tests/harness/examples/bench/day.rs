@@ -27,21 +27,23 @@ struct Cost {
     peak_mib: f64,
 }
 
-/// Each command also runs on an eighth of the time. The difference leaves the opening snapshot out of the cost of a
-/// report, and shows whether memory grows.
+/// `replay` also runs on an eighth of the time. The difference leaves the opening snapshot out of the cost of a report,
+/// and shows whether memory grows. `advise` refuses so short a history.
 pub fn measure(binary: &Path, fleet: &Fleet, hours: usize, commands: &[String]) -> Results {
     let (mut results, minutes) = (Results::default(), hours * 60);
     for command in commands {
         let arguments = if command == "advise" { &["advise", "--from", "-"][..] } else { &["replay", "-"] };
-        let [short, long] = [minutes / 8, minutes].map(|minutes| run(binary, arguments, fleet, minutes));
-        let (phase, reports) = (format!("{command}, {hours} h of {fleet}"), fleet.nodes * (minutes - minutes / 8));
-        let each = (long.cpu_seconds - short.cpu_seconds) * 1e6 / reports as f64;
+        let (phase, long) = (format!("{command}, {hours} h of {fleet}"), run(binary, arguments, fleet, minutes));
         results.add(&phase, "elapsed", long.seconds, "s", Unset);
         results.add(&phase, "CPU", long.cpu_seconds, "s", Unset);
-        results.add(&phase, "CPU for each report", each, "µs", Unset);
         results.add(&phase, "peak memory", long.peak_mib, "MiB", Unset);
-        let target = if command == "replay" { AtMost(1.1) } else { Unset };
-        results.add(&phase, "peak memory, against an eighth of the time", long.peak_mib / short.peak_mib, "x", target);
+        if command == "replay" {
+            let (short, reports) = (run(binary, arguments, fleet, minutes / 8), fleet.nodes * (minutes - minutes / 8));
+            let (each, growth) =
+                ((long.cpu_seconds - short.cpu_seconds) * 1e6 / reports as f64, long.peak_mib / short.peak_mib);
+            results.add(&phase, "CPU for each report", each, "µs", Unset);
+            results.add(&phase, "peak memory, against an eighth of the time", growth, "x", AtMost(1.1));
+        }
     }
     results
 }
