@@ -15,6 +15,19 @@ replicas: 2
 koordinatorNamespace: koordinator-system
 sloConfigName: slo-controller-config
 
+# What a cluster without Koordinator lacks. An uninstall deletes none of it.
+#   ifAbsent: helm install creates it unless it exists. helm template, which cannot look, leaves it out.
+#   always: it is part of the release, as a GitOps tool needs. This replaces what is there.
+#   never: it is left out.
+install:
+  crds: ifAbsent
+  namespace: ifAbsent
+  priorityClasses: ifAbsent
+  settings: ifAbsent
+
+# The keys of the SLO ConfigMap, if the chart installs it, such as {colocation-config: {enable: true}}.
+settings: {}
+
 # Such as {MultiQuotaTree: true}. The webhook entries and the RBAC follow the gates.
 featureGates: {}
 extraArgs: []

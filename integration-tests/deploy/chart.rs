@@ -233,3 +233,15 @@ fn the_scheduler_places_and_requeues_pods_with_the_charts_configuration_and_righ
     let first = renewed();
     eventually("the scheduler renews its Lease", || renewed() != first);
 }
+
+#[test]
+fn a_template_has_the_prerequisites_only_if_asked_for_and_an_uninstall_keeps_them() {
+    let kept = |settings: &[&str]| {
+        let kept = |object: &Value| object["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep";
+        let chart = render(settings);
+        assert!(chart.0.iter().all(|object| object["metadata"]["annotations"]["helm.sh/hook"] != "pre-install"));
+        chart.0.iter().filter(|object| kept(object)).map(|object| object["kind"].clone()).collect::<Value>()
+    };
+    assert_eq!(kept(&[]), json!([]));
+    assert_eq!(kept(&["install.namespace=always", "install.settings=always"]), json!(["Namespace", "ConfigMap"]));
+}

@@ -2,7 +2,9 @@
 
 use std::{fs, process::Command};
 
-use headroom_harness::{ControlPlane, eventually, headroom, run, tools::tool};
+use headroom_harness::{ControlPlane, eventually, eventually_eq, headroom, objects, run, tools::tool};
+use headroom_model::crd;
+use serde_json::json;
 
 use super::{
     chart::HOME,
@@ -20,6 +22,50 @@ fn copy_on_loopback(copy: &str, port: u16) {
     fs::write(file, template.replace(service, &url)).unwrap();
 }
 
+fn helm(plane: &ControlPlane, args: &[&str]) -> String {
+    run(Command::new(tool("helm")).args(args).args(["--namespace", HOME, "--kubeconfig"]).arg(plane.admin_kubeconfig()))
+}
+
+#[test]
+fn the_charts_crds_are_those_that_the_binary_prints() {
+    let printed: String = crd::KINDS.iter().map(|kind| format!("{}\n", crd::definition(kind))).collect();
+    assert_eq!(fs::read_to_string(deploy("chart/files/crds.jsonl")).unwrap(), printed);
+}
+
+#[test]
+fn one_install_gives_quotas_on_a_bare_cluster_and_helm_never_touches_what_it_made_for_the_user() {
+    let plane = ControlPlane::start_without(&crd::KINDS);
+    plane.create(&objects::priority_class("koord-batch", 5500));
+    plane.create(&objects::node("n1", "100", "100Gi"));
+    let (launch, folder, _scheduler) = (headroom!(&plane), tempfile::tempdir().unwrap(), plane.scheduler());
+    let chart = &format!("{}/chart", folder.path().display());
+    copy_on_loopback(chart, launch.webhook_port);
+    let values = "koordinatorNamespace=new,featureGates.QuotaSchedulingGate=true,settings.colocation-config.enable=true";
+    let install = || helm(&plane, &["install", "headroom", chart, "--create-namespace", "--set", values]);
+    let notes = install();
+    let _manager = Manifests::parse(&helm(&plane, &["get", "manifest", "headroom"])).as_pod(&plane, launch).start();
+
+    let quota = notes.split_once("<<END").and_then(|(_, rest)| rest.split_once("END")).unwrap().0;
+    eventually("the quota in the notes is stored", || plane.try_create(&serde_json::from_str(quota).unwrap()));
+    let pod = |name| objects::pod("team-a", name, "", json!({"cpu": "3"}));
+    eventually("pods are gated", || plane.dry_run(&pod("probe")).is_ok_and(|pod| pod["spec"]["schedulingGates"].is_array()));
+    ["fits", "waits"].map(|name| plane.create(&pod(name)));
+    eventually_eq("the first pod is placed", "n1", || plane.get("Pod/team-a/fits")["spec"]["nodeName"].take());
+    assert!(plane.get("Pod/team-a/waits")["spec"]["schedulingGates"].is_array());
+
+    let settings = "ConfigMap/new/slo-controller-config";
+    assert!(plane.get(settings)["data"]["colocation-config"].as_str().unwrap().contains(r#""enable": true"#));
+    plane.patch(settings, &json!({"data": {"colocation-config": "{}"}}));
+    helm(&plane, &["upgrade", "headroom", chart, "--reuse-values", "--set", "replicas=3"]);
+    helm(&plane, &["rollback", "headroom", "1"]);
+    helm(&plane, &["uninstall", "headroom", "--no-hooks"]);
+    install();
+    let classes = ["batch", "prod"].map(|class| plane.get(&format!("PriorityClass/koord-{class}"))["value"].take());
+    assert_eq!(json!([classes, plane.get(settings)["data"]]), json!([[5500, 9000], {"colocation-config": "{}"}]));
+    assert_eq!(plane.get("Namespace/new")["status"]["phase"], "Active");
+    assert!(plane.find("ElasticQuota/team-a/team-a").is_some());
+}
+
 #[test]
 fn helm_turns_on_a_webhook_under_an_old_replica_and_can_still_upgrade_and_roll_back() {
     let plane = ControlPlane::borrow();
@@ -27,9 +73,7 @@ fn helm_turns_on_a_webhook_under_an_old_replica_and_can_still_upgrade_and_roll_b
     let (launch, folder) = (headroom!(&plane), tempfile::tempdir().unwrap());
     let chart = &format!("{}/chart", folder.path().display());
     copy_on_loopback(chart, launch.webhook_port);
-    let helm = |args: &[&str]| {
-        run(Command::new(tool("helm")).args(args).args(["--namespace", HOME, "--kubeconfig"]).arg(plane.kubeconfig()))
-    };
+    let helm = |args: &[&str]| helm(&plane, args);
     helm(&["install", "headroom", chart, "--create-namespace"]);
     let launch = Manifests::parse(&helm(&["get", "manifest", "headroom"])).as_pod(&plane, launch);
     plane.forget_requests();

@@ -41,3 +41,26 @@ labels: {{- include "headroom.labels" $root | nindent 2 }}
 {{- $_ := set $config.leaderElection "resourceNamespace" .Values.koordinatorNamespace -}}
 {{- mergeOverwrite $config .Values.scheduler.config | toYaml -}}
 {{- end }}
+
+{{- define "headroom.image" -}}
+{{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+{{- end }}
+
+{{/* What every pod of ours takes from the values. */}}
+{{- define "headroom.podSettings" }}
+{{- with .Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ quote . }}
+  {{- end }}
+{{- end }}
+{{- with .Values.priorityClassName }}
+priorityClassName: {{ quote . }}
+{{- end }}
+{{- with .Values.nodeSelector }}
+nodeSelector: {{ toJson . }}
+{{- end }}
+{{- with .Values.tolerations }}
+tolerations: {{ toJson . }}
+{{- end }}
+{{- end }}
