@@ -1,4 +1,4 @@
-//! A certificate, its key and its authorities, as they are stored.
+//! A certificate, its key and its CA certificates, as they are stored.
 
 use std::{fmt, time::Duration};
 
@@ -19,7 +19,7 @@ pub type Certificate = CertificateDer<'static>;
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct CertBundle {
     pub ca_key: Vec<u8>,
-    /// One authority, or two while one replaces the other.
+    /// One CA certificate, or two during a CA rotation.
     pub bundle: Vec<u8>,
     pub key: Vec<u8>,
     pub chain: Vec<u8>,
@@ -60,7 +60,7 @@ impl CertBundle {
     }
 
     pub fn check_against(&self, authorities: &[Certificate], name: &str, time: Timestamp) -> Result<()> {
-        // Go refuses an authority that has expired, and webpki would not look.
+        // Go refuses an expired CA, but webpki does not check a root's expiry.
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(authorities.iter().filter(|ca| lasts_until(ca, time)).cloned());
         let chain = certificates(&self.chain);
@@ -72,7 +72,7 @@ impl CertBundle {
         Ok(verify_server_name(&leaf, &ServerName::try_from(name)?)?)
     }
 
-    /// When the certificate ends, or the last of its authorities if that is sooner.
+    /// When the certificate expires, or its longest-lived CA if that is sooner.
     pub fn expiry(&self) -> Option<Timestamp> {
         let authority = certificates(&self.bundle).iter().filter_map(expiry).max();
         certificates(&self.chain).iter().filter_map(expiry).chain(authority).min()

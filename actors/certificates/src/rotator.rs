@@ -61,7 +61,7 @@ async fn run_syncs(mut sync: CertSync, changed: Rc<Notify>, handle: Handle, chil
         let (writes, handling) = (sync.writes, child_handle.handling());
         let outcome = sync.run().await;
         drop(handling);
-        if !ready && sync.is_presenting() {
+        if !ready && sync.is_serving() {
             ready = true;
             child_handle.ready();
         }
@@ -72,7 +72,7 @@ async fn run_syncs(mut sync: CertSync, changed: Rc<Notify>, handle: Handle, chil
             if !ready {
                 child_handle.waits(State::Waiting, reason.clone());
             } else if last_reason.as_ref() != Some(reason) {
-                tracing::warn!(reason, "still presenting the last good certificate");
+                tracing::warn!(reason, "still serving the last good certificate");
             }
         }
         last_reason = reason;

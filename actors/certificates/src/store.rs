@@ -1,4 +1,4 @@
-//! Where the certificates are stored: in a Secret, in files of ours, or in mounted files.
+//! Where the certificates are stored: in a Secret, in files that Headroom writes, or in mounted files.
 
 use std::path::PathBuf;
 
@@ -62,7 +62,7 @@ impl CertStore {
     }
 
     /// Whether the stored certificates are no longer `certs`. It reads live, since the Secret's watch can lag behind
-    /// the others.
+    /// those of the webhook configurations.
     pub async fn has_replaced(&self, certs: &CertBundle, handle: &Handle) -> Result<bool> {
         if let Self::Secret(key) = self {
             let secrets = handle.store::<Secret>();

@@ -26,10 +26,12 @@ pub struct CertSync {
     handle: Handle,
     endpoint: WebhookEndpoint,
     cert_store: CertStore,
+    /// The certificate that the webhook server is serving.
     presented: Option<CertBundle>,
     /// What both configurations were last seen to trust, and since when.
     trusted: Option<(CertBundle, Instant)>,
-    /// By kind, the last patch and the version that it led to. A server that drops part of it gets it only once.
+    /// By kind, the last patch and the resource version after it. If the API server drops some of the patch's fields,
+    /// this stops it from being sent again and again.
     patched: BTreeMap<&'static str, (Value, Option<ResourceVersion>)>,
     pub writes: u64,
 }
@@ -39,7 +41,7 @@ impl CertSync {
         Self { handle, endpoint, cert_store, presented: None, trusted: None, patched: BTreeMap::new(), writes: 0 }
     }
 
-    pub fn is_presenting(&self) -> bool {
+    pub fn is_serving(&self) -> bool {
         self.presented.is_some()
     }
 
@@ -52,7 +54,7 @@ impl CertSync {
 
     /// Returns false if it conflicted with another replica's write, and should be run again.
     pub async fn run(&mut self) -> Result<bool> {
-        // A renewal that cannot be stored is no reason to stop serving what is still good.
+        // If the renewal fails, keep serving the stored certificate while it is valid.
         let renewed = self.renew().await;
         let certs = self.cert_store.read(&self.handle).await?.certs;
         if let Err(unusable) = self.check(&certs) {
@@ -79,11 +81,11 @@ impl CertSync {
     fn check(&self, certs: &CertBundle) -> Result<()> {
         let (name, now) = (self.endpoint.name(), self.handle.clock.now());
         let checked = match self.cert_store {
-            // With no ca.crt, only the API server knows whom it trusts.
+            // With no ca.crt the chain cannot be verified, so check only that the key matches the certificate.
             CertStore::Mounted(_) if certs.bundle.is_empty() => certs.certified_key().map(drop),
             _ => certs.check(&name, now + CLOCK_SKEW),
         };
-        checked.with_context(|| format!("the certificate is no good for {name}"))
+        checked.with_context(|| format!("the certificate is not valid for {name}"))
     }
 
     async fn renew(&mut self) -> Result<()> {
@@ -117,7 +119,7 @@ impl CertSync {
             return Ok(false);
         }
         if let Err(error) = stored.view.saved_template() {
-            tracing::warn!(%kind, %key, %error, "the annotation template is unreadable; keeping the present webhooks");
+            tracing::warn!(%kind, %key, %error, "the annotation template is unreadable; keeping the current webhooks");
         }
         self.writes += 1;
         let reply = self.handle.write_if_unchanged(key, Some(&stored), patch.clone()).await;
@@ -131,16 +133,16 @@ impl CertSync {
         if self.trusted.as_ref().is_none_or(|(trusted, _)| *trusted != certs) {
             self.trusted = Some((certs.clone(), Instant::now()));
         }
-        if self.presented.as_ref() == Some(&certs) || self.is_too_early_for(&certs) {
+        if self.presented.as_ref() == Some(&certs) || self.awaits_ca_propagation(&certs) {
             return Ok(());
         }
         self.handle.shared::<Resolver>().install(certs.certified_key()?);
         if let Some(expiry) = certs.expiry() {
             let (name, help) =
-                ("headroom_certificate_expiry_timestamp_seconds", "When the webhooks' certificate ends.");
+                ("headroom_certificate_expiry_timestamp_seconds", "When the webhooks' certificate expires.");
             let gauge = self.handle.metrics.gauge(Page::Main, name, help, &[]);
             gauge.with_label_values::<&str>(&[]).set(expiry.as_second() as f64);
-            tracing::info!(%expiry, "presenting the certificate");
+            tracing::info!(%expiry, "serving the certificate");
         }
         self.presented = Some(certs.clone());
         if !matches!(self.cert_store, CertStore::Mounted(_)) {
@@ -154,8 +156,8 @@ impl CertSync {
         Ok(())
     }
 
-    /// A mounted certificate arrives together with its new CA, of which the API servers have yet to learn.
-    fn is_too_early_for(&self, certs: &CertBundle) -> bool {
+    /// Whether to delay serving a mounted certificate from a new CA, until the API servers have the new `caBundle`.
+    fn awaits_ca_propagation(&self, certs: &CertBundle) -> bool {
         let (name, now) = (self.endpoint.name(), self.handle.clock.now());
         let has_new_authority = |old: &CertBundle| {
             self.check(old).is_ok() && certs.check_against(&certificates(&old.bundle), &name, now).is_err()

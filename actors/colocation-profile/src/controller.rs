@@ -1,4 +1,4 @@
-//! The controller that applies profiles to pods which exist already and wait for a node.
+//! The controller that applies profiles to existing pods that are not scheduled yet.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -45,9 +45,10 @@ pub fn warning(profile: &Key, fault: &impl ToString) -> Event {
     Event::warning::<ColocationProfile>(profile, COMPONENT, "InvalidProfile", fault.to_string())
 }
 
+/// Where an unscheduled pod is in its cycle of updates.
 enum Progress {
     None,
-    /// The rate limiter has reserved this time for it.
+    /// The rate limiter has reserved this time for the pod's update.
     Reserved(Timestamp),
     Done {
         matched: Arc<MatchedProfiles>,

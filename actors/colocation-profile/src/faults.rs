@@ -8,7 +8,7 @@ use headroom_patch::{
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
-/// A profile's patch goes to Reservations too, whose spec has these.
+/// Fields of a Reservation's spec. A profile's patch applies to Reservations too, so these are not unknown fields.
 const RESERVATION_FIELDS: [&str; 10] = [
     "allocateOnce",
     "allocatePolicy",
@@ -86,12 +86,12 @@ pub fn faults(profile: &ColocationProfile) -> Vec<ProfileFault> {
     faults
 }
 
-/// Whether the patch holds a value of the wrong type, for which the API server would fail a pod and not say why.
+/// Fails if the patch has a value of the wrong type. The API server would reject the pod without naming the profile.
 pub fn check_types(profile: &ColocationProfile) -> Result<(), ProfileFault> {
     profile.changes.patch.as_ref().map_or(Ok(()), |patch| as_pod(&content(patch)).map(drop))
 }
 
-/// Merges the patch with its own content: on a pod that has every field it names, each of its directives is read.
+/// Applies the patch to a pod built from the patch's own fields, so that every directive in it is exercised.
 /// A patch that can be applied may still have unknown fields, which are returned.
 fn check_patch(patch: &Value) -> Result<Vec<ProfileFault>, ProfileFault> {
     let mut pod = content(patch);

@@ -1,4 +1,4 @@
-//! One node's history: what each report teaches, and the decision that follows from it.
+//! One node's history: a usage model that each NodeMetric report updates, and the margin that follows from it.
 
 use std::time::Duration;
 
@@ -12,18 +12,18 @@ use crate::{
     model::Model,
 };
 
-/// One forecast is checked for every ten minutes. More would overlap too much to add anything. It is a little less, so
-/// that a report that comes slightly early counts.
+/// The time between the forecasts that are checked against real usage; closer ones would overlap too much to add
+/// anything. It is just under ten minutes, so that a report that comes slightly early counts.
 const SPACING: Duration = Duration::from_secs(570);
 const HALF_LIFE_HOURS: f32 = 60.0;
 /// A history is dropped after this long with no report.
 const EXPIRY_HOURS: f32 = 7.0 * 24.0;
-/// A history is dropped if the capacity changes by more than this part.
+/// A history is dropped if the capacity changes by more than this fraction.
 const CAPACITY_CHANGE: f32 = 0.1;
 /// If the pods' requests move this far from their daily average, the history then counts as [`CHANGED_PODS_HOURS`].
 const REQUESTS_CHANGE: f32 = 0.25;
 const CHANGED_PODS_HOURS: f32 = 2.0;
-/// A usage or request above this many times the capacity is nonsense, and counts as this.
+/// A usage or request above this many times the capacity is implausible, and is clamped.
 pub const MAX_SHARE: f32 = 10.0;
 
 /// A node at one report.
@@ -40,7 +40,7 @@ pub struct Observation {
     pub capacity: PerResource<f32>,
     /// Of the prod and mid pods.
     pub requests: Shares,
-    /// Above batch priority.
+    /// Of the system, and of prod and mid pods and host applications.
     pub usage: Shares,
     /// The requests of pods that have no usage yet. They are kept back in addition to the forecast.
     pub unmeasured: Shares,
@@ -48,7 +48,7 @@ pub struct Observation {
     pub lent: Option<Shares>,
 }
 
-/// A forecast that waits for its hour to end.
+/// A forecast of the next hour's peak, kept until the real peak is known.
 #[derive(Clone, Copy, Debug)]
 struct Prediction {
     level: Level,
@@ -95,6 +95,7 @@ pub struct History {
     /// The time of the last report, and the settings and capacity then.
     pub(crate) time: Timestamp,
     pub(crate) risk: f32,
+    /// The reclaim thresholds.
     pub(crate) line: Shares,
     pub(crate) capacity: PerResource<f32>,
     /// A moving average, with a time constant of a day.
@@ -120,7 +121,7 @@ fn hour_of_day(time: Timestamp) -> f32 {
 }
 
 /// Moves a moving average towards `value`, after this many of its time constants.
-fn follow(average: &mut f32, value: f32, elapsed: f32) {
+fn update_average(average: &mut f32, value: f32, elapsed: f32) {
     *average += (value - *average) * (1.0 - (-elapsed).exp());
 }
 
@@ -152,12 +153,13 @@ impl History {
         self.recent.since.is_some() && self.time == time
     }
 
-    /// Learns from a new report. It returns the node-time whose next hour has just ended, and its overruns.
+    /// Learns from a new report. Returns the time covered by the forecasts that are now an hour old, and how much of it
+    /// the node overran.
     pub fn observe(&mut self, seen: &Observation) -> Tally {
         let (time, usage) = (seen.time, seen.bounded_usage());
         let elapsed = hours_between(self.time, time);
         let is_first = self.recent.since.is_none();
-        self.forget_what_has_changed(seen, elapsed);
+        self.reset_if_node_changed(seen, elapsed);
 
         self.recent.has_new_settings = !self.has_settings_of(seen);
         let recent = &mut self.recent;
@@ -183,8 +185,10 @@ impl History {
         ended.iter().for_each(|moment| self.learn(moment, &mut outcome));
         if continues {
             let peak = self.recent.predictions.recent_peak();
-            self.models.as_mut().zip(peak, |model, peak| follow(&mut model.recent_peak, peak, elapsed));
-            self.requests.as_mut().zip(seen.requests, |mean, now| follow(mean, now.min(MAX_SHARE), elapsed / 24.0));
+            self.models.as_mut().zip(peak, |model, peak| update_average(&mut model.recent_peak, peak, elapsed));
+            self.requests
+                .as_mut()
+                .zip(seen.requests, |mean, now| update_average(mean, now.min(MAX_SHARE), elapsed / 24.0));
         }
         (self.time, self.risk, self.line) = (time, seen.risk, seen.line);
         if self.recent.awaits_lent {
@@ -193,7 +197,7 @@ impl History {
         outcome
     }
 
-    fn forget_what_has_changed(&mut self, seen: &Observation, elapsed: f32) {
+    fn reset_if_node_changed(&mut self, seen: &Observation, elapsed: f32) {
         let any = |each: PerResource<bool>| each.cpu || each.memory;
         let requests = seen.requests.map(|share| share.clamp(0.0, MAX_SHARE));
         let resized = self.capacity.zip(seen.capacity, |old, new| (new - old).abs() > CAPACITY_CHANGE * old);
@@ -224,7 +228,7 @@ impl History {
         self.recent.predictions.pending_mut().next_back().into_iter().for_each(|predictions| *predictions = made);
     }
 
-    /// A moment with a gap in its hour has no peak, so an outage teaches nothing.
+    /// Compares a forecast with the real peak. It is skipped if reports were missing in the hour after it.
     fn learn(&mut self, moment: &Moment<PerResource<Prediction>>, outcome: &mut Tally) {
         let Some(peaks) = moment.peak().filter(|_| moment.time() > self.recent.distrusted_until) else { return };
         let (hours, hour) = (moment.seconds / 3600.0, hour_of_day(moment.time()));

@@ -12,11 +12,11 @@ const VERSION: u32 = 1;
 const MAX_BYTES: usize = 2048;
 const SAVE_INTERVAL_SECONDS: i64 = 6 * 3600;
 
-/// What a restart begins from.
+/// A node's saved history, which is restored after a restart.
 #[derive(Clone, Debug)]
 pub struct Checkpoint {
     pub history: History,
-    /// That of the node's group when this was written.
+    /// The price that all nodes with this `overrunRiskPercent` shared when this was written.
     pub price: Price,
 }
 
@@ -97,9 +97,9 @@ impl Checkpoint {
         self.history.time
     }
 
-    /// Whether `history` should replace it: every six hours, when the settings or the capacity have changed, and while
-    /// the history is young each time that it has doubled. Any number that differs among nodes will do for `phase`,
-    /// which spreads their writes over the six hours.
+    /// Whether `history` should replace it: every six hours, when the settings or the capacity have changed, and each
+    /// time that the history has doubled in length. `phase` is a per-node offset in seconds, which spreads the nodes'
+    /// writes over the six hours.
     pub fn is_outdated_by(&self, history: &History, phase: u32) -> bool {
         let period = |it: &History| (it.time.as_second() + i64::from(phase)).div_euclid(SAVE_INTERVAL_SECONDS);
         let settings = |it: &History| (it.risk, it.line, it.capacity);

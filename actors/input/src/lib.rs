@@ -32,21 +32,21 @@ pub use self::{
     recordings::Gap,
 };
 
-/// A report dated this much after the median report is still believed. It is the least `degradeTimeMinutes`, so no
-/// clock can make the median report stale.
-const CLOCK_SPREAD: std::time::Duration = std::time::Duration::from_secs(60);
-/// One dated this much after the time of the dump is warned of.
-const WORTH_A_WARNING: std::time::Duration = std::time::Duration::from_secs(300);
+/// The clock skew that is tolerated: a NodeMetric report may be dated this much after the median report. It is the
+/// smallest valid `degradeTimeMinutes`, so a node whose clock is ahead cannot make the median report look stale.
+const MAX_CLOCK_SKEW: std::time::Duration = std::time::Duration::from_secs(60);
+/// A report dated this much after the time of the dump causes a warning.
+const CLOCK_SKEW_WARNING: std::time::Duration = std::time::Duration::from_secs(300);
 
 /// When a dump with no event times was taken: the time of its newest report, ignoring nodes whose clocks are ahead.
 pub fn time_of_dump(reports: impl IntoIterator<Item = (Key, Timestamp)>) -> Option<Timestamp> {
     let mut reports = Vec::from_iter(reports);
     reports.sort_by_key(|(_, time)| *time);
     let latest =
-        reports.get(reports.len().saturating_sub(1) / 2)?.1.checked_add(CLOCK_SPREAD).unwrap_or(Timestamp::MAX);
+        reports.get(reports.len().saturating_sub(1) / 2)?.1.checked_add(MAX_CLOCK_SKEW).unwrap_or(Timestamp::MAX);
     let (credible, ahead) = reports.split_at(reports.partition_point(|(_, time)| *time <= latest));
     let now = credible.last()?.1;
-    if let Some((node, time)) = ahead.last().filter(|(_, time)| *time - WORTH_A_WARNING > now) {
+    if let Some((node, time)) = ahead.last().filter(|(_, time)| *time - CLOCK_SKEW_WARNING > now) {
         let count = ahead.len();
         tracing::warn!(
             "the time is taken to be {now}, from most reports; {count} are dated later, such as {node}'s at {time}. \

@@ -55,7 +55,7 @@ pub struct Text {
     consumed: usize,
     /// The line of the first byte not yet consumed.
     pub line: u64,
-    /// The blanks consumed on that line, which YAML needs back.
+    /// The white space consumed on that line. The YAML reader restores it, since indentation is significant.
     pub indent: usize,
     /// Whether the gzip stream ended early.
     pub truncated: bool,

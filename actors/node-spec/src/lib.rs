@@ -29,16 +29,17 @@ struct Controller<V> {
     decide: fn(&Settings, &Node, &Value) -> Decision,
     /// Whether others may write inside the spec's lists, which a patch replaces whole.
     shares_lists: bool,
+    /// Names the fields that it owns, for which a replay ignores recorded changes.
     owned: fn(&mut Rebase),
 }
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Decision {
-    /// Whole, and as the server would store it: it equals the stored spec unless a write would change something.
+    /// The whole spec, as the API server would store it, so it equals the stored spec unless a write is needed.
     pub spec: Value,
     /// Faults in the node's own annotations.
     pub problems: Vec<Finding>,
-    /// Each part's `reason` in the parse counter, and whether the settings could be followed in full for it.
+    /// For each part of the spec, its `reason` label in the `spec_parse` metric, and whether its settings were valid.
     pub parts: Vec<(&'static str, bool)>,
 }
 
@@ -102,7 +103,7 @@ impl<V: View> Reconciler for SpecReconciler<V> {
             }
         });
         self.objects.drain(|update| {
-            // Equal views mean a recreated object, and the writer drops what was wanted for the old one.
+            // Equal views mean a recreated object, and the writer has dropped the desired state of the old one.
             if update.changes(self.inputs.controller.spec) || update.old == update.new {
                 cx.enqueue(update.key.clone());
             }

@@ -1,4 +1,4 @@
-//! The spec that a node's NodeMetric should have: how its agent collects and reports.
+//! The spec that a node's NodeMetric should have: how koordlet collects and reports.
 
 use headroom_model::{
     Options,
@@ -30,16 +30,16 @@ const POLICY: &str = "metricCollectPolicy";
 
 /// `stored` is null for a node that has no NodeMetric yet.
 ///
-/// Only the node's merged `enable` counts here, while lending needs the cluster's too.
+/// `enable` is read after the node's overrides are merged in. Lending also needs it on cluster-wide; this does not.
 pub fn decide(settings: &Settings, node: &Node, stored: &Value) -> Decision {
     let ForNode { value, validity, .. } = settings.strategy(Section::Colocation, node);
     let in_force = value["enable"] == true && field::all(COLOCATION, &value, Field::is_usable);
-    let held = validity == Validity::Unknown || in_force && !field::all(COLOCATION, &value, Field::is_storable);
-    let configured = in_force && !held;
+    let keeps_stored = validity == Validity::Unknown || in_force && !field::all(COLOCATION, &value, Field::is_storable);
+    let configured = in_force && !keeps_stored;
     // The node-resource controller reports the faults of the node's own colocation settings.
     let decided =
         |spec| Decision { spec, problems: Vec::new(), parts: vec![("getNodeMetricCollectPolicy", configured)] };
-    if held && stored.get(POLICY).is_some() {
+    if keeps_stored && stored.get(POLICY).is_some() {
         return decided(stored.clone());
     }
     let strategy = if configured { &*value } else { &field::defaults(COLOCATION) };

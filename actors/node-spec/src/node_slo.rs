@@ -25,11 +25,11 @@ pub fn controller(options: &Options) -> Vec<Child> {
     vec![CONTROLLER.child(options)]
 }
 
-/// A field of the spec, and the key that decides it.
+/// A field of the spec, and the ConfigMap key that configures it.
 struct Part {
     field: &'static str,
     section: Section,
-    /// Its `reason` in the parse counter.
+    /// Its `reason` label in the `spec_parse` metric.
     reason: &'static str,
 }
 
@@ -47,12 +47,12 @@ pub fn decide(settings: &Settings, node: &Node, stored: &Value) -> Decision {
     let mut decision = Decision::default();
     for Part { field: name, section, reason } in PARTS {
         let ForNode { value, validity, problems } = settings.strategy(section, node);
-        // The server would refuse the whole NodeSLO for one such value, and so stop the other keys too.
+        // One value that the CRD rejects would fail the whole write, and so block the other ConfigMap keys too.
         let storable = field::all(section.fields(), &value, Field::is_storable);
-        let held = validity == Validity::Unknown || !storable;
-        decision.parts.push((reason, !held && problems.is_empty()));
+        let keeps_stored = validity == Validity::Unknown || !storable;
+        decision.parts.push((reason, !keeps_stored && problems.is_empty()));
         decision.problems.extend(problems);
-        if held && spec.contains_key(name) {
+        if keeps_stored && spec.contains_key(name) {
             continue;
         }
         let strategy = if storable { &*value } else { &field::defaults(section.fields()) };
@@ -66,7 +66,7 @@ fn part(section: Section, strategy: &Value, stored: Value) -> Option<Value> {
     if section != Section::HostApplication {
         return Some(field::as_stored(section.fields(), strategy, &stored));
     }
-    // The spec holds the bare list, where the key holds an object around it.
+    // The spec holds the bare list, while the ConfigMap key wraps it in an object.
     let stored = Value::from_iter([("applications", stored)]);
     field::as_stored(section.fields(), strategy, &stored).get_mut("applications").map(Value::take)
 }

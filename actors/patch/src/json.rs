@@ -1,5 +1,5 @@
 //! A JSON tree that is parsed one level at a time, on access. Unlike `serde_json::Value`, it takes any nesting, keeps
-//! numbers as they were written, and needs little memory for a large pod: 4 MiB instead of 62 for 5,000 variables.
+//! numbers as they were written, and needs little memory for a large pod: 4 MiB instead of 62 for 5,000 env vars.
 
 use std::{cell::OnceCell, collections::BTreeMap, fmt};
 
@@ -33,7 +33,7 @@ impl<'a> Json<'a> {
         }
     }
 
-    /// Never `Unread`. What is valid JSON and yet has no value, such as `1e999`, reads as null.
+    /// Never `Unread`. Valid JSON that `Value` cannot represent, such as `1e999`, reads as null.
     fn form(&self) -> &Form<'a> {
         match &self.0 {
             Form::Unread(raw, read) => &read.get_or_init(|| Box::new(Self::first_level(raw))).0,
@@ -98,7 +98,7 @@ impl<'a> Json<'a> {
         }
     }
 
-    /// Creates the objects on the way.
+    /// Creates any missing parent objects.
     pub fn set(&mut self, path: &[&str], value: impl Into<Self>) {
         let Some((name, rest)) = path.split_first() else { return *self = value.into() };
         if self.fields_mut().is_none() {

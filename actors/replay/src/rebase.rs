@@ -1,11 +1,11 @@
 //! Applies recorded changes to a cluster that the replay's own controllers write to.
 //!
-//! A recorded object has what the manager at the time wrote, or lacks it if none ran. Storing it whole would undo the
-//! replay's writes and provoke new ones. So only what changed since the object's last entry is applied, and once an
-//! object is known, the fields that a manager alone writes are the replay's.
+//! A recorded object includes what koord-manager or Headroom wrote at the time, if either ran. Storing it whole would
+//! undo the replay's writes and provoke new ones. So only what changed since the object's last entry is applied, and
+//! recorded changes to the fields that a controller owns are ignored.
 //!
-//! Nearly all entries are reports, which change only a status that no controller writes. That is decoded once, straight
-//! into the store, and never becomes a JSON tree.
+//! Nearly all entries are NodeMetric reports, which change only a status that no controller writes. That is decoded
+//! once, straight into the store, and never becomes a JSON tree.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -22,13 +22,14 @@ pub struct Rebaser {
     pub entries: u64,
     pub undecodable: u64,
     pub slo_config: Key,
-    /// A manifest of the SLO ConfigMap, applied over each recorded state of it.
+    /// The SLO ConfigMap to try out, which is applied over each recorded version of that ConfigMap.
     candidate: Option<Entry>,
     watches: Vec<Watch>,
     owned: Vec<Owned>,
-    /// The last entry for each object of an owned or reported kind, as JSON. A report's status is left out.
+    /// The last entry for each object that a controller writes, or whose status is a report, as JSON. A report's status
+    /// is left out.
     recorded: BTreeMap<(Key, &'static Kind), Box<str>>,
-    /// The stores of the reported kinds, once the controllers have started.
+    /// The stores of the kinds whose status is a report, once the controllers have started.
     report_stores: Vec<(Watch, Arc<dyn AnyStore>)>,
     /// Entries of those kinds that wait for [`Rebaser::flush`].
     waiting: Vec<Entry>,
@@ -117,7 +118,8 @@ impl Rebaser {
         }
     }
 
-    /// Tells whether it has stored the entry. Before the controllers start, there is no store to check its status.
+    /// Returns whether it stored the entry. It never does before the controllers start, since their stores are what
+    /// validates the status.
     fn store_if_only_status_changed(&self, watch: &Watch, entry: &Entry) -> bool {
         let last = self.recorded.get(&(entry.key.clone(), entry.kind)).filter(|_| !self.report_stores.is_empty());
         let Some((last, (head, tail))) = last.zip(split_at_status(&entry.json)) else { return false };

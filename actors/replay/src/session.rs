@@ -67,7 +67,7 @@ impl Session {
         waited
     }
 
-    /// Waits until the actors have done all that they can do at once.
+    /// Waits until every actor is idle or waiting on a timer.
     pub async fn idle(&self) -> Result<()> {
         self.wait(TICK).await
     }
@@ -88,7 +88,8 @@ impl Session {
         std::iter::from_fn(|| self.writes.try_lock().ok()?.try_recv().ok()).collect()
     }
 
-    /// Passes on each write during `wait` as it is made: buffered, those of a start would outweigh the cluster.
+    /// Passes each write during `wait` to the observer at once. Buffering the writes at start-up would take more memory
+    /// than the cluster itself.
     pub(super) async fn observe(&self, wait: impl Future<Output = Result<()>>, to: &mut dyn Observer) -> Result<()> {
         let (mut wait, mut writes) = (pin!(wait), self.writes.lock().await);
         let mut pass_on = |(time, written): (Timestamp, Written)| {

@@ -15,7 +15,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 pub struct Snapshot {
     /// The stores, and a clock stopped at the snapshot's time. It is connected to no cluster.
     pub handle: Handle,
-    /// The whole of each object of the kinds in `keeps_whole`, so that a manifest can be applied to it.
+    /// The full JSON of each object of the kinds in `keeps_whole`, so that a manifest can be applied to it.
     pub whole: BTreeMap<(&'static Kind, Key), Entry>,
     keeps_whole: Vec<&'static Kind>,
     watches: Vec<Watch>,

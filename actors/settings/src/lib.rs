@@ -9,10 +9,10 @@ use headroom_runtime::{Child, Event, Handle, ReconcileContext, Reconciler, Store
 
 use self::warnings::Warning;
 
-/// How long a missing ConfigMap changes nothing. The defaults end all lending, which can evict pods, and a deletion
-/// may be a mistake or part of a reinstall.
+/// How long the last settings stay in force after the ConfigMap is deleted. The defaults end all lending, which can
+/// evict pods, and a deletion may be a mistake or part of a reinstall.
 pub const ABSENCE_GRACE: Duration = Duration::from_secs(15 * 60);
-/// Just over the hour for which an Event is kept, so that a fault that lasts stays visible.
+/// How often a warning is repeated: just over an Event's TTL of an hour, so that a lasting fault stays visible.
 const REMINDER: Duration = Duration::from_secs(61 * 60);
 
 /// The settings that controllers apply. Its store has one entry.
@@ -28,7 +28,7 @@ impl InForce {
         store.find_map(|_, in_force| Some(in_force.settings.clone())).unwrap_or_default()
     }
 
-    /// For a snapshot, which has no publisher: the ConfigMap as it is stored, or the defaults at once.
+    /// For a snapshot, where no reconciler runs: publishes the stored ConfigMap, or the defaults with no grace period.
     pub fn publish_stored(handle: &Handle, options: &Options) {
         let settings = handle.store::<Settings>().get(options.slo_config.as_str()).unwrap_or_default();
         handle.store().publish(options.slo_config.clone(), Some(Self { settings, absent_since: None }));
@@ -60,7 +60,7 @@ struct Publisher {
     key: Key,
     config_map: Subscription<Settings>,
     in_force: Store<InForce>,
-    /// As of the last edit.
+    /// The warnings of the last reconcile.
     reported: BTreeSet<Warning>,
 }
 

@@ -7,7 +7,7 @@ use headroom_model::{
 
 use crate::ABSENCE_GRACE;
 
-const MOST_PER_KEY: usize = 10;
+const MAX_WARNINGS_PER_KEY: usize = 10;
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Warning {
@@ -16,7 +16,7 @@ pub struct Warning {
     pub message: String,
 }
 
-/// The reason and the source components under which koord-manager reports this key, which alerts select by.
+/// The reason and the source components under which koord-manager reports this ConfigMap key. Alerts match on them.
 fn origin(section: Section) -> (&'static str, &'static [&'static str]) {
     match section {
         Section::Colocation => ("ColocationCfgUnmarshalFailed", &["noderesource-controller", "nodemetric-controller"]),
@@ -43,12 +43,12 @@ pub fn of(settings: &Settings) -> Vec<Warning> {
         let mut findings: Vec<_> =
             settings.findings().iter().filter(|finding| finding.section == Some(section)).collect();
         findings.sort_by_key(|finding| finding.effect != Effect::KeyUnusable);
-        for finding in findings.iter().take(MOST_PER_KEY) {
+        for finding in findings.iter().take(MAX_WARNINGS_PER_KEY) {
             let message = describe(finding, settings.validity(section));
             let stopped = if finding.effect == Effect::KeyUnusable { components } else { &components[..1] };
             warnings.extend(stopped.iter().map(|component| Warning { component, reason, message: message.clone() }));
         }
-        if findings.len() > MOST_PER_KEY {
+        if findings.len() > MAX_WARNINGS_PER_KEY {
             let message = format!("{section}: {} faults in all, which `headroom check` lists", findings.len());
             warnings.push(Warning { component: components[0], reason, message });
         }
@@ -123,7 +123,7 @@ mod tests {
         let rules = [vec![json!({}); 99], vec![json!({"name": 1})]].concat();
         let text = json!({"nodeStrategies": rules}).to_string();
         let messages = messages(&settings("system-config", &text));
-        assert_eq!(messages.len(), MOST_PER_KEY + 1);
+        assert_eq!(messages.len(), MAX_WARNINGS_PER_KEY + 1);
         assert!(messages[0].contains("[99].name: expected a string") && messages[10].contains("101 faults"));
     }
 }

@@ -9,8 +9,8 @@ const TERMS: &[&str] =
     &["spec", "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms"];
 const EXPRESSIONS: &str = "matchExpressions";
 
-/// Terms are alternatives, so each of them gets the profile's requirements.
-pub fn tie(pod: &mut PatchBuilder, profile: &QuotaProfile) -> Result<(), Refusal> {
+/// Adds the profile's node selector to the pod's required node affinity. Terms are alternatives, so each one gets it.
+pub fn require_profile_nodes(pod: &mut PatchBuilder, profile: &QuotaProfile) -> Result<(), Refusal> {
     if let Err(error) = &profile.selector {
         let subject = format_args!("spec.nodeSelector of its quota tree's ElasticQuotaProfile {}", profile.key);
         return Err(Refusal::unreadable(subject, error));

@@ -1,4 +1,5 @@
-//! Writes charges: one write at a time for each quota, which carries every pod that is waiting.
+//! Charges admitted pods' requests to their ElasticQuota, in its annotations. Each quota has one write in flight at a
+//! time, which batches all the pods that are waiting.
 
 use std::{
     collections::{HashMap, hash_map::Entry},
@@ -25,7 +26,7 @@ use crate::Refusal;
 
 const FIRST_RETRY: Duration = Duration::from_millis(1);
 const LONGEST_RETRY: Duration = Duration::from_millis(100);
-const LONGEST_YIELD: Duration = Duration::from_millis(500);
+const MAX_PAUSE_BETWEEN_WRITES: Duration = Duration::from_millis(500);
 
 /// Dropping the charge of a pod that is stored after all would overspend the quota. So this is longer than another
 /// webhook can delay the pod under Kubernetes' default timeout of ten seconds.
@@ -33,7 +34,7 @@ const POD_IN_FLIGHT: Duration = Duration::from_secs(12);
 
 type Outcome = Result<(), Refusal>;
 
-struct Waiting {
+struct ChargeRequest {
     claim: Claim,
     reply: oneshot::Sender<Outcome>,
 }
@@ -43,7 +44,7 @@ pub struct Charger {
     handle: Handle,
     quotas: Store<Quota>,
     /// A quota is here while a task writes for it.
-    queues: Arc<Mutex<HashMap<Key, mpsc::UnboundedSender<Waiting>>>>,
+    queues: Arc<Mutex<HashMap<Key, mpsc::UnboundedSender<ChargeRequest>>>>,
 }
 
 impl Charger {
@@ -51,7 +52,7 @@ impl Charger {
         Self { handle: handle.clone(), quotas: handle.store(), queues: Arc::default() }
     }
 
-    /// What charging would answer, as far as the watch knows.
+    /// A dry run of [`Self::charge`], against the cached quota.
     pub fn preview(&self, quota: &Quota, claim: &Claim) -> Outcome {
         if claim.counted_by(quota).is_empty() {
             return Ok(());
@@ -72,14 +73,14 @@ impl Charger {
 
     async fn submit(&self, quota: &Key, claim: Claim, deadline: Instant) -> Outcome {
         let (reply, outcome) = oneshot::channel();
-        self.enqueue(quota, Waiting { claim, reply });
+        self.enqueue(quota, ChargeRequest { claim, reply });
         let outcome = timeout_at(deadline, outcome).await.ok().and_then(Result::ok);
         outcome.unwrap_or_else(|| {
             Err(cannot_charge(quota, "no write went through within the webhook's timeout; try again"))
         })
     }
 
-    /// The charges for writes that failed after admission, if the claim could fit without them.
+    /// The names of the charges whose pods were admitted but never stored. It checks only if the claim could then fit.
     async fn failed_charges(&self, key: &Key, claim: &Claim, deadline: Instant) -> Vec<String> {
         let (quota, pods) = (self.quotas.get(key.as_str()), self.handle.store::<Pod>());
         let Some(quota) = quota else { return Vec::new() };
@@ -103,10 +104,10 @@ impl Charger {
             .collect()
     }
 
-    fn enqueue(&self, quota: &Key, waiting: Waiting) {
+    fn enqueue(&self, quota: &Key, waiting: ChargeRequest) {
         let mut queues = self.queues.lock();
         let queue = match queues.entry(quota.clone()) {
-            // A closed one is left by a task that panicked.
+            // A closed queue means that its task panicked, so it is replaced.
             Entry::Occupied(queue) if !queue.get().is_closed() => queue.into_mut(),
             entry => {
                 let (queue, receiver) = mpsc::unbounded_channel();
@@ -118,15 +119,15 @@ impl Charger {
         queue.send(waiting).ok();
     }
 
-    async fn serve(self, quota: Key, mut receiver: mpsc::UnboundedReceiver<Waiting>) {
+    async fn serve(self, quota: Key, mut receiver: mpsc::UnboundedReceiver<ChargeRequest>) {
         let (mut batch, mut backoff, mut is_stale) = (Vec::new(), Backoff::new(FIRST_RETRY, LONGEST_RETRY), false);
-        while self.gather(&quota, &mut receiver, &mut batch) {
+        while self.fill_batch(&quota, &mut receiver, &mut batch) {
             let began = Instant::now();
             let outcomes = match self.attempt(&quota, &batch, is_stale).await {
                 Ok(outcomes) => outcomes,
                 Err(error) if matches!(error.code(), None | Some(404 | 409 | 429 | 500..)) => {
                     if !error.is(409) && !is_stale {
-                        tracing::warn!(%quota, %error, "cannot charge the quota, and trying again");
+                        tracing::warn!(%quota, %error, "cannot charge the quota; retrying");
                     }
                     // A conflict has read the quota again already.
                     is_stale = !error.is(409);
@@ -140,13 +141,18 @@ impl Charger {
             is_stale = false;
             // Writing back to back would starve the other replicas, which need time for a read and a write.
             if !receiver.is_empty() {
-                sleep(LONGEST_YIELD.min(began.elapsed() * 2)).await;
+                sleep(MAX_PAUSE_BETWEEN_WRITES.min(began.elapsed() * 2)).await;
             }
         }
     }
 
     /// Adds new requests to the batch and drops the cancelled ones. If none is left, it removes the queue.
-    fn gather(&self, quota: &Key, receiver: &mut mpsc::UnboundedReceiver<Waiting>, batch: &mut Vec<Waiting>) -> bool {
+    fn fill_batch(
+        &self,
+        quota: &Key,
+        receiver: &mut mpsc::UnboundedReceiver<ChargeRequest>,
+        batch: &mut Vec<ChargeRequest>,
+    ) -> bool {
         let mut queues = self.queues.lock();
         batch.extend(std::iter::from_fn(|| receiver.try_recv().ok()));
         batch.retain(|waiting| !waiting.reply.is_closed());
@@ -156,8 +162,9 @@ impl Charger {
         !batch.is_empty()
     }
 
-    /// Every answer rests on the quota as it really is: the write names its version, or else it was just read.
-    async fn attempt(&self, key: &Key, batch: &[Waiting], mut read: bool) -> Result<Vec<Outcome>, ClusterError> {
+    /// Never answers from a stale cache: a charge is conditional on the resource version, and a refusal follows a live
+    /// read. With `read`, it starts with that read.
+    async fn attempt(&self, key: &Key, batch: &[ChargeRequest], mut read: bool) -> Result<Vec<Outcome>, ClusterError> {
         loop {
             let exists = !read || self.handle.refresh(&self.quotas, key).await?.is_some();
             let outcomes = match self.quotas.stored(key.as_str()).filter(|_| exists) {

@@ -27,7 +27,7 @@ fn key(request: &Request, pod: &Pod) -> Key {
 }
 
 impl Quotas {
-    /// The step MultiQuotaTree, on every CREATE whatever the gates.
+    /// The step MultiQuotaTree, on every CREATE: restricts the pod to the nodes of its quota tree.
     pub fn add_tree_affinity(&self, request: &Request, pod: &mut PatchBuilder) -> Result<(), Refusal> {
         if !self.gates.is_on(Gate::MultiQuotaTree) {
             return Ok(());
@@ -40,7 +40,7 @@ impl Quotas {
         let Some(tree) = quota.as_ref().and_then(|quota| quota.place.tree.as_ref()) else { return Ok(()) };
         let profile =
             self.profiles.find_map(|_, profile| (profile.tree.as_ref() == Some(tree)).then(|| profile.clone()));
-        profile.map_or(Ok(()), |profile| affinity::tie(pod, &profile))
+        profile.map_or(Ok(()), |profile| affinity::require_profile_nodes(pod, &profile))
     }
 
     /// The step QuotaMetaChecker. An UPDATE has `old`, and is checked on what it changes.
@@ -74,7 +74,7 @@ impl Quotas {
         let (key, base) = (key(request, pod), old.and_then(|old| old.metadata.identity().version));
         let (uid, time) = (pod.metadata.uid.as_str().into(), self.handle.clock.now());
         let assumption = Assumption { key, uid, base, time, value: label(pod).map(Text::from) };
-        // Assumed before the wait, during which its quota must not be deleted or become a parent.
+        // Assume the pod before charging it, so that its quota cannot be deleted or become a parent meanwhile.
         let joins = old.is_none_or(|old| label(old) != label(pod));
         if joins && !request.dry_run && self.gates.is_on(Gate::ElasticValidatingWebhook) {
             self.pods.lock().assumed.assume(assumption.clone());

@@ -22,7 +22,7 @@ pub struct Pod {
     pub key: Key,
     pub node: Option<Text>,
     pub phase: Phase,
-    /// The declared class, or else the one that its QoS implies.
+    /// Its Koordinator priority class: the declared one, or else the one that its QoS implies.
     pub class: Class,
 
     /// See [`Spec::counted_requests`].
@@ -34,7 +34,7 @@ pub struct Pod {
     pub preemptible: bool,
     pub placement: Shared<Placement>,
     pub scheduled_at: ScheduledAt,
-    /// The NUMA zones that the scheduler pinned it to, as listed; `None` if it floats.
+    /// The NUMA zones that the scheduler pinned it to, as listed; `None` if it is not pinned.
     pub zones: Option<Shared<Vec<i32>>>,
 
     pub priority: i32,
@@ -46,7 +46,7 @@ pub struct Pod {
     pub unbound: Option<Shared<Unbound>>,
 }
 
-/// How far a pod with no node has got.
+/// The scheduling state of a pod that is not bound to a node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Unbound {
     /// A profile can select a pod until it has a node.
@@ -55,7 +55,7 @@ pub struct Unbound {
     pub gates: Vec<Text>,
     /// Its annotation [`names::WAITING_ANNOTATION`].
     pub reason: Option<Text>,
-    /// When the quota's gate was lifted.
+    /// When the quota's scheduling gate was removed.
     pub lifted: Option<Timestamp>,
     /// Whether a scheduler has tried it and found no node.
     pub is_unschedulable: bool,
@@ -76,7 +76,7 @@ impl Pod {
         self.unbound.as_ref().is_some_and(|unbound| unbound.gates.iter().any(|gate| gate.as_str() == names::QUOTA_GATE))
     }
 
-    /// What it counts as in its quota.
+    /// The requests that count against its quota.
     pub fn quota_requests(&self, gates: Gates) -> &Resources {
         let replaced = self.replaced_requests.as_ref().filter(|_| gates.is_on(Gate::ReplaceResourcesTransformer));
         replaced.unwrap_or(&self.requests)
@@ -177,6 +177,7 @@ fn pinned_zones(annotation: &str) -> Option<Vec<i32>> {
     (!zones.is_empty()).then(|| zones.iter().map(|zone| zone.node).collect())
 }
 
+/// The fields of a Pod that Headroom decodes, from protobuf or JSON.
 #[derive(Clone, PartialEq, prost::Message, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Wire {
@@ -220,13 +221,14 @@ pub struct Spec {
 }
 
 impl Spec {
-    /// What the scheduler sets aside: the larger of the running pod and its heaviest start-up step, unless the pod
-    /// states its own requests; and then its overhead.
+    /// The pod's effective requests: the larger of its containers' sum and its largest init container, each with the
+    /// sidecars that run beside it. Pod-level requests override that, and the overhead is added.
     pub fn requests(&self) -> Result<Resources, QuantityError> {
         self.total(|requirements| &requirements.requests, wire::resources, wire::resources(&self.overhead)?)
     }
 
-    /// The limits, summed as the requests are and under their current names. Overhead adds only to a limit that is set.
+    /// The limits, summed as the requests are, with deprecated resource names replaced.
+    /// Overhead adds only to a limit that is set.
     pub fn limits(&self) -> Result<Resources, QuantityError> {
         let read = |list: &ResourceList| wire::resources(list).map(Resources::with_current_names);
         let (mut limits, mut overhead) =
@@ -236,8 +238,9 @@ impl Spec {
         Ok(limits)
     }
 
-    /// The requests as koord-scheduler counts them: under their current names, and then after `replacements`, which
-    /// reads `from:to,dropped:`. What is dropped goes first, and an entry of any other form is skipped.
+    /// The requests as koord-scheduler counts them: deprecated resource names are replaced, and then `replacements`
+    /// applies. In that comma-separated list, `from:to` renames a resource and `name:` drops it. Drops apply first, and
+    /// an entry of any other form is skipped.
     pub fn counted_requests(&self, replacements: &str) -> Result<Resources, QuantityError> {
         let pairs = replacements.split(',').filter_map(|pair| pair.split_once(':')).filter(|(_, to)| !to.contains(':'));
         let mut pairs: Vec<_> = pairs.map(|(from, to)| (from.trim(), to.trim())).collect();
@@ -259,11 +262,11 @@ impl Spec {
         read: impl Fn(&ResourceList) -> Result<Resources, QuantityError>,
         overhead: Resources,
     ) -> Result<Resources, QuantityError> {
-        let (mut running, mut heaviest_step) = (Resources::default(), Resources::default());
+        let (mut running, mut init_peak) = (Resources::default(), Resources::default());
         for container in &self.init_containers {
             let mut step = read(side(&container.resources))?;
             step.add(&running);
-            heaviest_step.raise_to(&step);
+            init_peak.raise_to(&step);
             if container.restart_policy == "Always" {
                 running = step;
             }
@@ -271,7 +274,7 @@ impl Spec {
         for container in &self.containers {
             running.add(&read(side(&container.resources))?);
         }
-        running.raise_to(&heaviest_step);
+        running.raise_to(&init_peak);
 
         let mut stated = wire::resources(side(&self.resources))?;
         stated.retain(|name, _| name == names::CPU || name == names::MEMORY || name.starts_with(names::HUGE_PAGES));

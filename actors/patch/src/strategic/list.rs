@@ -18,7 +18,7 @@ enum Strategy {
 }
 
 impl Strategy {
-    /// Within a Pod, a list's name is enough to tell.
+    /// Within a Pod, a list's field name determines its patch strategy and merge key.
     fn of(list: &str) -> Self {
         Self::ByKey(match list {
             "containers"
@@ -43,7 +43,7 @@ impl Strategy {
         })
     }
 
-    /// What makes two items the same one, as JSON text.
+    /// The value of an item's merge key, or the whole item if the list has none, as JSON text.
     fn id(self, item: &Json) -> String {
         let key = if let Self::ByKey(key) = self { item.get(&[key]) } else { Some(item) };
         key.map(Json::to_string).unwrap_or_default()

@@ -1,4 +1,5 @@
-//! The links between accounts. Creating, deleting or moving a quota relinks only its descendants.
+//! The parent and child links between accounts, of which each quota has one. Creating, deleting or moving a quota
+//! relinks only its descendants.
 
 use std::{collections::BTreeSet, iter, mem, sync::Arc};
 
@@ -15,7 +16,8 @@ use super::{
 use crate::{Hierarchy, sums::Sign};
 
 impl Accounts {
-    /// Detaches the moved quotas and their descendants, and attaches them to their parents. Returns the stored ones.
+    /// Detaches the moved quotas and their descendants, and attaches them to their parents. Returns the keys of
+    /// those that still exist.
     pub fn rearrange(&mut self, quotas: &Hierarchy, moved: &BTreeSet<Key>, gates: Gates) -> BTreeSet<Key> {
         let names = quotas.with_descendants(moved.iter().map(Key::name));
         let stored: BTreeSet<Key> =
@@ -24,7 +26,7 @@ impl Accounts {
         let counted = || names.iter().filter_map(|name| quotas.get(name));
         self.misplaced.extend(quotas.misplaced_from(counted(), gates));
 
-        // Backward, so that siblings come off the end of their list.
+        // In reverse, so that each removal is from the end of the parent's list of children, which is cheap.
         names.iter().rev().for_each(|name| self.detach(name));
         names.iter().for_each(|name| self.reset(name, quotas.get(name)));
         for quota in counted().filter(|quota| !quota.is_built_in()) {

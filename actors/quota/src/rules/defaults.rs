@@ -1,4 +1,4 @@
-//! What a new quota is given where it says nothing.
+//! The defaults that the mutating webhook sets on an ElasticQuota.
 
 use headroom_model::{
     Text,
@@ -11,11 +11,11 @@ use crate::Hierarchy;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Defaults {
     pub labels: Vec<(&'static str, Text)>,
-    /// Whether its weight is to be rewritten with exactly the keys of its max, taking max's amount where it has none.
+    /// Whether to rewrite its shared weight to list exactly the resources in `spec.max`. A missing one gets its max.
     pub aligns_weight: bool,
 }
 
-/// Whether an update is to have its weight aligned with its max. A status write never is.
+/// Whether an update changes the max or the shared weight, and leaves a resource in max with no weight.
 pub fn completes_weight(old: &Quota, new: &Quota) -> bool {
     (&old.max, &old.shared_weight) != (&new.max, &new.shared_weight) && new.unweighted().next().is_some()
 }

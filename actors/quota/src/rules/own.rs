@@ -46,7 +46,7 @@ fn negative(amounts: &Resources) -> impl Iterator<Item = &Text> {
     amounts.iter().filter(|(_, amount)| *amount < 0).map(|(name, _)| name)
 }
 
-/// The namespaces that it lists and another quota holds.
+/// A violation for each namespace in the quota's annotation that another quota lists too.
 pub fn taken_namespaces(quota: &Quota, quotas: &Hierarchy) -> Vec<Violation> {
     let listed = &quota.place.namespaces;
     let taken = BTreeSet::from_iter(listed).into_iter().filter_map(|namespace| {

@@ -16,7 +16,7 @@ use crate::{
     wake_timer::WakeTimer, writer,
 };
 
-/// Keys reconciled before the other actors get the thread. A count and not a time, so that a replay repeats.
+/// Keys reconciled before yielding the thread. It is a count and not a time, so that a replay is deterministic.
 const KEYS_PER_BATCH: usize = 128;
 
 /// A controller's decisions. It does no I/O, and runs on every replica, so that a standby is warm.
@@ -96,8 +96,8 @@ struct ReconcilerActor {
 }
 
 impl ReconcilerActor {
-    /// A reconciler that missed an update has wrong state, so it is replaced by one built from fresh snapshots. This is
-    /// not a restart: an object that always panics must not use up the supervisor's limit and end the process.
+    /// A reconciler that missed an update has wrong state, so it is replaced by one built from the stores' contents.
+    /// This is not a restart: an object that always panics must not use up the supervisor's limit and end the process.
     fn rebuild(&mut self, ctx: &mut Context<Self>) {
         self.is_rebuilding = false;
         self.reconciler =

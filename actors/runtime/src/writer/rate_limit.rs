@@ -10,7 +10,7 @@ use governor::{
 };
 use tokio::time::Instant;
 
-/// Writes a second for each kind, as client-go limits each of its clients.
+/// QPS and burst for the writes to each kind, as client-go has for each of its clients.
 #[derive(Clone, Copy, Debug)]
 pub struct RateLimit {
     pub per_second: NonZeroU32,
@@ -19,9 +19,9 @@ pub struct RateLimit {
 
 /// tokio's clock, so that the limit holds in virtual time too.
 #[derive(Clone, Copy)]
-struct Since(Instant);
+struct TokioClock(Instant);
 
-impl Clock for Since {
+impl Clock for TokioClock {
     type Instant = Duration;
 
     fn now(&self) -> Duration {
@@ -29,12 +29,12 @@ impl Clock for Since {
     }
 }
 
-pub(super) struct Limiter(Option<RateLimiter<NotKeyed, InMemoryState, Since, NoOpMiddleware<Duration>>>);
+pub(super) struct Limiter(Option<RateLimiter<NotKeyed, InMemoryState, TokioClock, NoOpMiddleware<Duration>>>);
 
 impl Limiter {
     pub fn new(rate_limit: Option<RateLimit>) -> Self {
         let quota = rate_limit.map(|rate_limit| Quota::per_second(rate_limit.per_second).allow_burst(rate_limit.burst));
-        Self(quota.map(|quota| RateLimiter::direct_with_clock(quota, Since(Instant::now()))))
+        Self(quota.map(|quota| RateLimiter::direct_with_clock(quota, TokioClock(Instant::now()))))
     }
 
     /// Takes a token for one write, or returns when the next will be available.
