@@ -89,3 +89,57 @@ fn a_profile_is_tried_on_each_workload_once() {
     removal.assert_line("Deployment capped/etl admitted; today they are refused");
     removal.assert_line("spec.containers[app].resources.requests.cpu: - -> \"2\"");
 }
+
+fn demo_file(command_line: &str, manifests: Value) -> Ran {
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/integration-tests/recordings");
+    Ran::with_input(command(command_line).current_dir(folder), manifests.to_string())
+}
+
+fn profile(name: &str, spec: Value) -> Value {
+    objects::object(kind::COLOCATION_PROFILE, "", name).with(json!({"spec": spec}))
+}
+
+fn resource_quota(namespace: &str) -> Value {
+    let metadata = json!({"name": "cap", "namespace": namespace});
+    json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": {"hard": {"requests.cpu": "4"}}})
+}
+
+#[test]
+fn a_quota_or_a_resource_quota_that_would_get_pods_refused_fails_the_plan() {
+    let tiny = objects::quota("research", "research", objects::amounts("1", "1Gi"), objects::amounts("1", "1Gi"));
+    let batch = profile("all", json!({"qosClass": "BE", "priorityClassName": "koord-batch"}));
+    for (flags, manifests, cause) in [
+        (" --feature-gates=EnableQuotaAdmission=true", json!([tiny]), "exceeded quota"),
+        ("", json!([batch, resource_quota("shop")]), "ResourceQuota"),
+    ] {
+        let ran = demo_file(&format!("plan -f - --from demo.jsonl{flags}"), manifests);
+        assert!(ran.code == 1 && ran.out.contains(cause), "{ran:?}");
+    }
+}
+
+#[test]
+fn a_resource_quota_in_the_manifests_keeps_its_stored_usage() {
+    let full = resource_quota("default")
+        .with(json!({"status": {"hard": {"requests.cpu": "4"}, "used": {"requests.cpu": "4"}}}));
+    let cluster = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&cluster, json!([objects::node("n", "8", "8Gi"), full]).to_string()).unwrap();
+    let manifests = json!([resource_quota("default"), objects::pod("default", "p", "", json!({"cpu": "1"}))]);
+    demo_file(&format!("explain pod -f - --from {}", cluster.path().display()), manifests)
+        .assert_line("would be refused");
+}
+
+#[test]
+fn check_reads_the_values_in_a_profiles_patch() {
+    let patching = |spec| profile("b", json!({"patch": {"spec": spec}}));
+    for (manifests, finding) in [
+        (json!([patching(json!({"nodeSelector": {"a": "b c"}}))]), "patch.spec.nodeSelector"),
+        (json!([patching(json!({"tolerations": [{"key": "a", "operator": "Exist"}]}))]), "operator \"Exist\""),
+        (
+            json!([profile("a", json!({"schedulerName": "x"})), patching(json!({"schedulerName": "y"}))]),
+            "both set schedulerName",
+        ),
+    ] {
+        let ran = demo_file("check --strict -", manifests);
+        assert!(ran.code == 1 && ran.out.contains(finding), "{ran:?}");
+    }
+}

@@ -40,7 +40,8 @@ fn one_install_gives_quotas_on_a_bare_cluster_and_helm_never_touches_what_it_mad
     let (launch, folder, _scheduler) = (headroom!(&plane), tempfile::tempdir().unwrap(), plane.scheduler());
     let chart = &format!("{}/chart", folder.path().display());
     copy_on_loopback(chart, launch.webhook_port);
-    let values = "koordinatorNamespace=new,featureGates.QuotaSchedulingGate=true,settings.colocation-config.enable=true";
+    let values =
+        "koordinatorNamespace=new,featureGates.QuotaSchedulingGate=true,settings.colocation-config.enable=true";
     let install = || helm(&plane, &["install", "headroom", chart, "--create-namespace", "--set", values]);
     let notes = install();
     let _manager = Manifests::parse(&helm(&plane, &["get", "manifest", "headroom"])).as_pod(&plane, launch).start();
@@ -48,7 +49,9 @@ fn one_install_gives_quotas_on_a_bare_cluster_and_helm_never_touches_what_it_mad
     let quota = notes.split_once("<<END").and_then(|(_, rest)| rest.split_once("END")).unwrap().0;
     eventually("the quota in the notes is stored", || plane.try_create(&serde_json::from_str(quota).unwrap()));
     let pod = |name| objects::pod("team-a", name, "", json!({"cpu": "3"}));
-    eventually("pods are gated", || plane.dry_run(&pod("probe")).is_ok_and(|pod| pod["spec"]["schedulingGates"].is_array()));
+    eventually("pods are gated", || {
+        plane.dry_run(&pod("probe")).is_ok_and(|pod| pod["spec"]["schedulingGates"].is_array())
+    });
     ["fits", "waits"].map(|name| plane.create(&pod(name)));
     eventually_eq("the first pod is placed", "n1", || plane.get("Pod/team-a/fits")["spec"]["nodeName"].take());
     assert!(plane.get("Pod/team-a/waits")["spec"]["schedulingGates"].is_array());

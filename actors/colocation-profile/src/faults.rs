@@ -55,6 +55,8 @@ pub enum ProfileFault {
     PatchType(String),
     #[error("spec.patch sets {}, which is not a field of a pod, so the API server may drop it", .0.escape_debug())]
     PatchField(String),
+    #[error("spec.patch has a toleration with the {0} {1:?}, which the API server refuses")]
+    Toleration(&'static str, String),
     #[error("it and other profiles keep undoing each other's changes, so the controller applies none of them")]
     NeverConverges,
 }
@@ -96,7 +98,9 @@ pub fn check_types(profile: &ColocationProfile) -> Result<(), ProfileFault> {
 fn check_patch(patch: &Value) -> Result<Vec<ProfileFault>, ProfileFault> {
     let mut pod = content(patch);
     strategic::apply(&mut pod, patch)?;
-    let known = json!(as_pod(&pod)?);
+    let typed = as_pod(&pod)?;
+    check_values(&typed)?;
+    let known = json!(typed);
     for field in RESERVATION_FIELDS {
         pod.remove(&["spec", field]);
     }
@@ -105,6 +109,28 @@ fn check_patch(patch: &Value) -> Result<Vec<ProfileFault>, ProfileFault> {
         .filter(|path| !NEWER_FIELDS.iter().any(|field| path.ends_with(field)))
         .map(ProfileFault::PatchField)
         .collect())
+}
+
+/// The API server's rules for the fields that patches usually set.
+fn check_values(pod: &Pod) -> Result<(), ProfileFault> {
+    let spec = pod.spec.clone().unwrap_or_default();
+    for (field, labels) in
+        [("patch.metadata.labels", &pod.metadata.labels), ("patch.spec.nodeSelector", &spec.node_selector)]
+    {
+        let check = |(key, value): (&String, &String)| label_key(key).and(label_value(value)).map(drop);
+        labels.iter().flatten().try_for_each(check).map_err(|error| ProfileFault::Label { field, error })?;
+    }
+    for toleration in spec.tolerations.into_iter().flatten() {
+        for (field, value, allowed) in [
+            ("operator", toleration.operator, &["", "Equal", "Exists", "Lt", "Gt"][..]),
+            ("effect", toleration.effect, &["", "NoSchedule", "PreferNoSchedule", "NoExecute"]),
+        ] {
+            if let Some(value) = value.filter(|value| !allowed.contains(&value.as_str())) {
+                return Err(ProfileFault::Toleration(field, value));
+            }
+        }
+    }
+    Ok(())
 }
 
 fn content(patch: &Value) -> Json<'static> {

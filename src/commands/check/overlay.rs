@@ -23,6 +23,7 @@ use crate::{
     commands::{
         admit::assume_standard_classes,
         manifests::{CHECKED, Manifests},
+        objects::{RESOURCE_QUOTA, ResourceQuota},
     },
     difference::differences,
 };
@@ -161,7 +162,7 @@ impl Base {
 
     fn store_other(&self, entry: &Entry, snapshot: &mut Snapshot) -> Result<Entry, headroom_input::InputError> {
         let mut object = entry.value()?;
-        // The API server's defaults, as far as profiles depend on them.
+        // What the API server adds or keeps, as far as admission depends on it.
         if entry.kind == kind::NAMESPACE {
             let store = snapshot.handle.store::<headroom_model::views::namespace::Namespace>();
             let labels =
@@ -171,6 +172,10 @@ impl Base {
             json_patch::merge(&mut object, &json!({"metadata": {"labels": labels}}));
         } else if entry.kind == kind::PRIORITY_CLASS && object["preemptionPolicy"].is_null() {
             json_patch::merge(&mut object, &json!({"preemptionPolicy": "PreemptLowerPriority"}));
+        } else if entry.kind == RESOURCE_QUOTA
+            && let Some(stored) = snapshot.handle.store::<ResourceQuota>().get(entry.key.as_str())
+        {
+            json_patch::merge(&mut object, &json!({"status": {"used": stored.0["status"]["used"]}}));
         }
         let entry = Entry { json: object.to_string(), ..entry.clone() };
         snapshot.load(&entry).map(|()| entry)

@@ -155,7 +155,7 @@ impl Checker<'_> {
         let adds_up = |field: &str| {
             ["labelSuffixes", "labelKeysMapping", "annotationKeysMapping"].iter().any(|it| field.starts_with(it))
         };
-        let mut fields = differences(&json!(earlier.changes), &json!(later.changes));
+        let mut fields = differences(&fields_set_by(earlier), &fields_set_by(later));
         fields.retain(|it| !it.before.is_null() && !it.after.is_null() && !it.after.is_array() && !adds_up(&it.field));
         let fields: Vec<_> = fields.iter().map(|it| format!("{} ({} and {})", it.field, it.before, it.after)).collect();
         let (first, second) = (&earlier.name, &later.name);
@@ -165,4 +165,17 @@ impl Checker<'_> {
         );
         (!fields.is_empty()).then(|| Diagnostic::of(entry, Code::ProfilesOverwrite, "", cause))
     }
+}
+
+/// A profile's changes. Where its patch sets a field that has a shorthand, that stands under the shorthand's name.
+fn fields_set_by(profile: &ColocationProfile) -> serde_json::Value {
+    let mut fields = json!(profile.changes);
+    let shorthands =
+        [("metadata", "labels"), ("metadata", "annotations"), ("spec", "schedulerName"), ("spec", "priorityClassName")];
+    for (part, name) in shorthands {
+        if let Some(value) = fields.pointer_mut(&format!("/patch/{part}/{name}")).map(serde_json::Value::take) {
+            json_patch::merge(&mut fields, &json!({name: value}));
+        }
+    }
+    fields
 }

@@ -11,7 +11,7 @@ use std::{io::Write, path::PathBuf, process::ExitCode};
 
 use anyhow::{Result, ensure};
 use headroom_input::{Entry, LastApplied, Origin};
-use headroom_model::{Kind, kind, views::Node};
+use headroom_model::{Kind, gates::Gate, kind, views::Node};
 use headroom_runtime::Watch;
 use serde_json::json;
 
@@ -21,6 +21,7 @@ use super::{
     admit::Admission,
     check::{self, Base, KEPT_WHOLE, Policy},
     manifests::{CHECKED, Manifests, Namespace},
+    objects::{LIMIT_RANGE, RESOURCE_QUOTA},
     snapshot::{LENDING, Needs, QUOTA, Snapshot, Source},
 };
 use crate::flags::Flags;
@@ -68,7 +69,7 @@ fn prunable(text: &str) -> Result<&'static Kind, String> {
 
 pub fn run(args: &Args, flags: &Flags, out: &mut dyn Write) -> Result<ExitCode> {
     let (options, namespace) = (flags.options(), args.namespace.resolve(args.source.is_live(), flags)?);
-    let mut manifests = Manifests::read(&args.paths, &[], &namespace, &options)?;
+    let mut manifests = Manifests::read(&args.paths, &[LIMIT_RANGE, RESOURCE_QUOTA], &namespace, &options)?;
     manifests.entries.extend(args.labels.iter().cloned());
     let prune = match &args.prune {
         Some(kinds) if kinds.is_empty() => PRUNABLE.into_iter().filter(|kind| manifests.has(kind)).collect(),
@@ -78,7 +79,15 @@ pub fn run(args: &Args, flags: &Flags, out: &mut dyn Write) -> Result<ExitCode> 
     ensure!(!is_empty, "nothing to plan: the input has no SLO ConfigMap, quota, profile or node");
 
     // Workloads cost a list of all pods as JSON, so they are read only where the manifests can change their admission.
-    let admission_kinds = [kind::COLOCATION_PROFILE, kind::QUOTA_PROFILE, kind::NAMESPACE, kind::PRIORITY_CLASS];
+    let mut admission_kinds = vec![
+        kind::COLOCATION_PROFILE,
+        kind::QUOTA_PROFILE,
+        kind::NAMESPACE,
+        kind::PRIORITY_CLASS,
+        LIMIT_RANGE,
+        RESOURCE_QUOTA,
+    ];
+    admission_kinds.extend(options.gates.is_on(Gate::EnableQuotaAdmission).then_some(kind::QUOTA));
     let with_workloads = admission_kinds.iter().any(|kind| manifests.has(kind) || prune.contains(kind));
     let controllers = [LENDING(&options), QUOTA(&options)].concat();
     let mut watches = [headroom_replay::watches(&controllers), check::watches(&options)].concat();

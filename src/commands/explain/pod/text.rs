@@ -31,7 +31,13 @@ pub fn answer(it: &Explanation, pod: &Pod, object: &Value) -> String {
         (Some(Rewrite { refusal: Some(refusal), .. }), ..) => format!("would be refused: {refusal}"),
         (Some(_), _, Some(Err(cause))) => format!("would be admitted, and then wait{}", because(&cause)),
         (Some(_), _, Some(Ok(nodes))) => format!("would be admitted, and could run on {nodes}, {resources}"),
+        (Some(_), Some(node), _) => {
+            format!("would be admitted, {resources}; whether it fits on {node}, which it names, is not judged")
+        }
         (Some(_), ..) => format!("would be admitted, {resources}"),
+        (None, None, _) if !object["metadata"]["deletionTimestamp"].is_null() => {
+            "is being deleted, and will not be scheduled".into()
+        }
         _ if pod.phase == Phase::Finished => {
             format!("has finished ({}), and holds nothing", object["status"]["phase"].as_str().unwrap_or_default())
         }
