@@ -187,3 +187,25 @@ fn the_page_has_a_curve_for_each_rule_and_keeps_names_as_text() {
     assert!(page.contains("<td>&lt;/pre&gt;&lt;script&gt;") && page.contains("cpuReclaimThresholdPercent\": 55"));
     assert!(!["<script", "src=", "href=", "url(", "NaN"].iter().any(|it| page.contains(it)));
 }
+
+#[test]
+fn a_strategy_that_loses_its_risk_keeps_a_margin_and_an_assumed_config_map_is_named() {
+    let folder = TempDir::new().unwrap();
+    let advise = |config, cores| {
+        run(&folder, "advise --from - -o json", &history(config, &[node("a")], 9, 5, |_, _| cores)).json()
+    };
+    let at_risk = json!({"enable": true, "overrunRiskPercent": 1, "cpuReclaimThresholdPercent": 65, "nodeConfigs": [rule("a"), rule("b")]});
+    let advice = advise(config(at_risk), 10.0);
+    assert_eq!(
+        advice["configMap"].as_str().unwrap().matches(r#""cpuReclaimThresholdPercent": 60"#).count(),
+        2,
+        "{advice}"
+    );
+    assert!(advice["warnings"].to_string().contains("removes overrunRiskPercent"), "{advice}");
+
+    let warnings = advise(None, 70.0)["warnings"].to_string();
+    assert!(
+        warnings.contains("lacks the cluster's ConfigMap") && warnings.contains("at a threshold of 0"),
+        "{warnings}"
+    );
+}

@@ -67,7 +67,7 @@ pub(crate) struct Recent {
     awaits_lent: bool,
     /// Predictions up to this time are not learned from.
     distrusted_until: Timestamp,
-    /// Whether the history was restored, and reports have had no gap since.
+    /// Whether the history was restored for a node that still lends, and reports have had no gap since.
     follows_restore: bool,
     /// Whether the last report was the first under these settings.
     has_new_settings: bool,
@@ -162,6 +162,10 @@ impl History {
         self.reset_if_node_changed(seen, elapsed);
 
         self.recent.has_new_settings = !self.has_settings_of(seen);
+        if seen.risk < self.risk {
+            // Overruns that a higher risk allowed must not count against the lower one.
+            self.overruns = self.overruns.map(|hours| hours * seen.risk / self.risk);
+        }
         let recent = &mut self.recent;
         let continues = recent.since.is_some() && (0.0..=MAX_GAP.as_secs_f32() / 3600.0).contains(&elapsed);
         let (lent, previous) = (seen.lent.unwrap_or_default(), if continues { self.time } else { time });
@@ -171,7 +175,8 @@ impl History {
         recent.lent =
             recent.lent.zip(lent, |last, lent| if last.0 == lent && continues { last } else { (lent, previous) });
         if !continues {
-            (recent.since, recent.follows_restore) = (Some(time), is_first && !recent.has_new_settings);
+            (recent.since, recent.follows_restore) =
+                (Some(time), is_first && !recent.has_new_settings && seen.lent.is_some());
         }
         if !seen.is_trusted {
             recent.distrusted_until = time;

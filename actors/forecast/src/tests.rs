@@ -201,3 +201,22 @@ fn a_history_is_stored_four_times_a_day_and_more_often_while_it_is_young() {
     }
     assert!((5..=8).contains(&saves[0]) && saves[1..] == [4, 4], "{saves:?}");
 }
+
+#[test]
+fn a_restart_while_a_node_is_withdrawn_lends_no_more_than_the_gap_alone() {
+    let mut running = Node::new().run(30, 300, |_| 0.4);
+    running.seen.lent = None;
+    let mut restarted = Node { history: Checkpoint::decode(&running.stored()).unwrap().history, ..running.clone() };
+    for node in [&mut running, &mut restarted] {
+        node.report(2 * HOUR, 0.1, &mut Price::default());
+    }
+    assert!(restarted.lent() <= running.lent() + 0.02, "{} against {}", restarted.lent(), running.lent());
+}
+
+#[test]
+fn lowering_the_risk_lowers_the_observed_overruns_with_it() {
+    let mut node = calm(30);
+    (node.history.risk, node.history.overruns) = (5.0, both(0.05 * node.history.weight));
+    node.report(300, 0.2, &mut Price::default());
+    assert!(node.history.overruns.cpu <= 0.0101 * node.history.weight);
+}

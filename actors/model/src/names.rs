@@ -27,6 +27,9 @@ pub const PRIORITY_LABEL: &str = "koordinator.sh/priority";
 pub const RESOURCE_STATUS_ANNOTATION: &str = "scheduling.koordinator.sh/resource-status";
 pub const REPLACE_RESOURCES_ANNOTATION: &str = "pod.koordinator.sh/replace-resources";
 
+/// Marks an SLO ConfigMap that a recording made up, because its source does not have the cluster's.
+pub const ASSUMED_ANNOTATION: &str = "headroom.koordinator.sh/assumed";
+
 pub const QUOTA_NAME_LABEL: &str = "quota.scheduling.koordinator.sh/name";
 pub const PREEMPTIBLE_LABEL: &str = "quota.scheduling.koordinator.sh/preemptible";
 

@@ -96,6 +96,22 @@ impl Advice {
             names.iter().zip(&choices).filter_map(|(name, it)| Some((name, it.cpu?.node_hours))),
         );
         advice.warn_of_overruns();
+        if history.config_map.is_assumed {
+            let warning = "the input lacks the cluster's ConfigMap, so today's settings and the lines are the defaults. \
+                           If the cluster has one, copy the thresholds into it, as applying this would replace it";
+            advice.warnings.push(warning.into());
+        }
+        if !learns && history.config_map.states_a_risk() {
+            let warning = "this ConfigMap removes overrunRiskPercent, and lowers by 5 each threshold that had no history \
+                           to be chosen on; --learned keeps the risk";
+            advice.warnings.push(warning.into());
+        }
+        for (name, choice) in names.iter().zip(&choices).filter(|_| !learns) {
+            let idle = choice.named().into_iter().filter(|(_, it)| it.is_some_and(|it| it.threshold == 0));
+            advice.warnings.extend(idle.map(|(resource, _)| {
+                format!("{name} had no {resource} to lend within the risk; at a threshold of 0 it lends none even if its load falls")
+            }));
+        }
 
         let is_off_its_line = |node: &&Arc<Node>| {
             let differs =

@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 use headroom_input::Entry;
 use headroom_model::{
     Key,
+    names::ASSUMED_ANNOTATION,
     settings::{Effect, Section, Settings},
 };
 use headroom_risk::PerResource;
@@ -15,23 +16,32 @@ const KEY: Section = Section::Colocation;
 const THRESHOLDS: PerResource<&str> =
     PerResource { cpu: "cpuReclaimThresholdPercent", memory: "memoryReclaimThresholdPercent" };
 
+const RISK: &str = "overrunRiskPercent";
+const DEFAULT_THRESHOLDS: PerResource<u64> = PerResource { cpu: 60, memory: 65 };
+/// How far the default thresholds are below the default lines.
+const DEFAULT_MARGIN: u64 = 5;
+
 #[derive(Clone)]
 pub struct ConfigMap {
     key: Key,
     data: BTreeMap<String, String>,
     /// Other programs' keys, whose values a recording does not keep.
     pub unknown_keys: Vec<String>,
+    /// The input does not have the cluster's own ConfigMap.
+    pub is_assumed: bool,
 }
 
 impl ConfigMap {
     /// With no `entry` the defaults apply. An invalid `colocation-config` is an error, as it cannot be edited.
     pub fn new(key: &Key, entry: Option<&Entry>) -> Result<Self> {
-        let data = entry.map(Entry::value).transpose()?.unwrap_or_default()["data"].take();
+        let mut object = entry.map(Entry::value).transpose()?.unwrap_or_default();
+        let is_assumed = object.is_null() || object["metadata"]["annotations"].get(ASSUMED_ANNOTATION).is_some();
+        let data = object["data"].take();
         let mut data: BTreeMap<String, String> = serde_json::from_value(data).unwrap_or_default();
         let is_blanked =
             |name: &String, text: &mut String| text.is_empty() && Section::ALL.iter().all(|it| it.key() != name);
         let unknown_keys = data.extract_if(.., is_blanked).map(|(name, _)| name).collect();
-        let config_map = Self { key: key.clone(), data, unknown_keys };
+        let config_map = Self { key: key.clone(), data, unknown_keys, is_assumed };
         let settings = config_map.settings();
         match settings.findings().iter().find(|it| it.section == Some(KEY) && it.effect == Effect::KeyUnusable) {
             Some(finding) => bail!("the input's last ConfigMap {key} is invalid: {finding}"),
@@ -48,9 +58,22 @@ impl ConfigMap {
     pub fn edited(&self, choose: impl Fn(usize) -> PerResource<Option<usize>>, risk: Option<f64>) -> Self {
         let text = self.data.get(KEY.key()).map_or("", |text| text.trim_start_matches('\u{feff}'));
         let mut cluster: Map<_, _> = serde_json::from_str(text).unwrap_or_default();
+        let today = cluster.clone();
         let set_thresholds = |strategy: &mut Map<_, _>, index| {
-            set(strategy, "overrunRiskPercent", risk.filter(|_| index == 0).into());
-            THRESHOLDS.zip(choose(index), |name, percent| percent.map(|percent| set(strategy, name, percent.into())));
+            let own = strategy.clone();
+            let in_force = |name| get(&own, name).or(get(&today, name));
+            // Under a risk the threshold is the line itself. Without the risk, it would leave no margin.
+            let needs_margin = risk.is_none() && in_force(RISK).and_then(Value::as_f64).is_some_and(|it| it > 0.0);
+            set(strategy, RISK, risk.filter(|_| index == 0).into());
+            THRESHOLDS.zip(DEFAULT_THRESHOLDS, |name, default| (name, default)).zip(
+                choose(index),
+                |(name, default), chosen| {
+                    let lowered =
+                        in_force(name).and_then(Value::as_u64).unwrap_or(default).saturating_sub(DEFAULT_MARGIN);
+                    let percent = chosen.map(|it| it as u64).or(needs_margin.then_some(lowered));
+                    percent.map(|percent| set(strategy, name, percent.into()))
+                },
+            );
         };
         set(&mut cluster, "enable", true.into());
         set_thresholds(&mut cluster, 0);
@@ -65,11 +88,19 @@ impl ConfigMap {
         edited
     }
 
+    pub fn states_a_risk(&self) -> bool {
+        self.data.get(KEY.key()).is_some_and(|text| text.to_lowercase().contains(&RISK.to_lowercase()))
+    }
+
     pub fn yaml(&self) -> Result<String> {
         let metadata = json!({"name": self.key.name(), "namespace": self.key.namespace()});
         let head = serde_saphyr::to_string(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}))?;
         Ok(head + &serde_saphyr::to_string(&json!({"data": self.data}))?)
     }
+}
+
+fn get<'a>(strategy: &'a Map<String, Value>, name: &str) -> Option<&'a Value> {
+    strategy.iter().find(|(given, value)| given.eq_ignore_ascii_case(name) && !value.is_null()).map(|(_, value)| value)
 }
 
 /// Field names are read in any letter case, so other spellings of this one must go. Null removes it.

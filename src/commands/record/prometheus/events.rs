@@ -38,7 +38,7 @@ pub struct Events {
 
 impl Events {
     pub fn new(slo_config: &Key) -> Self {
-        let data = json!({"data": {"colocation-config": r#"{"enable":true}"#}});
+        let data = json!({"metadata": {"annotations": {names::ASSUMED_ANNOTATION: "true"}}, "data": {"colocation-config": r#"{"enable":true}"#}});
         Self {
             settings: object(kind::CONFIG_MAP, slo_config, data),
             objects: BTreeMap::new(),
