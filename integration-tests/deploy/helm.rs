@@ -44,7 +44,7 @@ fn one_install_gives_quotas_on_a_bare_cluster_and_helm_never_touches_what_it_mad
         "koordinatorNamespace=new,featureGates.QuotaSchedulingGate=true,settings.colocation-config.enable=true";
     let install = || helm(&plane, &["install", "headroom", chart, "--create-namespace", "--set", values]);
     let notes = install();
-    let _manager = Manifests::parse(&helm(&plane, &["get", "manifest", "headroom"])).as_pod(&plane, launch).start();
+    let manager = Manifests::parse(&helm(&plane, &["get", "manifest", "headroom"])).as_pod(&plane, launch).start();
 
     let quota = notes.split_once("<<END").and_then(|(_, rest)| rest.split_once("END")).unwrap().0;
     eventually("the quota in the notes is stored", || plane.try_create(&serde_json::from_str(quota).unwrap()));
@@ -61,7 +61,19 @@ fn one_install_gives_quotas_on_a_bare_cluster_and_helm_never_touches_what_it_mad
     plane.patch(settings, &json!({"data": {"colocation-config": "{}"}}));
     helm(&plane, &["upgrade", "headroom", chart, "--reuse-values", "--set", "replicas=3"]);
     helm(&plane, &["rollback", "headroom", "1"]);
+    // With no kubelet, the test runs the uninstall's Job itself, under the Job's account.
+    let hooks = helm(&plane, &["get", "hooks", "headroom"]);
     helm(&plane, &["uninstall", "headroom", "--no-hooks"]);
+    drop(manager);
+    let hooks = Manifests::parse(&hooks);
+    for object in ["ServiceAccount", "ClusterRole", "ClusterRoleBinding", "Job"].map(|kind| hooks.one(kind)) {
+        plane.kubectl(&["create", "--filename", plane.write("hook.json", &object.to_string()).to_str().unwrap()]);
+    }
+    let job = &hooks.one("Job")["spec"]["template"]["spec"];
+    let account = plane.kubeconfig_for(plane.url(), &plane.token(HOME, job["serviceAccountName"].as_str().unwrap()));
+    let mut release = crate::ran::command(job["containers"][0]["args"][0].as_str().unwrap());
+    eventually("the Job succeeds", || crate::ran::Ran::of(release.env("KUBECONFIG", &account)).code == 0);
+    assert!(plane.get("Pod/team-a/waits")["spec"]["schedulingGates"].is_null());
     install();
     let classes = ["batch", "prod"].map(|class| plane.get(&format!("PriorityClass/koord-{class}"))["value"].take());
     assert_eq!(json!([classes, plane.get(settings)["data"]]), json!([[5500, 9000], {"colocation-config": "{}"}]));
