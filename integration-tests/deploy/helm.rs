@@ -52,7 +52,7 @@ fn one_install_gives_quotas_on_a_bare_cluster_and_helm_never_touches_what_it_mad
     eventually("pods are gated", || {
         plane.dry_run(&pod("probe")).is_ok_and(|pod| pod["spec"]["schedulingGates"].is_array())
     });
-    ["fits", "waits"].map(|name| plane.create(&pod(name)));
+    ["fits", "waits"].into_iter().for_each(|name| drop(plane.create(&pod(name))));
     eventually_eq("the first pod is placed", "n1", || plane.get("Pod/team-a/fits")["spec"]["nodeName"].take());
     assert!(plane.get("Pod/team-a/waits")["spec"]["schedulingGates"].is_array());
 

@@ -45,7 +45,7 @@ fn a_deleted_config_map_ends_lending_after_fifteen_minutes_with_or_without_a_res
             world.pass(14 * 60).await;
             world.apply(report("2", world.now())).await;
             assert_eq!(world.allocatable(BATCH_CPU), Some(58_000));
-            assert!(world.events("SLOCfgDeleted").concat().contains("stand for 15 minutes"));
+            assert!(world.events("SLOCfgDeleted").concat().contains("are kept for 15 minutes"));
             world.pass(61).await;
             assert_eq!(world.allocatable(BATCH_CPU), None);
         });

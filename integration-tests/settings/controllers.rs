@@ -84,7 +84,7 @@ fn a_restart_rewrites_nothing_whether_the_keys_are_good_or_broken() {
         });
         await_specs(&plane, "n1", 50, 30);
     }
-    await_warning(&plane, "stays as stored until it is mended");
+    await_warning(&plane, "stays as stored until it is fixed");
 }
 
 #[test]

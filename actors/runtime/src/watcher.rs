@@ -222,7 +222,7 @@ impl MetricSet {
         let last_heard = Arc::new(Mutex::new(Instant::now()));
         let (store, heard) = (watch.store(handle), last_heard.clone());
         metrics.before_scrape(&watch.watcher_name(), move || {
-            objects.set(store.len() as f64);
+            objects.set(store.object_count() as f64);
             silence.set(heard.lock().elapsed().as_secs_f64());
         });
         Self {

@@ -29,7 +29,9 @@ fn origin(section: Section) -> (&'static str, &'static [&'static str]) {
 pub fn absent(config_map: &Key, is_in_grace: bool) -> Warning {
     let minutes = ABSENCE_GRACE.as_secs() / 60;
     let outcome = match is_in_grace {
-        true => format!("lent amounts and NodeSLOs stand for {minutes} minutes, and then the defaults end all lending"),
+        true => {
+            format!("lent amounts and NodeSLOs are kept for {minutes} minutes, and then the defaults end all lending")
+        }
         false => "the defaults apply and no node lends".into(),
     };
     let message = format!("the ConfigMap {config_map} was deleted or never created, so {outcome}");
@@ -60,7 +62,7 @@ fn describe(finding: &Finding, validity: Validity) -> String {
     match validity {
         Validity::Current => format!("{finding} ({})", finding.effect),
         Validity::LastGood => format!("{finding} (the key keeps its last good value)"),
-        Validity::Unknown => format!("{finding} (what the key decides stays as stored until it is mended)"),
+        Validity::Unknown => format!("{finding} (what the key decides stays as stored until it is fixed)"),
     }
 }
 
@@ -100,7 +102,7 @@ mod tests {
     #[test]
     fn a_warning_says_what_applies_meanwhile() {
         let broken = settings("system-config", "[]");
-        assert!(messages(&broken)[0].ends_with("stays as stored until it is mended)"));
+        assert!(messages(&broken)[0].ends_with("stays as stored until it is fixed)"));
         assert!(messages(&broken.succeeding(&Settings::default()))[0].ends_with("keeps its last good value)"));
         assert_eq!(
             messages(&settings("colocation-config", r#"{"enabled": true}"#)),

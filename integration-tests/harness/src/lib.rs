@@ -9,6 +9,7 @@
 //!
 //! Objects are JSON values, named by keys such as `Node/n1` and `Pod/default/web`. A method panics with the cause when
 //! it fails; its `try_` twin is for tests that expect a refusal.
+#![expect(clippy::print_stderr, reason = "a panic on a closed stream is harmless in a test tool")]
 
 pub mod case;
 pub mod objects;

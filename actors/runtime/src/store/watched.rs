@@ -20,7 +20,7 @@ pub struct Unreadable {
 /// A store without its view's type, so that the watcher and the write path are compiled once for all kinds.
 pub trait AnyStore: Send + Sync {
     fn target(&self, key: Key) -> Target;
-    fn len(&self) -> usize;
+    fn object_count(&self) -> usize;
     fn has_synced(&self) -> bool;
     /// The version up to which the watch has delivered every change.
     fn cursor(&self) -> Option<ResourceVersion>;
@@ -41,7 +41,7 @@ impl<V: View> AnyStore for Store<V> {
         Target::of::<V>(key)
     }
 
-    fn len(&self) -> usize {
+    fn object_count(&self) -> usize {
         self.count()
     }
 

@@ -1,4 +1,5 @@
 //! Headroom beside a peer, as black boxes on a real control plane with a generated fleet.
+#![expect(clippy::print_stderr, clippy::print_stdout, reason = "a panic on a closed stream is harmless in a test tool")]
 
 mod day;
 mod figures;
