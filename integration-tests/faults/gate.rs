@@ -21,12 +21,15 @@ use super::{
     proxy::{Call, Fate, Verb},
     random::Stormy,
 };
-use crate::quota::gate_rules::{START, controllers, gated, in_gang, is_gated, pods, put, quota};
+use crate::quota::gate_rules::{START, controllers, gated, in_gang, is_gated, pods, put, quota, running};
 
-const SEEDS: u64 = 6;
-const QUOTAS: [&str; 2] = ["a", "b"];
+const SEEDS: u64 = 8;
 const MIN: u32 = 4;
 const MAX: u32 = 8;
+/// The share of each of two quotas that contend for twice as much: above min, and below max and demand.
+const SHARE: u32 = 6;
+/// Marks a pod that is too large ever to go, and keeps its quota's demand high.
+const DEMAND: &str = "example.com/demand";
 
 fn cores<'a>(pods: impl Iterator<Item = &'a Value>) -> u32 {
     let asked = |pod: &Value| pod["spec"]["containers"][0]["resources"]["requests"]["cpu"].to_string();
@@ -34,7 +37,10 @@ fn cores<'a>(pods: impl Iterator<Item = &'a Value>) -> u32 {
 }
 
 fn live(cluster: &MemoryCluster) -> Vec<Value> {
-    pods(cluster).into_iter().filter(|pod| pod["status"]["phase"].is_null()).collect()
+    pods(cluster)
+        .into_iter()
+        .filter(|pod| pod["status"]["phase"].is_null() && pod["metadata"]["labels"][DEMAND].is_null())
+        .collect()
 }
 
 /// A gang's member stays as a finished pod, since nothing here would replace it.
@@ -46,14 +52,14 @@ fn finish(cluster: &MemoryCluster, pod: Value) {
 }
 
 /// Only the test frees room, so a check before each of its actions sees every overspend.
-fn assert_within_limits(cluster: &MemoryCluster, seed: u64) {
+fn assert_within_limits(cluster: &MemoryCluster, quotas: &[String], limit: u32, seed: u64) {
     let pods = live(cluster);
-    for quota in QUOTAS {
+    for quota in quotas.iter().map(String::as_str) {
         let lifted =
             || pods.iter().filter(|pod| pod["metadata"]["labels"][QUOTA_NAME_LABEL] == quota && !is_gated(pod));
         let firm = lifted().filter(|pod| pod["metadata"]["labels"][PREEMPTIBLE_LABEL] == "false");
         let (all, firm) = (cores(lifted()), cores(firm));
-        assert!(all <= MAX && firm <= MIN, "seed {seed}: {quota} has {all} cores lifted, {firm} non-preemptible");
+        assert!(all <= limit && firm <= MIN, "seed {seed}: {quota} has {all} cores lifted, {firm} non-preemptible");
     }
 }
 
@@ -80,13 +86,28 @@ impl Replica {
 async fn storm(seed: u64) {
     let (rng, memory, clock) = (&mut Rng::with_seed(seed), Arc::<MemoryCluster>::default(), Clock::standing_at(START));
     clock.run();
-    put(&memory, objects::node("n", "100", "100Gi"));
-    QUOTAS.iter().for_each(|name| put(&memory, quota(name, MIN, MAX)));
+    // Either two quotas contend throughout, or there is room for all and new quotas appear.
+    let (contends, mut quotas) = (seed % 2 == 1, vec!["a".to_string(), "b".to_string()]);
+    let (limit, capacity) = if contends { (SHARE, 2 * SHARE) } else { (MAX, 1000) };
+    put(&memory, objects::node("n", &capacity.to_string(), "100Gi"));
+    for name in &quotas {
+        put(&memory, quota(name, MIN, MAX));
+        if contends {
+            put(&memory, gated(&format!("demand-{name}"), name, MAX + 1).label(DEMAND, "true"));
+        }
+    }
     let [mut leader, mut standby] = [(); 2].map(|()| Replica::standby(&memory, &clock, rng));
     leader.lead();
     for step in 0..150 {
-        assert_within_limits(&memory, seed);
-        let (quota, priority) = (rng.choice(QUOTAS).unwrap(), json!({"spec": {"priority": rng.u8(..3)}}));
+        assert_within_limits(&memory, &quotas, limit, seed);
+        if !contends && step % 50 == 25 {
+            let (name, until) = (format!("q{step}"), Instant::now() + Duration::from_secs(rng.u64(..60)));
+            leader.cluster.weather.lock().stalled_until.insert(kind::QUOTA, until);
+            put(&memory, quota(&name, MIN, MAX));
+            (0..4).for_each(|index| put(&memory, gated(&format!("{name}-{index}"), &name, 3)));
+            quotas.push(name);
+        }
+        let (quota, priority) = (rng.choice(&quotas).unwrap().as_str(), json!({"spec": {"priority": rng.u8(..3)}}));
         let created = json!({"metadata": {"creationTimestamp": objects::stamp(clock.now())}});
         let new = |suffix, cores| {
             gated(&format!("p{step}{suffix}"), quota, cores).with(priority.clone()).with(created.clone())
@@ -108,7 +129,7 @@ async fn storm(seed: u64) {
                     .weather
                     .lock()
                     .stalled_until
-                    .insert(kind::POD, until);
+                    .insert([kind::POD, kind::POD, kind::QUOTA][rng.usize(..3)], until);
             }
             (18, _) => {
                 leader.session.stop().await.unwrap();
@@ -127,7 +148,7 @@ async fn storm(seed: u64) {
     let mut pause = Duration::from_secs(200);
     while !live(&memory).is_empty() {
         sleep(std::mem::replace(&mut pause, Duration::from_secs(1))).await;
-        assert_within_limits(&memory, seed);
+        assert_within_limits(&memory, &quotas, limit, seed);
         let lifted: Vec<_> = live(&memory).into_iter().filter(|pod| !is_gated(pod)).collect();
         assert!(!lifted.is_empty(), "seed {seed}: stranded: {:#}", json!(live(&memory)));
         lifted.into_iter().for_each(|pod| finish(&memory, pod));
@@ -197,4 +218,72 @@ fn a_pod_that_cannot_be_written_is_reported_and_its_room_goes_to_the_next() {
     let _manager = campaign.launch(&proxy).gate("QuotaSchedulingGate", true).start();
     until("the next is lifted", || !is_gated(&plane.get("Pod/default/good")));
     until("it is reported", || plane.warnings().iter().any(|it| it.contains("cannot lift the gate of default/bad")));
+}
+
+#[test]
+fn the_pods_of_a_quota_that_the_watch_has_not_shown_stay_gated() {
+    let mut campaign = Campaign::new();
+    let (proxy, plane) = (campaign.proxy(), &campaign.plane);
+    plane.create(&objects::node("n", "100", "100Gi"));
+    let _manager = campaign.launch(&proxy).gate("QuotaSchedulingGate", true).start();
+    let is_watch = |call: &Call| call.is(Verb::Watch, "elasticquotas");
+    await_call(&proxy, "it watches quotas", is_watch);
+    proxy.inflict(Fate::Hold, is_watch);
+    plane.create(&quota("a", 0, 4));
+    (0..10).for_each(|index| drop(plane.create(&gated(&format!("p{index}"), "a", 1))));
+    plane.create(&gated("unlimited", "none", 1));
+    let lifted = || plane.list("Pod").iter().filter(|pod| !is_gated(pod)).count();
+    until("the pod with no quota is lifted", || !is_gated(&plane.get("Pod/default/unlimited")));
+    assert_eq!(lifted(), 1);
+    proxy.heal();
+    until("the quota is full", || lifted() == 5);
+}
+
+#[test]
+fn a_new_leader_warns_while_it_cannot_write_to_pods_and_goes_on_to_one_that_it_can() {
+    let mut campaign = Campaign::new();
+    let (proxy, plane) = (campaign.proxy(), &campaign.plane);
+    plane.create(&objects::node("n", "100", "100Gi"));
+    plane.create(&quota("a", 0, 20));
+    (0..11).for_each(|index| drop(plane.create(&gated(&format!("bad{index}"), "a", 1))));
+    plane.create(&gated("good", "a", 1));
+    proxy.inflict(Fate::Refuse(403), |call| call.is(Verb::Patch, "pods") && call.name != "good");
+    let _manager = campaign.launch(&proxy).gate("QuotaSchedulingGate", true).start();
+    until("it warns", || plane.warnings().iter().any(|it| it.contains("no gate is lifted until the new leader")));
+    until("the last pod is lifted", || !is_gated(&plane.get("Pod/default/good")));
+}
+
+#[test]
+fn a_gang_that_has_lost_a_member_is_evicted_whole_though_the_waiting_pod_has_gone() {
+    let mut campaign = Campaign::new();
+    let (proxy, plane) = (campaign.proxy(), &campaign.plane);
+    let at_once = json!({"spec": {"terminationGracePeriodSeconds": 0}});
+    let member = |name| in_gang(running(name, "borrower", 5), "job", 2).with(at_once.clone());
+    let quotas = [quota("lender", 5, 5), quota("borrower", 0, 10)];
+    let pods = [member("g1"), member("g2"), gated("back", "lender", 5)];
+    for object in [objects::node("n", "10", "10Gi")].iter().chain(&quotas).chain(&pods) {
+        plane.create(object);
+    }
+    proxy.inflict(Fate::Refuse(500), |call| call.is_write() && call.name == "g2");
+    let _manager = campaign.launch(&proxy).gate("QuotaSchedulingGate", true).arg("--quota-reclaim-after=1s").start();
+    until("the first member is evicted", || plane.find("Pod/default/g1").is_none());
+    until("the second is refused", || plane.warnings().iter().any(|it| it.contains("cannot evict default/g2")));
+    plane.delete("Pod/default/back");
+    proxy.heal();
+    until("the second follows", || plane.find("Pod/default/g2").is_none());
+}
+
+#[test]
+fn lifts_keep_to_their_own_rate_limit() {
+    let mut campaign = Campaign::new();
+    let (proxy, plane) = (campaign.proxy(), &campaign.plane);
+    plane.create(&objects::node("n", "100", "100Gi"));
+    plane.create(&quota("a", 0, 20));
+    (0..14).for_each(|index| drop(plane.create(&gated(&format!("p{index}"), "a", 1))));
+    let limits = ["--quota-gate-qps=2", "--rest-config-qps=1000"];
+    let _manager = campaign.launch(&proxy).gate("QuotaSchedulingGate", true).args(limits).start();
+    until("all are lifted", || !plane.list("Pod").iter().any(is_gated));
+    // After a burst of two, the other twelve take six seconds.
+    let writes = proxy.calls(|call| call.is(Verb::Patch, "pods"));
+    assert!(writes[writes.len() - 1].arrived - writes[0].arrived >= Duration::from_secs(4));
 }

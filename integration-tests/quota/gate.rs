@@ -122,3 +122,14 @@ fn reclaiming_evicts_through_the_eviction_api_and_passes_over_a_pod_that_a_budge
     eventually_eq("the lender's pod is placed", "n", || plane.get("Pod/default/back")["spec"]["nodeName"].clone());
     assert!(plane.find("Pod/default/plain").is_none() && plane.find("Pod/default/protected").is_some());
 }
+
+#[test]
+fn no_pod_is_gated_without_the_webhook_that_keeps_others_from_lifting() {
+    let plane = ControlPlane::borrow();
+    cluster(&plane);
+    let manager = launch(&plane).gate("PodValidatingWebhook", false).webhooks().start();
+    eventually_eq("it does not enforce", Some(0.0), || manager.metrics().sum("headroom_quota_gate_enforcing", &[]));
+    eventually("it says why", || {
+        manager.log().contains("no pod is gated: the feature gate PodValidatingWebhook is off")
+    });
+}

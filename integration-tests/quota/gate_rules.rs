@@ -14,7 +14,7 @@ use headroom_model::{
     views::quota::PARENT_LABEL,
 };
 use headroom_replay::{Session, in_virtual_time};
-use headroom_runtime::{Child, cluster::MemoryCluster};
+use headroom_runtime::{Child, Page, cluster::MemoryCluster};
 use serde_json::{Value, json};
 
 use crate::ran::{Ran, command};
@@ -58,7 +58,7 @@ pub fn pods(cluster: &MemoryCluster) -> Vec<Value> {
     cluster.keys(kind::POD).iter().filter_map(|key| cluster.object(kind::POD, key.as_str())).collect()
 }
 
-fn running(name: &str, quota: &str, cores: u32) -> Value {
+pub fn running(name: &str, quota: &str, cores: u32) -> Value {
     pod(name, quota, cores).with(json!({"spec": {"nodeName": "n"}, "status": {"phase": "Running"}}))
 }
 
@@ -115,6 +115,13 @@ impl Cluster {
 
     fn bound(&self) -> String {
         self.names(|pod| pod["spec"]["nodeName"].is_string())
+    }
+
+    /// The messages of the Events about a pod.
+    fn events(&self, name: &str) -> String {
+        let (cluster, keys) = (&self.0.cluster, self.0.cluster.keys(kind::EVENT));
+        let events = keys.iter().filter_map(|key| cluster.object(kind::EVENT, key.as_str()));
+        events.filter(|event| event["involvedObject"]["name"] == name).map(|it| it["message"].to_string()).collect()
     }
 
     fn reason(&self, name: &str) -> String {
@@ -203,6 +210,8 @@ fn a_pod_that_fits_no_node_stops_being_charged_but_no_more_than_max_is_let_off()
         cluster.patch("p2", unschedulable).await;
         cluster.pass(3600).await;
         assert_eq!(cluster.waiting(), "p3");
+        assert!(cluster.events("p1").contains("offers its room"));
+        assert!(cluster.events("p2").contains("still holds room") && !cluster.events("p2").contains("offers"));
     });
 }
 
@@ -212,6 +221,7 @@ fn a_pod_that_no_scheduler_has_tried_stays_charged() {
         cluster.create([gated("p1", "a", 4), gated("p2", "a", 4)]).await;
         cluster.pass(3600).await;
         assert_eq!(cluster.waiting(), "p2");
+        assert!(cluster.events("p1").contains("check its schedulerName"));
     });
 }
 
@@ -250,6 +260,37 @@ fn grouped_gangs_wait_for_their_pod_group_and_for_room_in_every_quota() {
         cluster.create([grouped(group)]).await;
         assert_eq!(cluster.waiting(), "x1 y1");
         cluster.delete("held").await;
+        assert_eq!(cluster.waiting(), "");
+    });
+}
+
+#[test]
+fn a_replacement_does_not_wait_for_a_grouped_gang_that_has_come_and_gone() {
+    scenario("", &[quota("a", 0, 4)], async |cluster| {
+        let member = |name, gang, minimum| {
+            in_gang(gated(name, "a", 1), gang, minimum)
+                .annotation(&format!("{GANG}groups"), r#"["default/x", "default/y"]"#)
+        };
+        cluster.create([member("x1", "x", 2), member("x2", "x", 2), member("y1", "y", 1)]).await;
+        cluster.delete("y1").await;
+        cluster.delete("x2").await;
+        cluster.create([member("x3", "x", 2)]).await;
+        assert_eq!(cluster.waiting(), "");
+    });
+}
+
+#[test]
+fn a_gang_pod_wakes_only_the_quotas_that_wait_for_its_group() {
+    scenario("", &[quota("a", 0, 4), quota("b", 0, 4)], async |cluster| {
+        let waits = in_gang(gated("x1", "a", 1), "x", 1).annotation(&format!("{GANG}groups"), r#"["default/y"]"#);
+        cluster.create([waits]).await;
+        let help = "Keys that a reconciler has reconciled.";
+        let reconciles = cluster.0.handle.metrics.counter(Page::Main, "headroom_reconciles_total", help, &["actor"]);
+        let reconciles = reconciles.with_label_values(&["quotagate"]);
+        let before = reconciles.get();
+        cluster.create([in_gang(running("z1", "none", 0), "z", 1)]).await;
+        assert!(before > 0 && reconciles.get() == before);
+        cluster.create([in_gang(running("y1", "b", 1), "y", 1)]).await;
         assert_eq!(cluster.waiting(), "");
     });
 }
@@ -335,6 +376,35 @@ fn a_gang_is_evicted_whole_or_not_at_all() {
         cluster.create([gated("back", "lender", 1)]).await;
         cluster.pass(600).await;
         assert_eq!(cluster.bound(), "f1 f2 top");
+    });
+}
+
+#[test]
+fn a_pod_that_evictions_do_not_help_gets_three_rounds_and_none_once_it_is_overdue() {
+    for (flags, borrows_after, evicted) in [("--quota-unplaced-after=0s", 0, 3), ("", 700, 0)] {
+        borrowing(&format!("{RECLAIM} --quota-limit=max {flags}"), async |cluster| {
+            cluster.create([gated("impossible", "lender", 3)]).await;
+            cluster.pass(borrows_after).await;
+            for round in 0..6 {
+                cluster.create([running(&format!("b{round}"), "borrower", 10)]).await;
+                cluster.pass(120).await;
+            }
+            assert_eq!(cluster.bound().split(' ').count(), 6 - evicted, "{flags}");
+        });
+    }
+}
+
+#[test]
+fn a_search_that_finds_no_victim_is_not_repeated_until_the_next_round() {
+    borrowing(RECLAIM, async |cluster| {
+        cluster
+            .create([running("b", "borrower", 10).label(PREEMPTIBLE_LABEL, "false"), gated("back", "lender", 3)])
+            .await;
+        cluster.pass(62).await;
+        cluster.patch("b", json!({}).label(PREEMPTIBLE_LABEL, "true")).await;
+        assert_eq!(cluster.bound(), "b");
+        cluster.pass(20).await;
+        assert_eq!(cluster.bound(), "");
     });
 }
 

@@ -61,6 +61,9 @@ async fn check(handle: Handle, options: Options) -> Result<Result<Text, &'static
     if !options.gates.is_on(Gate::PodMutatingWebhook) {
         return Ok(Err("the feature gate PodMutatingWebhook is off"));
     }
+    if !options.gates.is_on(Gate::PodValidatingWebhook) {
+        return Ok(Err("the feature gate PodValidatingWebhook is off, so anyone could lift a gate"));
+    }
     let patch_pods = json!({"verb": "patch", "resource": "pods", "namespace": options.quota_gate.namespace});
     if ask(&handle, &CAN_I, json!({"spec": {"resourceAttributes": patch_pods}})).await?["status"]["allowed"] != true {
         return Ok(Err("Headroom has no right to patch pods, so it could not lift a gate"));
@@ -105,7 +108,7 @@ impl Checker {
                 Err(cause) => tracing::warn!("QuotaSchedulingGate is on, but no pod is gated: {cause}"),
             }
         }
-        let help = "1 if new pods get the scheduling gate, and 0 if Headroom could not lift it.";
+        let help = "1 if new pods get the scheduling gate, and 0 if Headroom could not lift or protect it.";
         let enforcing = self.handle.metrics.gauge(Page::Main, "headroom_quota_gate_enforcing", help, &[]);
         enforcing.with_label_values::<&str>(&[]).set(access.lifter().is_some().into());
         self.child_handle.ready();

@@ -6,21 +6,28 @@
 use std::{sync::Arc, time::Duration};
 
 use headroom_model::{ResourceVersion, Timestamp, views::Pod};
-use headroom_runtime::{AnyStore, Handle, ReconcileContext, Store};
+use headroom_runtime::{AnyStore, Event, Handle, ReconcileContext, Store};
 
-use crate::writes::{Action, Outcome, PodWrite};
+use crate::{
+    COMPONENT,
+    queues::Pods,
+    writes::{Action, Outcome, PodWrite},
+};
 
 /// After this long another pod is tried as well, in case the first cannot be written.
 const NEXT_POD: Duration = Duration::from_secs(1);
 /// After a restore of etcd, the version that is awaited may never come.
 const START_OVER: Duration = Duration::from_secs(60);
+/// A Warning is raised after this many attempts with no success.
+const WARN_AFTER: usize = 10;
 
 #[derive(Default)]
 pub struct CatchUp {
     /// It begins only once there is a pod to lift, so that a restart writes nothing otherwise.
     pub is_wanted: bool,
     pub is_done: bool,
-    attempts: Vec<Outcome>,
+    attempts: usize,
+    outcomes: Vec<Outcome>,
     attempted_at: Option<Timestamp>,
     awaited: Option<ResourceVersion>,
 }
@@ -28,7 +35,7 @@ pub struct CatchUp {
 impl CatchUp {
     /// Call this before draining the pods. Returns whether it has just caught up.
     pub fn advance(&mut self, pods: &Store<Pod>) -> bool {
-        if self.is_done || !self.attempts.iter().any(|outcome| outcome.get() == Some(&true)) {
+        if self.is_done || !self.outcomes.iter().any(|outcome| outcome.get() == Some(&true)) {
             return false;
         }
         // The reply to the write is in the store by now.
@@ -37,19 +44,30 @@ impl CatchUp {
         self.is_done
     }
 
-    pub fn write(&mut self, waiting: &[&Arc<Pod>], handle: &Handle, term: u64, cx: &mut ReconcileContext) {
+    /// Takes the queues in turn, and the pods of each in turn, so that every waiting pod is tried in the end.
+    pub fn write(&mut self, queues: &[&Pods], handle: &Handle, term: u64, cx: &mut ReconcileContext) {
         let patience = if self.awaited.is_some() { START_OVER } else { NEXT_POD };
-        if waiting.is_empty() || self.attempted_at.is_some_and(|time| cx.now() < time + patience) {
+        if queues.is_empty() || self.attempted_at.is_some_and(|time| cx.now() < time + patience) {
             return;
         }
         if self.awaited.is_some() {
             *self = Self { is_wanted: true, ..Self::default() };
         }
-        let pod = waiting[self.attempts.len() % waiting.len()];
-        if let Some(write) = PodWrite::new(handle, Some(term), pod, Action::Touch(cx.now())) {
-            self.attempts.push(write.outcome.clone());
-            self.attempted_at = Some(cx.now());
-            cx.ensure(pod.key.clone(), write);
+        let queue = &queues[self.attempts % queues.len()].waiting;
+        let Some(pod) = queue.values().nth(self.attempts / queues.len() % queue.len().max(1)) else { return };
+        let Some(write) = PodWrite::new(handle, Some(term), pod, Action::Touch(cx.now())) else { return };
+        if self.attempts == WARN_AFTER {
+            let message = format!(
+                "no gate is lifted until the new leader has annotated a waiting pod, and {WARN_AFTER} attempts have \
+                 not succeeded; an admission webhook or policy may be refusing updates to pods"
+            );
+            cx.report(Event::warning::<Pod>(&pod.key, COMPONENT, "LeaderSyncFailed", message));
         }
+        // A write that the writer has dropped can no longer succeed.
+        self.outcomes.retain(|outcome| Arc::strong_count(outcome) > 1 || outcome.get() == Some(&true));
+        self.outcomes.push(write.outcome.clone());
+        self.attempts += 1;
+        self.attempted_at = Some(cx.now());
+        cx.ensure(pod.key.clone(), write);
     }
 }

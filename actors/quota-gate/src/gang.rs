@@ -28,20 +28,33 @@ impl Queues {
     }
 
     /// The gang, and those that it is grouped with.
-    fn group(&self, gang: &Key) -> BTreeSet<Key> {
+    pub(crate) fn group(&self, gang: &Key) -> BTreeSet<Key> {
         self.settings(gang).into_iter().flat_map(|settings| settings.group).chain([gang.clone()]).collect()
     }
 
-    pub(crate) fn quorum(&self, gang: &Key) -> Result<Quorum, Reason> {
-        let mut quorum = Quorum { pods: Vec::new(), has_started: false };
-        for gang in self.group(gang) {
-            let minimum = self.settings(&gang).ok_or_else(|| Reason::GangUndefined(gang.clone()))?.minimum as usize;
+    /// Whether this member shows that its gang has started.
+    fn has_run(&self, pod: &Pod) -> bool {
+        !pod.terminating && (pod.phase == Phase::Finished || !self.is_waiting(pod) && self.obstacle(pod).is_none())
+    }
+
+    pub(crate) fn quorum(&self, own: &Key) -> Result<Quorum, Reason> {
+        let (mut quorum, group) = (Quorum { pods: Vec::new(), has_started: false }, self.group(own));
+        // A replacement must not wait for members, or whole gangs, that have finished or were deleted. A pod that no
+        // quota limits never waited for the other gangs, so it shows nothing about them.
+        let group_has_run = group
+            .iter()
+            .flat_map(|gang| self.members(gang))
+            .any(|pod| self.has_run(pod) && !self.quota_of(pod).is_empty());
+        for gang in group {
+            let minimum = match self.settings(&gang) {
+                Some(settings) => settings.minimum as usize,
+                None if group_has_run && gang != *own => continue,
+                None => return Err(Reason::GangUndefined(gang)),
+            };
             let live = self.members(&gang).filter(|pod| pod.phase != Phase::Finished && !pod.terminating);
-            let lifted = live.clone().filter(|pod| !self.is_waiting(pod) && self.obstacle(pod).is_none()).count();
+            let lifted = live.clone().filter(|pod| self.has_run(pod)).count();
             let mut ready: Vec<_> = live.filter(|pod| self.is_waiting(pod) && self.obstacle(pod).is_none()).collect();
-            // A replacement must not wait for members that have finished or were deleted.
-            let has_run = lifted > 0 || self.members(&gang).any(|pod| pod.phase == Phase::Finished && !pod.terminating);
-            if ready.len() < minimum && !has_run {
+            if ready.len() < minimum && !group_has_run && !self.members(&gang).any(|pod| self.has_run(pod)) {
                 return Err(Reason::GangIncomplete { gang, minimum });
             }
             ready.sort_by_cached_key(|pod| rank(pod));

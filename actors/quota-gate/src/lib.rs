@@ -4,6 +4,7 @@
 
 mod access;
 mod catch_up;
+mod eviction;
 mod gang;
 mod metrics;
 mod plan;
@@ -12,6 +13,7 @@ mod reason;
 mod reclaim;
 mod reconciler;
 mod release;
+mod unplaced;
 mod writes;
 
 use headroom_model::{

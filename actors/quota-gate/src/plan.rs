@@ -138,17 +138,10 @@ impl Pass<'_> {
 }
 
 impl Queues {
-    /// When a lifted pod that the scheduler has found no node for stops being charged.
-    pub(crate) fn uncharged_at(&self, pod: &Pod) -> Option<Timestamp> {
-        let unbound = pod.unbound.as_ref().filter(|unbound| unbound.is_unschedulable)?;
-        Some(unbound.lifted.unwrap_or(pod.created_at()) + self.options.unplaced_after?)
-    }
-
     pub fn room(&self, quota: &Quota, shares: Shares, now: Timestamp) -> Option<Room> {
         let limit = if self.options.limit == QuotaLimit::Max { quota.max.clone() } else { shares(quota)? };
         let (mut charged, mut uncharged) = (Usage::default(), Usage::default());
-        let branch = self.quotas.with_descendants([quota.name.as_str()].into_iter());
-        for pods in branch.into_iter().filter_map(|name| self.quotas.get(name)).flat_map(|it| self.pods_in(it)) {
+        for pods in self.pods_under(quota) {
             charged.all.apply(Sign::Plus, pods.bound.all.iter());
             charged.non_preemptible.apply(Sign::Plus, pods.bound.non_preemptible.iter());
             for pod in pods.lifted.values() {
@@ -203,7 +196,8 @@ impl Queues {
                 pod.gang.as_ref().filter(|_| outcome.is_ok()).and_then(|gang| quorums.get_mut(&gang.id))
             {
                 let mut unit = quorum.as_mut().map(|it| std::mem::take(&mut it.pods)).unwrap_or_default();
-                unit.retain(|member| !in_quorums.contains(&member.key));
+                // A member with no known quota is lifted only once the API server confirms that it has none.
+                unit.retain(|member| !in_quorums.contains(&member.key) && !self.quota_of(member).is_empty());
                 if !unit.is_empty() {
                     match pass.admit(quota, pod, &unit) {
                         Ok(()) => {

@@ -110,7 +110,11 @@ impl Queues {
 
     /// The name of the quota that limits these pods. Empty if there is none, or it is built in.
     pub(crate) fn limiting(&self, membership: &Membership) -> Text {
-        let quota = self.quotas.quota_for(membership, self.gates).and_then(|name| self.quotas.get(name));
+        self.limiting_among(&self.quotas, membership)
+    }
+
+    pub(crate) fn limiting_among(&self, quotas: &Hierarchy, membership: &Membership) -> Text {
+        let quota = quotas.quota_for(membership, self.gates).and_then(|name| quotas.get(name));
         quota.filter(|quota| !quota.is_built_in()).map_or_else(|| "".into(), |quota| quota.name.clone())
     }
 
@@ -122,6 +126,12 @@ impl Queues {
     pub(crate) fn pods_in(&self, quota: &Quota) -> impl Iterator<Item = &Pods> {
         let own = Membership::candidates(quota).into_iter().filter(|it| self.limiting(it) == quota.name);
         own.filter_map(|membership| self.pods.get(&membership))
+    }
+
+    /// The quota's own pods, and those of the quotas below it.
+    pub(crate) fn pods_under<'a>(&'a self, quota: &'a Quota) -> impl Iterator<Item = &'a Pods> {
+        let branch = self.quotas.with_descendants([quota.name.as_str()].into_iter());
+        branch.into_iter().filter_map(|name| self.quotas.get(name)).flat_map(|it| self.pods_in(it))
     }
 
     pub(crate) fn all(&self) -> impl Iterator<Item = (&Membership, &Pods)> {

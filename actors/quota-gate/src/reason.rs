@@ -30,7 +30,7 @@ pub fn no_room_headline(quota: &str) -> String {
 }
 
 impl Reason {
-    /// A headline, and perhaps details after a semicolon. Neither has a figure that moves.
+    /// A headline, and perhaps details after a semicolon. Neither contains a changing number, which would cause writes.
     pub fn message(&self, quota: &str) -> String {
         let no_room = no_room_headline(quota);
         match self {

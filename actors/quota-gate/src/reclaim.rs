@@ -1,6 +1,11 @@
 //! Takes back what a quota has borrowed, once another quota's pods need it.
 
-use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use headroom_model::{
     Key, Resources, Text, Timestamp,
@@ -10,11 +15,7 @@ use headroom_model::{
 use headroom_quota::sums::{Sign, Sums};
 use headroom_runtime::{Handle, ReconcileContext};
 
-use crate::{
-    Queues,
-    plan::Shares,
-    writes::{Action, Outcome, PodWrite},
-};
+use crate::{Queues, eviction::Eviction, plan::Shares, unplaced::lifted_at};
 
 /// A pod that has been lifted for less than this may simply not have had its turn in the scheduler.
 const SCHEDULING: Duration = Duration::from_secs(10);
@@ -23,9 +24,11 @@ const BETWEEN_ROUNDS: Duration = Duration::from_secs(20);
 /// A victim that is still terminating after this long delays no further round.
 const LONGEST_TERMINATION: Duration = Duration::from_secs(300);
 /// A pod that could not be evicted is passed over for this long.
-const PASSED_OVER: Duration = Duration::from_secs(120);
+const EVICTION_BACKOFF: Duration = Duration::from_secs(120);
+/// A pod that has no node after this many rounds of evictions is taken to need something other than room.
+const MAX_ROUNDS: u32 = 3;
 
-/// What the quotas of one tree lack within their shares, and one of the pods that wait for it.
+/// Per tree: unmet requests within shares, and one waiting pod.
 type Needs = BTreeMap<Option<Text>, (Resources, Arc<Pod>)>;
 
 fn less(mut amounts: Resources, taken: &Resources) -> Resources {
@@ -72,14 +75,12 @@ impl Queues {
         bound
     }
 
-    /// Only lifted pods count: a gated one would not start however many others were evicted.
-    fn needs(&self, shares: Shares, lifted_before: Timestamp) -> Needs {
-        let mut needs = Needs::new();
+    /// With the pods that make them up. Only lifted pods count: a gated one would not start however many were evicted.
+    fn needs(&self, shares: Shares, counts: impl Fn(&Pod) -> bool) -> (Needs, Vec<Arc<Pod>>) {
+        let (mut needs, mut counted) = (Needs::new(), Vec::new());
         for quota in self.quotas.iter() {
-            let lifted_at = |pod: &Pod| pod.unbound.as_ref().and_then(|it| it.lifted).unwrap_or(pod.created_at());
             let lifted = self.pods_in(quota).flat_map(|pods| pods.lifted.values());
-            let unplaced: Vec<_> =
-                lifted.filter(|pod| !pod.has_quota_gate() && lifted_at(pod) <= lifted_before).collect();
+            let unplaced: Vec<_> = lifted.filter(|pod| !pod.has_quota_gate() && counts(pod)).collect();
             let Some((first, share)) = unplaced.first().and_then(|first| Some((*first, shares(quota)?))) else {
                 continue;
             };
@@ -88,24 +89,44 @@ impl Queues {
             let need = at_most(&asked, &less(share, &self.bound(quota)));
             if !need.is_empty() {
                 needs.entry(self.tree(quota)).or_insert_with(|| (Resources::default(), first.clone())).0.add(&need);
+                counted.extend(unplaced.into_iter().cloned());
             }
         }
-        needs
+        (needs, counted)
+    }
+
+    fn tree_of(&self, pod: &Pod) -> Option<Text> {
+        self.tree(self.quotas.get(&self.quota_of(pod))?)
+    }
+
+    /// The bound pods of each quota.
+    fn bound_pods(&self, handle: &Handle) -> BTreeMap<Text, Vec<Arc<Pod>>> {
+        let mut by_quota = BTreeMap::<_, Vec<_>>::new();
+        let pods = handle.store::<Pod>().all().into_iter().map(|(_, pod)| pod);
+        for pod in pods.filter(|pod| pod.node.is_some() && pod.phase != Phase::Finished) {
+            by_quota.entry(self.quota_of(&pod)).or_default().push(pod);
+        }
+        by_quota
     }
 }
 
 #[derive(Default)]
 pub struct Reclaimer {
     over_since: BTreeMap<Text, Timestamp>,
-    /// The last round's victims.
-    victims: BTreeMap<Key, Outcome>,
+    /// The last round's evictions, and the pods that it was for.
+    round: Vec<Eviction>,
+    round_for: Vec<Arc<Pod>>,
+    /// Those of earlier rounds that may yet have to be finished.
+    unfinished: Vec<Eviction>,
+    /// How many rounds have evicted for each waiting pod, by its key and creation time.
+    rounds: BTreeMap<(Key, u32), u32>,
     evicted_at: Timestamp,
     next_round: Timestamp,
-    passed_over_until: BTreeMap<Key, Timestamp>,
+    backoff_until: BTreeMap<Key, Timestamp>,
 }
 
 impl Reclaimer {
-    /// Evicts what is due. Returns whether any quota is over its share, so that it should be called again.
+    /// Evicts what is due. Returns whether it should be called again.
     pub fn reconcile(
         &mut self,
         queues: &Queues,
@@ -121,67 +142,92 @@ impl Reclaimer {
         self.over_since = over.iter().map(|(quota, _)| since(quota)).collect();
         over.retain(|(quota, _)| self.over_since[&quota.name] + after <= now);
 
+        for eviction in &mut self.round {
+            eviction.finish(handle, term, cx);
+        }
+        self.unfinished.retain_mut(|eviction| eviction.finish(handle, term, cx));
+
         let pods = handle.store::<Pod>();
         let is_terminating = |key: &Key| pods.get(key.as_str()).is_some_and(|pod| pod.terminating);
-        if now < self.evicted_at + LONGEST_TERMINATION && self.victims.keys().any(is_terminating) {
+        let mut victims = self.round.iter().flat_map(|eviction| &eviction.victims);
+        if now < self.evicted_at + LONGEST_TERMINATION && victims.any(|victim| is_terminating(&victim.key)) {
             self.next_round = now + BETWEEN_ROUNDS;
         }
         if now < self.next_round && !over.is_empty() {
             return true;
         }
-        let earlier = std::mem::take(&mut self.victims);
-        let refused = earlier.iter().filter(|(_, outcome)| outcome.get() == Some(&false));
-        self.passed_over_until.extend(refused.map(|(key, _)| (key.clone(), now + PASSED_OVER)));
-        self.passed_over_until.retain(|_, until| *until > now);
+        self.end_round(queues, handle, cx);
 
-        let mut needs = if over.is_empty() { Needs::new() } else { queues.needs(shares, now - after.min(SCHEDULING)) };
+        // The time that a pod has to find a node runs from when evictions could first be made for it.
+        let counts = |pod: &Pod| {
+            lifted_at(pod) + after.min(SCHEDULING) <= now
+                && queues.overdue_at(pod).is_none_or(|time| now < time + after)
+                && self.rounds.get(&(pod.key.clone(), pod.created)).is_none_or(|rounds| *rounds < MAX_ROUNDS)
+        };
+        let (mut needs, counted) = if over.is_empty() { Default::default() } else { queues.needs(shares, counts) };
+        self.round_for = counted;
+        let mut bound = None;
         for (quota, excess) in over {
-            let Some((need, waiting)) = needs.get_mut(&queues.tree(quota)) else { continue };
-            for (unit, frees) in self.victims_in(quota, excess, need, queues, handle) {
+            let need = needs.get_mut(&queues.tree(quota)).filter(|(need, _)| !at_most(&excess, need).is_empty());
+            let Some((need, waiting)) = need else { continue };
+            // This visits every pod, so it counts as a round even if it finds no victim.
+            let own = bound.get_or_insert_with(|| queues.bound_pods(handle)).remove(&quota.name).unwrap_or_default();
+            self.next_round = now + BETWEEN_ROUNDS;
+            for (unit, frees) in self.victims_among(&own, quota, excess, need, queues) {
                 *need = less(need.clone(), &frees);
-                for pod in unit {
-                    let why = format!(
-                        "evicted because the quota {} is over its share, and {} needs the room",
-                        quota.name, waiting.key
-                    );
-                    let Some(write) = PodWrite::new(handle, term, &pod, Action::Evict(waiting.clone(), why)) else {
-                        continue;
-                    };
-                    self.victims.insert(pod.key.clone(), write.outcome.clone());
-                    cx.ensure(pod.key.clone(), write);
-                    (self.evicted_at, self.next_round) = (now, now + BETWEEN_ROUNDS);
-                }
+                let why = format!(
+                    "evicted because the quota {} is over its share, and {} needs the room",
+                    quota.name, waiting.key
+                );
+                self.round.push(Eviction::start(&unit, waiting.clone(), why, handle, term, cx));
+                self.evicted_at = now;
             }
         }
-        let unsent =
-            earlier.into_iter().filter(|(key, outcome)| outcome.get().is_none() && !self.victims.contains_key(key));
-        unsent.for_each(|(key, _)| cx.retract::<Pod>(key));
-        !self.over_since.is_empty()
+        !self.over_since.is_empty() || !self.unfinished.is_empty()
     }
 
-    /// Single pods and whole gangs, each with what it frees in this quota.
-    fn victims_in(
+    /// Counts the round against the pods that it was for, and cancels the evictions that have not begun.
+    fn end_round(&mut self, queues: &Queues, handle: &Handle, cx: &mut ReconcileContext) {
+        let (pods, now) = (handle.store::<Pod>(), cx.now());
+        let begun = self.round.iter().filter(|eviction| eviction.cause.has_begun());
+        let trees: BTreeSet<_> = begun.map(|eviction| queues.tree_of(&eviction.cause.waiting)).collect();
+        for pod in self.round_for.drain(..).filter(|pod| trees.contains(&queues.tree_of(pod))) {
+            *self.rounds.entry((pod.key.clone(), pod.created)).or_default() += 1;
+        }
+        self.rounds.retain(|(key, _), _| pods.get(key.as_str()).is_some_and(|pod| pod.node.is_none()));
+        self.backoff_until.retain(|_, until| *until > now);
+        for eviction in self.round.drain(..) {
+            for victim in eviction.victims.iter().filter(|victim| victim.running(&pods).is_some()) {
+                if eviction.cause.has_begun() || victim.outcome.set(false).is_err() {
+                    self.backoff_until.insert(victim.key.clone(), now + EVICTION_BACKOFF);
+                }
+            }
+            // A cancelled eviction may already be in flight.
+            self.unfinished.extend((eviction.victims.len() > 1).then_some(eviction));
+        }
+    }
+
+    /// Of a quota's bound pods, single ones and whole gangs, each with what it frees.
+    fn victims_among(
         &self,
+        bound: &[Arc<Pod>],
         quota: &Quota,
         mut excess: Resources,
         need: &Resources,
         queues: &Queues,
-        handle: &Handle,
     ) -> Vec<(Vec<Arc<Pod>>, Resources)> {
-        if at_most(&excess, need).is_empty() {
-            return Vec::new();
-        }
-        let counts =
-            |pod: &Pod| pod.node.is_some() && pod.phase != Phase::Finished && queues.quota_of(pod) == quota.name;
-        let may_go = |pod: &Arc<Pod>| pod.preemptible && !self.passed_over_until.contains_key(&pod.key);
-        let mut candidates = BTreeMap::new();
-        for (_, pod) in handle.store::<Pod>().all().into_iter().filter(|(_, pod)| counts(pod)) {
+        let may_go = |pod: &Arc<Pod>| pod.preemptible && !self.backoff_until.contains_key(&pod.key);
+        let (mut candidates, mut gangs) = (BTreeMap::new(), BTreeSet::new());
+        for pod in bound {
             if pod.terminating {
-                excess = less(excess, queues.requests(&pod));
+                excess = less(excess, queues.requests(pod));
+                continue;
+            }
+            if pod.gang.as_ref().is_some_and(|gang| !gangs.insert(&gang.id)) {
                 continue;
             }
             // A gang is as important as its most important member, and is spared if it reaches into another quota.
-            let unit = queues.evicted_with(&pod);
+            let unit = queues.evicted_with(pod);
             let importance =
                 unit.iter().map(|pod| (pod.priority, Reverse(pod.created), Reverse(pod.key.clone()))).max();
             if !candidates.contains_key(&importance)

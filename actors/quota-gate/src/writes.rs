@@ -16,7 +16,7 @@ use headroom_runtime::{
 };
 use serde_json::json;
 
-use crate::{COMPONENT, release_patch};
+use crate::{COMPONENT, eviction::Cause, release_patch};
 
 /// Set once a write has succeeded (true), or the API server has refused it (false). It is not sent again after either.
 pub type Outcome = Arc<OnceLock<bool>>;
@@ -26,8 +26,7 @@ pub enum Action {
     /// Changes the pod for the sake of a new version.
     Touch(Timestamp),
     Explain(String),
-    /// With the pod that needs the room, and the text of the Event.
-    Evict(Arc<Pod>, String),
+    Evict(Arc<Cause>),
 }
 
 pub struct PodWrite {
@@ -74,12 +73,14 @@ impl Desired for PodWrite {
             Action::Touch(time) => patch["metadata"]["annotations"][LEADER_SYNC_ANNOTATION] = json!(time),
             Action::Explain(message) => patch["metadata"]["annotations"][WAITING_ANNOTATION] = json!(message),
             // A running pod's status changes too often for a condition on its version. The writer adds its UID.
-            Action::Evict(waiting, _) => {
+            Action::Evict(cause) => {
                 let metadata = json!({"name": self.key.name(), "namespace": self.key.namespace()});
                 let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata});
+                let (change, waiting) = (Change::from(Write::Post("eviction", eviction)), &cause.waiting);
                 let still_waits = LiveCheck::new(self.pods.clone(), waiting.key.clone(), Some(waiting.clone()));
+                // The rest of a gang follows its first member, whatever has become of the waiting pod.
                 return (!pod.terminating)
-                    .then(|| Change::from(Write::Post("eviction", eviction)).provided(still_waits));
+                    .then(|| if cause.has_begun() { change } else { change.provided(still_waits) });
             }
         }
         (self.pods.stored(self.key.as_str())?.version == self.base).then(|| Change::patch(patch).if_unchanged())
@@ -95,8 +96,12 @@ impl Desired for PodWrite {
         self.outcome.set(result.is_ok()).ok();
         let warning = |reason, message: String| Some(Event::warning::<Pod>(&self.key, COMPONENT, reason, message));
         match (&self.action, result) {
-            (Action::Evict(_, why), Ok(())) => Some(Event::notice::<Pod>(&self.key, COMPONENT, "QuotaReclaimed", why)),
-            (Action::Evict(..), Err(error)) => {
+            (Action::Evict(cause), Ok(())) => {
+                cause.begin();
+                Some(Event::notice::<Pod>(&self.key, COMPONENT, "QuotaReclaimed", &cause.message))
+            }
+            (Action::Evict(cause), Err(error)) => {
+                cause.is_in_doubt.fetch_or(error.code().is_none_or(|code| code >= 500), Ordering::Relaxed);
                 warning("QuotaReclaimFailed", format!("cannot evict {}: {error}", self.key))
             }
             (Action::Lift(_), Err(error)) => {

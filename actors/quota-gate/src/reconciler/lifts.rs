@@ -52,7 +52,7 @@ impl GateReconciler {
         }
     }
 
-    fn charge(&mut self, pod: &Arc<Pod>, write: &PodWrite, cx: &mut ReconcileContext) {
+    pub(super) fn charge(&mut self, pod: &Arc<Pod>, write: &PodWrite, cx: &mut ReconcileContext) {
         let value = Lift { pod: pod.clone(), outcome: write.outcome.clone() };
         self.lifts.assume(Assumption {
             key: pod.key.clone(),

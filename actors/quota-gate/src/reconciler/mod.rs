@@ -1,6 +1,7 @@
 //! The reconciler that lifts gates. Its keys are quota names.
 
 mod lifts;
+mod unlimited;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -17,13 +18,14 @@ use headroom_model::{
     },
 };
 use headroom_quota::{QuotaFigures, ledger::Role};
-use headroom_runtime::{
-    Assumed, Dependencies, Event, Handle, ReconcileContext, Reconciler, Store, Subscription, Update,
-};
+use headroom_runtime::{Assumed, Dependencies, Handle, ReconcileContext, Reconciler, Store, Subscription, Update};
 
-use self::lifts::{LIFT_LIFETIME, Lift};
+use self::{
+    lifts::{LIFT_LIFETIME, Lift},
+    unlimited::Unlimited,
+};
 use crate::{
-    COMPONENT, Plan, Queues, Reason,
+    Plan, Queues, Reason,
     catch_up::CatchUp,
     metrics::{self, Backlog},
     reason::headline,
@@ -38,7 +40,6 @@ const CATCH_UP: &str = "*catch-up";
 const RECLAIM: &str = "*reclaim";
 
 const POLL: Duration = Duration::from_millis(250);
-const RETRY_UNLIMITED: Duration = Duration::from_secs(10);
 /// A younger pod may only be waiting for its quota, its share or its gang to reach the stores.
 const NEW_POD: Duration = Duration::from_secs(2);
 /// A pass visits a quota's whole queue, so passes over a long queue are spaced by this much for each pod.
@@ -59,10 +60,11 @@ pub struct GateReconciler {
     term: Option<u64>,
     catch_up: CatchUp,
     reclaimer: Reclaimer,
+    unlimited: Unlimited,
     /// For the quotas with long queues.
     next_pass: BTreeMap<Key, Timestamp>,
-    /// The quotas with waiting gang members, which a pod of another quota can unblock.
-    with_gangs: BTreeSet<Key>,
+    /// For each quota with waiting gang members, the gangs of their groups. A pod of another quota can unblock those.
+    awaited_gangs: BTreeMap<Key, BTreeSet<Key>>,
     backlogs: Store<Backlog>,
     waits: prometheus::Histogram,
 }
@@ -81,10 +83,11 @@ impl Reconciler for GateReconciler {
         let term = self.handle.leadership.term();
         let is_new_term = std::mem::replace(&mut self.term, term) != term;
         if is_new_term {
-            (self.catch_up, self.reclaimer) = Default::default();
+            (self.catch_up, self.reclaimer, self.unlimited) = Default::default();
         }
         let mut wakes_all = is_new_term || self.catch_up.advance(&self.pods);
-        let (mut changed, mut wakes_gangs) = (BTreeSet::<Key>::new(), self.pod_groups.changed());
+        let (mut changed, mut gangs) = (BTreeSet::<Key>::new(), BTreeSet::new());
+        self.pod_groups.drain(|update| gangs.extend([update.key.clone()]));
         self.quotas.drain(|update| {
             self.queues.quotas.set(&update.key, update.new.clone());
             wakes_all |= update.changes(|quota| &quota.place);
@@ -96,7 +99,7 @@ impl Reconciler for GateReconciler {
             self.lifts.forget(key, |_| true);
             self.queues.pod_changed(old.as_ref(), new.as_ref());
             for pod in old.iter().chain(new) {
-                wakes_gangs |= pod.gang.is_some();
+                gangs.extend(pod.gang.as_ref().map(|gang| gang.id.clone()));
                 let quota = self.queues.quota_of(pod);
                 if !quota.is_empty() || pod.has_quota_gate() {
                     changed.insert(quota.as_str().into());
@@ -116,7 +119,8 @@ impl Reconciler for GateReconciler {
             changed.extend(unbound.map(|(membership, _)| self.queues.limiting(membership).as_str().into()));
             changed.extend(self.backlogs.all().into_iter().map(|(quota, _)| quota));
         }
-        changed.extend(self.with_gangs.iter().filter(|_| wakes_gangs).cloned());
+        let unblocked = self.awaited_gangs.iter().filter(|(_, awaited)| !awaited.is_disjoint(&gangs));
+        changed.extend(unblocked.map(|(quota, _)| quota.clone()));
         for name in &changed {
             // A parent with pods of its own is charged for its children's too.
             let parents = self.queues.quotas.ancestry(name.as_str()).skip(1);
@@ -165,7 +169,8 @@ impl GateReconciler {
             catch_up: CatchUp::default(),
             reclaimer: Reclaimer::default(),
             next_pass: BTreeMap::new(),
-            with_gangs: BTreeSet::new(),
+            awaited_gangs: BTreeMap::new(),
+            unlimited: Unlimited::default(),
             backlogs,
             waits: metrics::register(handle),
         }
@@ -179,7 +184,7 @@ impl GateReconciler {
     }
 
     fn catch_up(&mut self, cx: &mut ReconcileContext) {
-        let waiting: Vec<_> = self.queues.all().flat_map(|(_, pods)| pods.waiting.values().take(4)).collect();
+        let waiting: Vec<_> = self.queues.all().map(|(_, pods)| pods).filter(|it| !it.waiting.is_empty()).collect();
         if self.catch_up.is_done || waiting.is_empty() {
             return;
         }
@@ -194,29 +199,12 @@ impl GateReconciler {
         }
     }
 
-    /// For pods whose quota was deleted, or that were relabelled into a built-in one.
-    fn release_unlimited(&mut self, cx: &mut ReconcileContext) {
-        let unlimited =
-            self.queues.all().filter(|it| !it.1.waiting.is_empty() && self.queues.limiting(it.0).is_empty());
-        for pod in unlimited.flat_map(|(_, pods)| pods.waiting.values()) {
-            let due = pod.created_at() + NEW_POD;
-            // Until the pod has gone, since a lift is dropped if the pod changes first.
-            cx.enqueue_at("".into(), if due > cx.now() { due } else { cx.now() + RETRY_UNLIMITED });
-            if due <= cx.now()
-                && (self.term.is_some() || self.is_shadow)
-                && let Some(write) = PodWrite::new(&self.handle, self.term, pod, Action::Lift(cx.now()))
-            {
-                cx.ensure(pod.key.clone(), write);
-            }
-        }
-    }
-
     fn pass(&mut self, name: &Key, cx: &mut ReconcileContext) {
         let quota = self.queues.quotas.get(name.as_str()).filter(|quota| !quota.is_built_in()).cloned();
         let pods: Vec<_> = quota.iter().flat_map(|quota| self.queues.pods_in(quota)).collect();
         let (waiting, lifted) =
             (|| pods.iter().flat_map(|it| it.waiting.values()), || pods.iter().flat_map(|it| it.lifted.values()));
-        lifted().for_each(|pod| self.warn_if_unplaced(pod, name, cx));
+        quota.iter().for_each(|quota| self.queues.warn_of_unplaced(quota, cx));
         let (queued, lifting) = (waiting().count(), lifted().filter(|pod| pod.has_quota_gate()).count());
         let oldest = waiting().map(|pod| pod.created_at()).min();
         self.backlogs.publish(name.clone(), oldest.map(|oldest| Backlog { pods: queued, oldest }));
@@ -224,9 +212,10 @@ impl GateReconciler {
             pause if pause >= Duration::from_millis(10) => self.next_pass.insert(name.clone(), cx.now() + pause),
             _ => self.next_pass.remove(name),
         };
-        match waiting().any(|pod| pod.gang.is_some()) {
-            true => self.with_gangs.insert(name.clone()),
-            false => self.with_gangs.remove(name),
+        let gangs: BTreeSet<_> = waiting().filter_map(|pod| Some(&pod.gang.as_ref()?.id)).collect();
+        match BTreeSet::from_iter(gangs.into_iter().flat_map(|gang| self.queues.group(gang))) {
+            awaited if awaited.is_empty() => self.awaited_gangs.remove(name),
+            awaited => self.awaited_gangs.insert(name.clone(), awaited),
         };
         let Some(quota) = quota.filter(|_| queued > 0) else { return };
         if self.term.is_none() && !self.is_shadow {
@@ -263,17 +252,6 @@ impl GateReconciler {
             {
                 cx.ensure_in_backlog(pod.key.clone(), write);
                 written += 1;
-            }
-        }
-    }
-
-    fn warn_if_unplaced(&self, pod: &Pod, quota: &Key, cx: &mut ReconcileContext) {
-        match self.queues.uncharged_at(pod) {
-            None => {}
-            Some(due) if due > cx.now() => cx.enqueue_at(quota.clone(), due),
-            Some(_) => {
-                let message = format!("{} fits no node, so the quota {quota} offers its room to other pods", pod.key);
-                cx.report(Event::warning::<Pod>(&pod.key, COMPONENT, "UnplacedPod", message));
             }
         }
     }
