@@ -1,12 +1,12 @@
 //! The supervised actor that owns the extender's server, and requeues refused pods.
 
-use std::{sync::Arc, time::Duration};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use actix::prelude::*;
 use actix_web::dev::ServerHandle;
 use futures::future::join_all;
 use headroom_model::{
-    Options,
+    Key, Options,
     views::{Node, Pod},
 };
 use headroom_runtime::{
@@ -16,6 +16,7 @@ use serde_json::json;
 
 use crate::{
     extender::Extender,
+    health::Served,
     plugins::inputs,
     server::{Service, listen},
 };
@@ -30,12 +31,17 @@ const SHUTDOWN_DELAY: Duration = Duration::from_secs(1);
 
 /// It serves on every replica, leader or not: the scheduler's own Lease decides which one is called.
 pub fn extender(options: &Options) -> Option<Child> {
-    let (address, slo_config) = (options.extender_addr?, options.slo_config.clone());
+    Some(serving(options.extender_addr?, &options.slo_config))
+}
+
+pub fn serving(address: SocketAddr, slo_config: &Key) -> Child {
+    let (watches, slo_config) = (inputs(slo_config).map(|input| input.watch), slo_config.clone());
     let child = Child::new(NAME, Stage::Webhooks, move |handle, child_handle, ctx: &mut Context<ExtenderActor>| {
         let extender = Extender::new(&Dependencies::new(handle, &child_handle, ctx.address().recipient()), &slo_config);
         let service = Arc::new(Service::new(extender, handle));
         let server = listen(service.clone(), address)
             .map_err(|error| format!("cannot listen on --extender-addr={address}: {error}"))?;
+        handle.shared::<Served>().0.get_or_init(|| address);
         let actor = ExtenderActor { service: service.clone(), server: server.handle(), child_handle };
         ctx.spawn(fut::wrap_future(actix::spawn(server)).map(|_, _: &mut ExtenderActor, ctx| ctx.stop()));
         ctx.spawn(fut::wrap_future(requeue(service, handle.with_own_client())));
@@ -44,13 +50,7 @@ pub fn extender(options: &Options) -> Option<Child> {
         Ok(actor)
     });
     let child = child.needs(Watch::all::<Node>()).needs(Watch::all::<Pod>());
-    Some(
-        inputs(&options.slo_config)
-            .map(|input| input.watch)
-            .fold(child, Child::wants)
-            .outliving_restarts()
-            .on_own_thread(),
-    )
+    watches.fold(child, Child::wants).outliving_restarts().on_own_thread()
 }
 
 pub async fn requeue(service: Arc<Service>, handle: Handle) {

@@ -20,14 +20,17 @@ use crate::{
 };
 
 /// How long a filtered pod counts on all its candidates if no bind follows. The scheduler does not tell us when it
-/// drops a pod, and one that waits for a volume must not hold back the others for long.
+/// drops a pod.
 const FILTERED_LIFETIME: Duration = Duration::from_secs(5);
 /// How long a pod counts on its node if the watch never shows it there, as after a failed bind.
 const BINDING_LIFETIME: Duration = Duration::from_secs(30);
+/// The same for a pod with a claim. The scheduler waits ten minutes for a volume and then tries the pod again, so this
+/// ends only an attempt that it dropped without another call to us.
+const CLAIM_LIFETIME: Duration = Duration::from_secs(15 * 60);
 /// Stands for every node that the scheduler knows and our watch has not delivered yet.
 const UNKNOWN_NODE: usize = 0;
 
-/// A pod, and the nodes that the scheduler offered or that we passed for it.
+/// A pod, and the nodes that we passed for it.
 pub struct Candidates {
     pub pod: Arc<Pod>,
     pub nodes: NodeSet,
@@ -51,6 +54,8 @@ pub struct Nodes {
     pub changed: BTreeSet<usize>,
     /// Pods between bind and the watch event, each with its node set.
     binding: Assumed<Arc<Pod>>,
+    /// Pods with a claim between filter and bind, each with the one node that we passed.
+    claiming: Assumed<Arc<Pod>>,
     plugins: Plugins,
 }
 
@@ -70,6 +75,7 @@ impl Cache {
                 entries: Slab::from_iter([(UNKNOWN_NODE, ("".into(), None))]),
                 changed: BTreeSet::new(),
                 binding: Assumed::new(BINDING_LIFETIME),
+                claiming: Assumed::new(CLAIM_LIFETIME),
                 plugins: Plugins::new(dependencies.handle, slo_config),
             },
             filtered: Assumed::new(FILTERED_LIFETIME),
@@ -88,18 +94,23 @@ impl Cache {
         }
         self.pods.drain(|update| {
             [&update.old, &update.new].into_iter().flatten().for_each(|pod| nodes.invalidate_node_of(pod));
-            nodes.forget_binding(&update.key, |binding| is_bound_or_gone(binding, &pods));
+            nodes.forget(&update.key, |assumed| is_bound_or_gone(assumed, &pods));
             self.filtered.forget(&update.key, |filtered| is_bound_or_gone(filtered, &pods));
             on_pod(&update.key, &pods);
         });
         self.filtered.expire(now);
-        nodes.binding.expire(now).iter().for_each(|binding| nodes.invalidate_node_of(&binding.value));
+        let expired = nodes.binding.expire(now).into_iter().chain(nodes.claiming.expire(now));
+        expired.for_each(|assumed| nodes.invalidate_node_of(&assumed.value));
     }
 }
 
 impl Nodes {
     pub fn id(&self, name: &str) -> usize {
         self.ids.get(name).copied().unwrap_or(UNKNOWN_NODE)
+    }
+
+    pub fn name(&self, id: usize) -> &Key {
+        &self.entries[id].0
     }
 
     pub fn count(&self) -> usize {
@@ -116,24 +127,36 @@ impl Nodes {
 
     pub fn get(&mut self, id: usize) -> &NodeFilter {
         let (name, filter) = &mut self.entries[id];
-        filter.get_or_insert_with(|| self.plugins.node_with(name, pods_on(name, &self.plugins, &self.binding)))
+        filter.get_or_insert_with(|| {
+            self.plugins.node_with(name, pods_on(name, &self.plugins, [&self.binding, &self.claiming]))
+        })
     }
 
     /// The node without the pods for which `is_removed` holds.
     pub fn without(&self, name: &Key, mut is_removed: impl FnMut(&Pod) -> bool) -> NodeFilter {
-        let mut pods = pods_on(name, &self.plugins, &self.binding);
+        let mut pods = pods_on(name, &self.plugins, [&self.binding, &self.claiming]);
         pods.retain(|pod| !is_removed(pod));
         self.plugins.node_with(name, pods)
     }
 
     pub fn assume_binding(&mut self, binding: Assumption<Arc<Pod>>) {
-        self.forget_binding(&binding.key, |_| true);
+        self.forget(&binding.key, |_| true);
         self.invalidate_node_of(&binding.value);
         self.binding.assume(binding);
     }
 
-    pub fn forget_binding(&mut self, pod: &Key, is_over: impl FnMut(&Assumption<Arc<Pod>>) -> bool) {
-        self.binding.forget(pod, is_over).iter().for_each(|binding| self.invalidate_node_of(&binding.value));
+    pub fn assume_claiming(&mut self, claiming: Assumption<Arc<Pod>>) {
+        self.invalidate_node_of(&claiming.value);
+        self.claiming.assume(claiming);
+    }
+
+    pub fn is_assumed(&self, pod: &Key) -> bool {
+        !self.binding.of(pod).is_empty() || !self.claiming.of(pod).is_empty()
+    }
+
+    pub fn forget(&mut self, pod: &Key, is_over: impl Fn(&Assumption<Arc<Pod>>) -> bool) {
+        let ended = self.binding.forget(pod, &is_over).into_iter().chain(self.claiming.forget(pod, &is_over));
+        ended.for_each(|assumed| self.invalidate_node_of(&assumed.value));
     }
 
     fn set_exists(&mut self, name: &Key, exists: bool) {
@@ -163,12 +186,13 @@ impl Nodes {
     }
 }
 
-fn pods_on(node: &Key, plugins: &Plugins, binding: &Assumed<Arc<Pod>>) -> Vec<Arc<Pod>> {
+fn pods_on(node: &Key, plugins: &Plugins, assumed: [&Assumed<Arc<Pod>>; 2]) -> Vec<Arc<Pod>> {
     let mut pods = plugins.pods_on(node);
-    for binding in binding.iter().filter(|binding| binding.value.node.as_deref() == Some(node.as_str())) {
+    let assumed = assumed.into_iter().flat_map(Assumed::iter);
+    for assumed in assumed.filter(|assumed| assumed.value.node.as_deref() == Some(node.as_str())) {
         // The store can be ahead of the updates that we have applied.
-        if pods.iter().all(|pod| pod.key != binding.key) {
-            pods.push(binding.value.clone());
+        if pods.iter().all(|pod| pod.key != assumed.key) {
+            pods.push(assumed.value.clone());
         }
     }
     pods

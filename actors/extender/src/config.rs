@@ -42,6 +42,7 @@ pub fn scheduler_config(extender: SocketAddr, lease_namespace: &str) -> Value {
         "extenders": [{
             "urlPrefix": format!("http://{extender}"),
             "filterVerb": "filter", "prioritizeVerb": "prioritize", "preemptVerb": "preempt", "bindVerb": "bind",
+            // kube-scheduler applies `ignorable` to bind only from 1.30 on.
             "weight": 1, "nodeCacheCapable": true, "ignorable": true, "httpTimeout": "2s",
         }],
     })

@@ -1,6 +1,6 @@
 //! The answers to filter, prioritize, preempt and bind, with no I/O.
 
-use std::{sync::Arc, time::Duration};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
 
 use headroom_model::{Key, Timestamp, views::Pod};
 use headroom_runtime::{Assumption, Dependencies};
@@ -8,7 +8,7 @@ use headroom_runtime::{Assumption, Dependencies};
 use crate::{
     cache::{Cache, Candidates, is_bound_or_gone},
     protocol::{BindingArgs, FilterResult, HostPriority, Incoming, Victims},
-    requeue::Waiting,
+    requeue::{Refusal, Waiting},
 };
 
 /// A bind normally follows its filter within milliseconds. One that takes longer than this is not waited for.
@@ -25,6 +25,10 @@ pub struct Extender {
 /// we take the sample, so the search goes on past nodes that we refuse and the scheduler still scores only a sample.
 fn sample_size(nodes: usize) -> usize {
     (nodes * 50_usize.saturating_sub(nodes / 125).max(5) / 100).max(100)
+}
+
+fn on_node(pod: &Pod, node: &str) -> Arc<Pod> {
+    Arc::new(Pod { node: Some(node.into()), ..pod.clone() })
 }
 
 impl Extender {
@@ -50,7 +54,7 @@ impl Extender {
         let (Cache { nodes, filtered, .. }, key) = (&mut self.cache, &pod.identity.key);
         // The scheduler has given up any earlier attempt for this pod.
         filtered.forget(key, |_| true);
-        nodes.forget_binding(key, |_| true);
+        nodes.forget(key, |_| true);
         self.waiting.pods.forget(key, |_| true);
 
         let (earlier, enough): (Vec<_>, _) = (filtered.iter().collect(), sample_size(nodes.count()));
@@ -58,15 +62,15 @@ impl Extender {
         let (tail, head) = names.split_at(self.next_start % names.len().max(1));
         for &name in head.iter().chain(tail) {
             let id = nodes.id(name);
-            let may_land = || earlier.iter().filter(|other| other.value.nodes.contains(id));
+            let in_flight = || earlier.iter().filter(|other| other.value.nodes.contains(id));
             others.clear();
-            others.extend(may_land().map(|other| &*other.value.pod));
+            others.extend(in_flight().map(|other| &*other.value.pod));
             let node = nodes.get(id);
             match node.filter(&pod.view, &others, now) {
                 Ok(()) => passed.push((name, id)),
                 Err(unfit) => {
                     if !others.is_empty() && node.filter(&pod.view, &[], now).is_ok() {
-                        if may_wait && may_land().any(|other| now < other.time + BIND_WAIT) {
+                        if may_wait && in_flight().any(|other| now < other.time + BIND_WAIT) {
                             return None;
                         }
                         // The node has room again once those pods land elsewhere, which no update would show.
@@ -81,21 +85,24 @@ impl Extender {
         }
         self.next_start += passed.len() + refused.len();
 
-        let assume = |nodes| Assumption {
-            key: key.clone(),
-            uid: pod.identity.uid.clone(),
-            base: pod.identity.version,
-            time: now,
-            value: Candidates { pod: pod.view.clone(), nodes },
-        };
         let mut result = FilterResult::default();
         if passed.is_empty() {
-            self.waiting.pods.assume(assume(refused.iter().map(|(_, id, _)| *id).collect()));
+            let refusal = Refusal::new(pod.view.clone(), refused.iter().map(|(_, id, _)| *id).collect());
+            self.waiting.pods.assume(pod.assumption(refusal, now));
             // The scheduler shows the reasons only when no node is left.
             result.failed_and_unresolvable_nodes =
                 refused.into_iter().map(|(name, _, reason)| (name, reason)).collect();
+        } else if pod.has_claim {
+            // Its bind is too far off to wait for, so we choose the node, and count the pod there and nowhere else.
+            let (name, _) = passed.into_iter().max_by_key(|(_, id)| {
+                let node = nodes.get(*id);
+                (node.score(&pod.view, now), Reverse(node.pod_count))
+            })?;
+            nodes.assume_claiming(pod.assumption(on_node(&pod.view, name), now));
+            result.node_names = vec![name];
         } else {
-            filtered.assume(assume(passed.iter().map(|(_, id)| *id).collect()));
+            let candidates = Candidates { pod: pod.view.clone(), nodes: passed.iter().map(|(_, id)| *id).collect() };
+            filtered.assume(pod.assumption(candidates, now));
             result.node_names = passed.into_iter().map(|(name, _)| name).collect();
         }
         Some(result)
@@ -106,17 +113,34 @@ impl Extender {
         names.iter().map(|host| HostPriority { host, score: nodes.get(nodes.id(host)).score(pod, now) }).collect()
     }
 
-    /// Whether the victims may be preempted, and the pod would then pass our filter, which the scheduler does not ask.
-    pub fn allows_preemption(&self, pod: &Pod, node: &str, victims: &Victims, now: Timestamp) -> bool {
-        let mut preemptible = 0;
-        let node = self.cache.nodes.without(&node.into(), |running| {
-            let stored = self.cache.pods.stored(running.key.as_str());
-            let is_victim = stored.is_some_and(|stored| victims.pods.iter().any(|victim| *victim.uid == *stored.uid));
-            preemptible += usize::from(is_victim && !running.placement.is_protected);
-            is_victim
+    /// Keeps the nodes whose victims may be preempted, and where the pod would then pass our filter, which the scheduler
+    /// does not ask. The pod waits for the nodes that the filter refuses.
+    pub fn preempt(&mut self, pod: &Incoming, candidates: &mut BTreeMap<String, Victims>, now: Timestamp) {
+        let (Cache { nodes, pods, .. }, mut refused) = (&self.cache, BTreeMap::new());
+        candidates.retain(|name, victims| {
+            let mut preemptible = Vec::new();
+            let node = nodes.without(&name.as_str().into(), |running| {
+                let stored = pods.stored(running.key.as_str());
+                let is_victim =
+                    stored.is_some_and(|stored| victims.pods.iter().any(|victim| *victim.uid == *stored.uid));
+                if is_victim && !running.placement.is_protected {
+                    preemptible.push(running.key.clone());
+                }
+                is_victim
+            });
+            // A victim that our watch has not delivered yet may be protected too.
+            if preemptible.len() != victims.pods.len() {
+                return false;
+            }
+            let fits = node.filter(&pod.view, &[], now).is_ok();
+            if !fits {
+                refused.insert(nodes.id(name), preemptible);
+            }
+            fits
         });
-        // A victim that our watch has not delivered yet may be protected too.
-        preemptible == victims.pods.len() && node.filter(pod, &[], now).is_ok()
+        if !refused.is_empty() {
+            self.waiting.add_preemptor(pod, refused, now);
+        }
     }
 
     /// Counts the pod on its node from now on. That stays so if our Binding fails, since the scheduler then sends its own.
@@ -126,7 +150,7 @@ impl Extender {
         let known =
             filtered.map(|it| (it.value.pod, it.base)).or_else(|| stored().map(|it| (it.view, Some(it.version))));
         if let Some((pod, base)) = known {
-            let value = Arc::new(Pod { node: Some(args.node.as_str().into()), ..Pod::clone(&pod) });
+            let value = on_node(&pod, &args.node);
             let binding = Assumption { key: key.clone(), uid: args.uid.as_str().into(), base, time: now, value };
             if !is_bound_or_gone(&binding, &self.cache.pods) {
                 self.cache.nodes.assume_binding(binding);

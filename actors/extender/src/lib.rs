@@ -8,6 +8,7 @@ mod actor;
 mod cache;
 mod config;
 mod extender;
+mod health;
 mod node_set;
 mod plugins;
 mod protocol;
@@ -18,4 +19,5 @@ mod tests;
 
 pub use actor::{NAME, extender};
 pub use config::scheduler_config;
+pub use health::{check_health, probe};
 pub use plugins::{NodeFilter, Plugins, Unfit, watches};

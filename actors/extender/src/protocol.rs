@@ -3,30 +3,64 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use headroom_model::{
-    Identity, View,
+    Identity, Timestamp, View,
     json::or_default,
     views::{Pod, pod::Wire},
 };
-use serde::{Deserialize, Serialize};
+use headroom_runtime::Assumption;
+use serde::{Deserialize, Serialize, de::IgnoredAny};
+use serde_json::value::RawValue;
 
 const NEEDS_NODE_CACHE: &str =
     "the call has no node names: set nodeCacheCapable: true in the scheduler's configuration";
 
 /// The pod that a call is about.
 #[derive(Deserialize)]
-#[serde(try_from = "Wire")]
+#[serde(try_from = "Box<RawValue>")]
 pub struct Incoming {
     pub identity: Identity,
     pub view: Arc<Pod>,
+    /// It mounts a PersistentVolumeClaim, so its bind may come minutes after its filter.
+    pub has_claim: bool,
 }
 
-impl TryFrom<Wire> for Incoming {
-    type Error = headroom_model::DecodeError;
+impl TryFrom<Box<RawValue>> for Incoming {
+    type Error = headroom_runtime::BoxError;
 
-    fn try_from(wire: Wire) -> Result<Self, Self::Error> {
-        let identity = wire.metadata.identity();
-        Ok(Self { view: Pod::project(&identity.key, wire)?.into(), identity })
+    fn try_from(json: Box<RawValue>) -> Result<Self, Self::Error> {
+        let (wire, volumes): (Wire, PodVolumes) =
+            (serde_json::from_str(json.get())?, serde_json::from_str(json.get())?);
+        let is_claim = |volume: &Volume| volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some();
+        let (identity, has_claim) = (wire.metadata.identity(), volumes.spec.volumes.iter().any(is_claim));
+        Ok(Self { view: Pod::project(&identity.key, wire)?.into(), identity, has_claim })
     }
+}
+
+impl Incoming {
+    pub fn assumption<T>(&self, value: T, now: Timestamp) -> Assumption<T> {
+        let Identity { key, uid, version, .. } = &self.identity;
+        Assumption { key: key.clone(), uid: uid.clone(), base: *version, time: now, value }
+    }
+}
+
+/// Apart from [`Wire`], so that the pods' watch does not decode volumes.
+#[derive(Deserialize)]
+struct PodVolumes {
+    #[serde(default)]
+    spec: Volumes,
+}
+
+#[derive(Default, Deserialize)]
+struct Volumes {
+    #[serde(default, deserialize_with = "or_default")]
+    volumes: Vec<Volume>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Volume {
+    persistent_volume_claim: Option<IgnoredAny>,
+    ephemeral: Option<IgnoredAny>,
 }
 
 /// For filter and prioritize.

@@ -1,12 +1,17 @@
 //! Finds the refused pods that a node has room for now. The scheduler does not watch NodeMetrics, so it would retry
 //! them only after five minutes, unless the pod itself is updated.
 
-use std::{cmp::Reverse, collections::BTreeSet, time::Duration};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
-use headroom_model::Timestamp;
+use headroom_model::{Key, Timestamp, views::Pod};
 use headroom_runtime::{Assumed, Assumption};
 
-use crate::cache::{Cache, Candidates};
+use crate::{cache::Cache, node_set::NodeSet, plugins::shape, protocol::Incoming};
 
 /// The scheduler retries each pod within five and a half minutes, which renews its entry.
 const LIFETIME: Duration = Duration::from_secs(6 * 60);
@@ -15,10 +20,50 @@ const MIN_WAIT: Duration = Duration::from_secs(1);
 /// These bound the writes of one round, and the time for which it holds up the scheduler's calls.
 const MAX_PODS_PER_ROUND: usize = 50;
 const MAX_CHECKS_PER_ROUND: usize = 100_000;
+/// Passing over a pod in the queue costs about this much less than a check.
+const PODS_PER_CHECK: usize = 10;
+
+pub struct Refusal {
+    pod: Arc<Pod>,
+    /// Those that passed the scheduler's filters, at once or after a preemption, and not ours.
+    nodes: NodeSet,
+    /// By node id, the pods that the scheduler would preempt there.
+    victims: BTreeMap<usize, Vec<Key>>,
+}
+
+impl Refusal {
+    pub fn new(pod: Arc<Pod>, nodes: NodeSet) -> Self {
+        Self { pod, nodes, victims: BTreeMap::new() }
+    }
+}
+
+/// The waiting pods that every filter treats alike.
+struct Shape<'a> {
+    pod: &'a Pod,
+    /// Those that any of the pods waits for.
+    nodes: NodeSet,
+    /// The pods may fit a node only without their victims.
+    preempts: bool,
+}
+
+/// The pods in the order in which they are requeued, each with the index of its shape, and the shapes.
+fn by_shape(pods: &Assumed<Refusal>) -> (Vec<(&Assumption<Refusal>, usize)>, Vec<Shape<'_>>) {
+    let (mut queue, mut shapes, mut indexes) = (Vec::new(), Vec::new(), HashMap::new());
+    for waiting in pods.iter() {
+        let (pod, preempts) = (&*waiting.value.pod, !waiting.value.victims.is_empty());
+        let index = *indexes.entry((shape(pod), preempts)).or_insert_with(|| {
+            shapes.push(Shape { pod, nodes: NodeSet::default(), preempts });
+            shapes.len() - 1
+        });
+        shapes[index].nodes.add_all(&waiting.value.nodes);
+        queue.push((waiting, index));
+    }
+    queue.sort_by_key(|(waiting, _)| (Reverse(waiting.value.pod.priority), waiting.time));
+    (queue, shapes)
+}
 
 pub struct Waiting {
-    /// Each with the nodes that passed the scheduler's filters and not ours.
-    pub pods: Assumed<Candidates>,
+    pub pods: Assumed<Refusal>,
     /// The node id at which the next round starts.
     next_node: usize,
 }
@@ -29,54 +74,78 @@ impl Waiting {
         let (mut pods, nodes) = (Assumed::new(LIFETIME), cache.nodes.all());
         let refused = cache.pods.all().into_iter().filter(|(_, pod)| pod.placement.was_refused_for_load);
         for (key, stored) in refused.filter_map(|(key, _)| Some((key.clone(), cache.pods.stored(key.as_str())?))) {
-            let value = Candidates { pod: stored.view, nodes: nodes.clone() };
+            let value = Refusal::new(stored.view, nodes.clone());
             pods.assume(Assumption { key, uid: stored.uid, base: Some(stored.version), time: now, value });
         }
         Self { pods, next_node: 0 }
     }
 
+    /// Adds the nodes on which we refused a preemption to those that the pod waits for.
+    pub fn add_preemptor(&mut self, pod: &Incoming, victims: BTreeMap<usize, Vec<Key>>, now: Timestamp) {
+        let mut nodes: NodeSet = victims.keys().copied().collect();
+        self.pods.forget(&pod.identity.key, |_| true).iter().for_each(|earlier| nodes.add_all(&earlier.value.nodes));
+        self.pods.assume(pod.assumption(Refusal { pod: pod.view.clone(), nodes, victims }, now));
+    }
+
     /// Removes and returns the pods to requeue: for each changed node as many as fit, highest priority first.
-    pub fn take_ready(&mut self, cache: &mut Cache, now: Timestamp) -> Vec<Assumption<Candidates>> {
+    pub fn take_ready(&mut self, cache: &mut Cache, now: Timestamp) -> Vec<Assumption<Refusal>> {
         self.pods.expire(now);
         let Cache { nodes, filtered, .. } = cache;
         if nodes.changed.is_empty() {
             return Vec::new();
         }
-        let mut waiting: Vec<_> = self.pods.iter().collect();
-        waiting.sort_by_key(|pod| (Reverse(pod.value.pod.priority), pod.time));
+        let (queue, shapes) = by_shape(&self.pods);
         let changed = nodes.changed.range(self.next_node..).chain(nodes.changed.range(..self.next_node));
-        let changed: Vec<_> = changed.copied().take(MAX_CHECKS_PER_ROUND / waiting.len().max(1)).collect();
-        let mut ready = BTreeSet::new();
+        let (changed, mut ready, mut checks): (Vec<_>, _, _) = (changed.copied().collect(), BTreeSet::new(), 0);
         for id in changed {
-            let may_land = filtered.iter().filter(|other| other.value.nodes.contains(id));
-            let mut others: Vec<_> = may_land.map(|other| &*other.value.pod).collect();
+            if checks >= MAX_CHECKS_PER_ROUND || ready.len() == MAX_PODS_PER_ROUND {
+                break;
+            }
+            self.next_node = id + 1;
+            let may_fit = |shape: &Shape| {
+                shape.nodes.contains(id) && (shape.preempts || nodes.get(id).filter(shape.pod, &[], now).is_ok())
+            };
+            let may_fit: Vec<_> = shapes.iter().map(may_fit).collect();
+            let queue = if may_fit.contains(&true) { &queue[..] } else { &[] };
+            checks += shapes.len() + queue.len() / PODS_PER_CHECK;
+
+            let in_flight = filtered.iter().filter(|other| other.value.nodes.contains(id));
+            let mut others: Vec<_> = in_flight.map(|other| &*other.value.pod).collect();
+            // Once one pod has to go on waiting, so do the later ones of the same shape and victims.
+            let (mut held, mut without_victims) = (BTreeSet::new(), BTreeMap::new());
             // A pod that fits the node as it is, and is not requeued in this round, keeps the node in `changed`: the
             // pods ahead of it may end up elsewhere.
             let mut is_done = true;
-            for Assumption { key, time, value, .. } in waiting.iter().filter(|pod| pod.value.nodes.contains(id)) {
-                let node = nodes.get(id);
-                if ready.contains(key) || node.filter(&value.pod, &[], now).is_err() {
+            let offered = queue.iter().filter(|(pod, shape)| may_fit[*shape] && pod.value.nodes.contains(id));
+            for &(Assumption { key, time, value, .. }, shape) in offered {
+                let victims = value.victims.get(&id).map_or(&[][..], Vec::as_slice);
+                if held.contains(&(shape, victims)) || ready.contains(key) {
                     continue;
                 }
+                let prepare = || nodes.without(nodes.name(id), |pod| victims.contains(&pod.key));
+                let node = without_victims.entry(victims).or_insert_with(prepare);
                 let is_due = *time + MIN_WAIT <= now && ready.len() < MAX_PODS_PER_ROUND;
                 if is_due && node.filter(&value.pod, &others, now).is_ok() {
                     ready.insert(key.clone());
                     others.push(&value.pod);
                 } else {
-                    is_done = false;
+                    held.insert((shape, victims));
+                    is_done &= node.filter(&value.pod, &[], now).is_err();
                 }
             }
             if is_done {
                 nodes.changed.remove(&id);
             }
-            self.next_node = id + 1;
         }
         ready.iter().flat_map(|key| self.pods.forget(key, |_| true)).collect()
     }
 
     /// Takes back a pod whose update failed, unless the scheduler has retried it since.
-    pub fn retry(&mut self, pod: Assumption<Candidates>, cache: &mut Cache, now: Timestamp) {
-        if self.pods.of(&pod.key).is_empty() && cache.filtered.of(&pod.key).is_empty() {
+    pub fn retry(&mut self, pod: Assumption<Refusal>, cache: &mut Cache, now: Timestamp) {
+        if self.pods.of(&pod.key).is_empty()
+            && cache.filtered.of(&pod.key).is_empty()
+            && !cache.nodes.is_assumed(&pod.key)
+        {
             cache.nodes.mark_changed(&pod.value.nodes);
             self.pods.assume(Assumption { time: now, ..pod });
         }

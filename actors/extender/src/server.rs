@@ -115,8 +115,8 @@ impl Service {
     }
 
     fn preempt(&self, mut args: PreemptionArgs) -> Result<Vec<u8>, BoxError> {
-        let (mut victims, (extender, now)) = (args.take_victims()?, self.synced());
-        victims.retain(|node, victims| extender.allows_preemption(&args.pod.view, node, victims, now));
+        let (mut victims, (mut extender, now)) = (args.take_victims()?, self.synced());
+        extender.preempt(&args.pod, &mut victims, now);
         Ok(serde_json::to_vec(&json!({"NodeNameToMetaVictims": victims}))?)
     }
 
@@ -150,7 +150,13 @@ impl Service {
 
 pub fn listen(service: Arc<Service>, address: SocketAddr) -> io::Result<Server> {
     let app = move || {
-        VERBS.into_iter().fold(App::new(), |app, verb| {
+        // It takes the lock on this thread, as every call does.
+        let health = web::get().to(async |service: web::Data<Service>| {
+            drop(service.synced());
+            "ok"
+        });
+        let app = App::new().app_data(web::Data::from(service.clone())).route("/healthz", health);
+        VERBS.into_iter().fold(app, |app, verb| {
             let service = service.clone();
             app.route(&format!("/{verb}"), web::post().to(move |payload| service.clone().serve(verb, payload)))
         })

@@ -1,6 +1,11 @@
 //! The extender's answers, on a cluster in memory and paused time.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    io::ErrorKind,
+    net::{SocketAddr, TcpListener},
+    sync::Arc,
+    time::Duration,
+};
 
 use actix::prelude::*;
 use headroom_model::{Key, Kind, Timestamp, kind, names};
@@ -11,9 +16,11 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    actor::{REQUEUE_ANNOTATION, requeue},
+    actor::{REQUEUE_ANNOTATION, requeue, serving},
+    check_health,
     extender::{BIND_WAIT, Extender},
-    server::Service,
+    probe,
+    server::{Service, listen},
     watches,
 };
 
@@ -372,5 +379,149 @@ fn preemption_spares_protected_pods_and_nodes_that_the_filter_would_refuse_anywa
                 cluster.call("preempt", json!({"Pod": pod("p", cores), "NodeNameToMetaVictims": victims})).await;
             assert_eq!(result["NodeNameToMetaVictims"], if allowed { victims } else { json!({}) }, "{victim}");
         }
+    });
+}
+
+#[test]
+fn a_preemptor_that_was_refused_for_load_is_requeued_once_it_would_pass_without_its_victims() {
+    let objects = vec![node("n"), node("other"), report("n", 60.0), report("other", 60.0), running("victim", 90, 0)];
+    with_extender(objects, async |cluster| {
+        // The scheduler calls filter first only if some node fits without a preemption.
+        cluster.filter(pod("filtered", 30), &["other"]).await;
+        for (name, cores) in [("alone", 20), ("filtered", 30)] {
+            let (pod, victims) = (cluster.store(pod(name, cores)).await, json!({"n": {"Pods": [{"UID": "victim"}]}}));
+            let result = cluster.call("preempt", json!({"Pod": pod, "NodeNameToMetaVictims": victims})).await;
+            assert_eq!(result["NodeNameToMetaVictims"], json!({}));
+        }
+        for (node, cores, want) in
+            [("n", 55.0, [false, false]), ("n", 45.0, [true, false]), ("other", 0.0, [true, true])]
+        {
+            cluster.store(report(node, cores)).await;
+            sleep(Duration::from_secs(2)).await;
+            assert_eq!(["alone", "filtered"].map(|pod| cluster.is_requeued(pod)), want, "{node} at {cores}");
+        }
+    });
+}
+
+fn with_claim(pod: Value) -> Value {
+    with(pod, json!({"spec": {"volumes": [{"emptyDir": {}}, {"persistentVolumeClaim": {"claimName": "data"}}]}}))
+}
+
+#[test]
+fn pods_with_claims_each_get_one_node_and_spread_with_or_without_reports() {
+    let names = ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j"];
+    for reports in [names.map(|name| report(name, 0.0)).into(), Vec::new()] {
+        with_extender([names.map(node).into(), reports].concat(), async |cluster| {
+            let mut chosen = Vec::new();
+            for index in 0..20 {
+                chosen.extend(cluster.filter(with_claim(pod(&format!("p{index}"), 4)), &names).await);
+            }
+            assert_eq!(names.map(|name| chosen.iter().filter(|node| *node == name).count()), [2; 10]);
+        });
+    }
+}
+
+#[test]
+fn a_pod_with_a_claim_counts_on_its_node_until_it_is_filtered_again_bound_or_deleted() {
+    with_extender(two_nodes_with_room_for_one_large_pod_each(), async |cluster| {
+        let room = async || cluster.filter(pod("next", 20), &["a", "b"]).await;
+        let ephemeral = |name| with(pod(name, 20), json!({"spec": {"volumes": [{"ephemeral": {}}]}}));
+        assert_eq!(cluster.filter(ephemeral("slow"), &["a"]).await, ["a"]);
+        sleep(Duration::from_secs(590)).await;
+        assert_eq!(room().await, ["b"]);
+        sleep(Duration::from_secs(6)).await;
+        assert_eq!(cluster.filter(ephemeral("slow"), &["b"]).await, ["b"]);
+        assert_eq!(room().await, ["a"]);
+        cluster.cluster.delete(kind::POD, &"ns/slow".into());
+        assert_eq!(room().await, ["a", "b"]);
+
+        sleep(Duration::from_secs(6)).await;
+        assert_eq!(cluster.filter(ephemeral("bound"), &["a"]).await, ["a"]);
+        assert_eq!(cluster.bind("bound", "a").await, "");
+        assert_eq!(room().await, ["b"]);
+        assert_eq!(cluster.filter(pod("small", 9), &["a"]).await, ["a"], "the bound pod counts once");
+    });
+}
+
+#[test]
+fn an_empty_report_counts_as_no_usage_and_only_a_missing_one_lifts_the_thresholds() {
+    let reporting = |metric: Value, time: Timestamp| json!({"kind": "NodeMetric", "metadata": {"name": "n"}, "status": {"updateTime": time, "nodeMetric": metric}});
+    with_extender(vec![node("n"), report("n", 60.0), running("old", 40, 600)], async |cluster| {
+        for time in [NOW, NOW + Duration::from_secs(400)] {
+            cluster.store(reporting(json!({"nodeUsage": {}}), time)).await;
+            assert_eq!(cluster.refusal(pod("p", 20)).await, "");
+            assert!(cluster.refusal(pod("p", 40)).await.contains("CPU usage"), "34 and 34 cores");
+            assert_eq!(cluster.score(pod("p", 20)).await, (49 + 99) / 2);
+            sleep(Duration::from_secs(400)).await;
+        }
+        cluster.store(reporting(Value::Null, NOW + Duration::from_secs(800))).await;
+        assert_eq!((cluster.refusal(pod("p", 90)).await, cluster.score(pod("p", 20)).await), (String::new(), json!(0)));
+    });
+}
+
+#[test]
+fn one_round_finds_the_cool_node_among_many_for_a_large_backlog() {
+    let names: Vec<_> = (0..300).map(|index| format!("n{index:03}")).collect();
+    let condition = json!({"type": "PodScheduled", "status": "False", "message": "the CPU usage threshold"});
+    let refused = |index| with(pod(&format!("p{index:04}"), 20), json!({"status": {"conditions": [condition]}}));
+    let objects = names.iter().flat_map(|name| [node(name), report(name, 60.0)]).chain((0..5000).map(refused));
+    with_extender(objects.collect(), async |cluster| {
+        sleep(Duration::from_millis(1100)).await;
+        for name in &names {
+            store(&cluster.cluster, report(name, if name == "n250" { 30.0 } else { 59.0 }));
+        }
+        sleep(Duration::from_millis(250)).await;
+        assert_eq!(["p0000", "p0001", "p0002"].map(|pod| cluster.is_requeued(pod)), [true, true, false]);
+        assert!(cluster.service.synced().0.cache.nodes.changed.len() == 1, "only the cool node is left to check");
+    });
+}
+
+const LONG: Duration = Duration::from_secs(60);
+const SHORT: Duration = Duration::from_millis(100);
+
+fn free_address() -> SocketAddr {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap()
+}
+
+#[test]
+fn a_probe_times_out_while_the_extenders_lock_is_held() {
+    with_extender(Vec::new(), async |cluster| {
+        let address = free_address();
+        actix::spawn(listen(cluster.service.clone(), address).unwrap());
+        actix_web::web::block(move || probe(address, LONG)).await.unwrap().unwrap();
+        let held = cluster.service.synced();
+        assert_eq!(probe(address, SHORT).unwrap_err().kind(), ErrorKind::TimedOut);
+        drop(held);
+        probe(address, LONG).unwrap();
+    });
+}
+
+#[test]
+fn the_health_check_fails_only_while_the_actor_or_the_server_hangs() {
+    System::new().block_on(async {
+        let handle =
+            || Handle::new(Arc::new(MemoryCluster::default()), Clock::standing_at(NOW), Leadership::unopposed());
+        let (handle, other, address) = (handle(), handle(), free_address());
+        let child = serving(address, &"ns/slo".into());
+        let supervisor = Supervisor::start(&handle, vec![child], None, None).unwrap();
+        assert_eq!(check_health(&handle, LONG).await, Ok(()), "it is still syncing");
+        let ready = async {
+            while !supervisor.tree().await.unwrap().unready.is_empty() {
+                sleep(Duration::from_millis(10)).await;
+            }
+        };
+        tokio::time::timeout(LONG, ready).await.unwrap();
+        assert_eq!(check_health(&handle, LONG).await, Ok(()));
+
+        let (release, released) = std::sync::mpsc::channel::<()>();
+        assert!(supervisor.run_in(crate::NAME, move || released.recv().unwrap()).await);
+        assert!(check_health(&handle, SHORT).await.is_err());
+        release.send(()).unwrap();
+        assert_eq!(check_health(&handle, LONG).await, Ok(()));
+
+        let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+        Supervisor::start(&other, Vec::new(), None, None).unwrap();
+        other.shared::<crate::health::Served>().0.set(silent.local_addr().unwrap()).unwrap();
+        assert_eq!(check_health(&other, SHORT).await, Err("the extender's server does not answer"));
     });
 }

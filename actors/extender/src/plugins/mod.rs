@@ -7,8 +7,9 @@ mod unsupported;
 use std::{fmt, sync::Arc};
 
 use headroom_model::{
-    Key, Timestamp, View,
-    views::{Node, Pod, pod::Phase},
+    Key, Resources, Timestamp, View,
+    class::Class,
+    views::{Node, Pod, placement::Placement, pod::Phase},
 };
 use headroom_runtime::{Dependencies, Handle, Index, Store, Watch};
 
@@ -35,9 +36,14 @@ struct NodeInfo<'a> {
     pods: &'a [Arc<Pod>],
 }
 
+/// All that a filter may read of a pod. Waiting pods of one shape are checked once.
+pub(crate) fn shape(pod: &Pod) -> (Class, i32, &Placement, &Resources) {
+    (pod.class, pod.priority, &pod.placement, &pod.requests)
+}
+
 /// One plugin, prepared for one node.
 trait NodePlugin: Send {
-    /// `others` are counted as if they were on the node too.
+    /// `others` are counted as if they were on the node too. It may read only the pods' [`shape`].
     fn filter(&self, pod: &Pod, others: &[&Pod], now: Timestamp) -> Result<(), Unfit>;
 
     /// From 0 to 100.
@@ -128,20 +134,24 @@ impl Plugins {
 
     pub(crate) fn node_with(&self, name: &Key, pods: Vec<Arc<Pod>>) -> NodeFilter {
         let info = NodeInfo { name, node: &self.nodes.get(name.as_str()).unwrap_or_default(), pods: &pods };
-        NodeFilter(self.plugins.iter().filter_map(|plugin| plugin.prepare(&info)).collect())
+        let plugins = self.plugins.iter().filter_map(|plugin| plugin.prepare(&info)).collect();
+        NodeFilter { plugins, pod_count: pods.len() }
     }
 }
 
 /// All the plugins, prepared for one node.
-pub struct NodeFilter(Vec<Box<dyn NodePlugin>>);
+pub struct NodeFilter {
+    plugins: Vec<Box<dyn NodePlugin>>,
+    pub(crate) pod_count: usize,
+}
 
 impl NodeFilter {
     /// `others` are counted as if they were on the node too.
     pub fn filter(&self, pod: &Pod, others: &[&Pod], now: Timestamp) -> Result<(), Unfit> {
-        self.0.iter().try_for_each(|plugin| plugin.filter(pod, others, now))
+        self.plugins.iter().try_for_each(|plugin| plugin.filter(pod, others, now))
     }
 
     pub fn score(&self, pod: &Pod, now: Timestamp) -> i64 {
-        self.0.iter().map(|plugin| plugin.score(pod, now)).sum()
+        self.plugins.iter().map(|plugin| plugin.score(pod, now)).sum()
     }
 }

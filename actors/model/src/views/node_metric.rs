@@ -21,6 +21,8 @@ pub struct NodeMetric {
     pub report: Option<Arc<Report>>,
     /// Set while the agent's reports have no usage, as when its queries fail: the time of the first such report.
     pub empty_since: Option<Timestamp>,
+    /// The latest report, if it has a `nodeMetric` with no usage in it. Placement reads that as a usage of zero.
+    pub empty_report: Option<Arc<Report>>,
 }
 
 /// An agent's clock may differ from ours by this much before that is reported.
@@ -119,18 +121,26 @@ impl View for NodeMetric {
     type Wire = Wire;
 
     fn project(_: &Key, wire: Wire) -> Result<Self, DecodeError> {
-        let (time, report) = (wire.status.update_time, wire.status.into_report().map(Arc::new));
-        Ok(Self { spec: Shared::new(wire.spec), empty_since: time.filter(|_| report.is_none()), report })
+        let has_usage = wire.status.node_metric.as_ref().is_some_and(|usage| !is_default(usage));
+        let (time, latest) = (wire.status.update_time, wire.status.into_report().map(Arc::new));
+        let (report, empty_report) = if has_usage { (latest, None) } else { (None, latest) };
+        Ok(Self { spec: Shared::new(wire.spec), empty_since: time.filter(|_| report.is_none()), report, empty_report })
     }
 
     fn received(&mut self, now: Timestamp) {
         self.empty_since = self.empty_since.map(|time| time.min(now));
-        if let Some(report) = &mut self.report {
+        for report in self.report.iter_mut().chain(&mut self.empty_report) {
             Arc::make_mut(report).received = now;
         }
     }
 
     fn succeeding(mut self, previous: &Self) -> Self {
+        // Reading the same report again must give an equal view.
+        if let (Some(report), Some(last)) = (&mut self.empty_report, &previous.empty_report)
+            && report.time == last.time
+        {
+            Arc::make_mut(report).received = last.received;
+        }
         match (&mut self.report, &previous.report) {
             (Some(report), Some(last)) => {
                 let report = Arc::make_mut(report);
@@ -185,7 +195,7 @@ struct Status {
 
 impl Status {
     fn into_report(self) -> Option<Report> {
-        let (time, node) = (self.update_time?, self.node_metric.filter(|usage| !is_default(usage))?);
+        let (time, node) = (self.update_time?, self.node_metric?);
         let pods = self.pods_metric.iter().map(|pod| (Key::new(&pod.namespace, &pod.name), pod.using(&pod.pod_usage)));
         let Amounts { cpu, memory } = node.node_usage.resources;
         Some(Report {

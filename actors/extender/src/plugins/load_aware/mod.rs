@@ -7,7 +7,7 @@ use headroom_model::{
     class::Class,
     names,
     settings::{GoDuration, LoadAware, PerResource, Settings},
-    views::{Node, NodeMetric, Pod, percentiles::Percentiles},
+    views::{Node, NodeMetric, Pod, node_metric::Report, percentiles::Percentiles},
 };
 use headroom_runtime::{Event, Handle, Store};
 
@@ -64,8 +64,9 @@ impl Plugin for LoadAwarePlugin {
             self.handle.report(Event::warning::<Node>(info.name, crate::NAME, "InvalidUsageThresholds", message));
         }
         let percentiles = self.percentiles.get(info.name.as_str()).unwrap_or_default();
-        let loads = Loads::new(info, &metric, &percentiles, &args);
-        let reported = metric.empty_since.or(metric.report.as_ref().map(|report| report.made(Timestamp::MAX)));
+        let latest = if metric.empty_since.is_some() { &metric.empty_report } else { &metric.report }.as_deref();
+        let loads = latest.map(|report| Loads::new(info, &metric, report, &percentiles, &args));
+        let reported = latest.map(|report| report.made(Timestamp::MAX)).or(metric.empty_since);
         let expiry = reported.map_or(i64::MIN, |it| it.as_second().saturating_add(args.node_metric_expiration_seconds));
         Some(Box::new(NodeLoad { size: amounts(size(info.node)), loads, expiry, args }))
     }
@@ -86,9 +87,7 @@ struct Loads {
 }
 
 impl Loads {
-    /// `None` if the latest report has no usage.
-    fn new(info: &NodeInfo, metric: &NodeMetric, percentiles: &Percentiles, args: &LoadAware) -> Option<Self> {
-        let report = metric.report.as_ref().filter(|_| metric.empty_since.is_none())?;
+    fn new(info: &NodeInfo, metric: &NodeMetric, report: &Report, percentiles: &Percentiles, args: &LoadAware) -> Self {
         let interval = metric.spec["metricCollectPolicy"]["reportIntervalSeconds"].as_i64();
         let warm_up =
             interval.unwrap_or(DEFAULT_REPORT_INTERVAL_SECONDS).max(args.estimated_seconds_after_pod_scheduled);
@@ -101,17 +100,18 @@ impl Loads {
         };
         let aggregated = &args.aggregated;
         let filter_statistic = if aggregated.filters() { &aggregated.usage_aggregation_type } else { "" };
-        Some(Self {
+        Self {
             for_filter: load(filter_statistic, aggregated.usage_aggregated_duration),
             for_score: load(&aggregated.score_aggregation_type, aggregated.score_aggregated_duration),
             prod: if args.prod_usage_include_sys { pods.prod + report.system_usage } else { pods.prod },
-        })
+        }
     }
 }
 
 struct NodeLoad {
     args: LoadAware,
     size: [i64; 2],
+    /// `None` if the status has no `nodeMetric`.
     loads: Option<Loads>,
     /// When the report expires, in Unix seconds.
     expiry: i64,
