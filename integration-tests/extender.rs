@@ -202,3 +202,19 @@ fn an_address_that_is_not_loopback_is_refused() {
     }
     assert_eq!(scheduler_config("--extender-addr=localhost:1")["extenders"][0]["urlPrefix"], "http://127.0.0.1:1");
 }
+
+#[test]
+fn the_start_hook_waits_until_the_extender_answers_and_succeeds_even_if_it_never_does() {
+    let plane = ControlPlane::borrow();
+    let flag = format!("--extender-addr=127.0.0.1:{}", free_port());
+    let hook = |seconds: u32| Ran::of(&mut command(&format!("wait-for-extender {flag} --timeout-seconds={seconds}")));
+    let gave_up = hook(1);
+    assert!(gave_up.code == 0 && gave_up.err.contains("does not answer"), "{gave_up:?}");
+    std::thread::scope(|scope| {
+        let waiting = scope.spawn(|| hook(120));
+        let manager = headroom!(&plane).args(["--controllers=", &flag]).start();
+        let waited = waiting.join().unwrap();
+        assert!(waited.code == 0 && waited.err.is_empty(), "{waited:?}");
+        assert_eq!(manager.health("/healthz").unwrap().code, 200);
+    });
+}

@@ -1,6 +1,6 @@
 //! The plain HTTP endpoints: probes on one address, and metrics and the supervision tree on another.
 
-use std::{convert::Infallible, net::TcpListener};
+use std::{convert::Infallible, net::TcpListener, time::Duration};
 
 use actix::prelude::*;
 use actix_web::{
@@ -14,6 +14,8 @@ use headroom_runtime::{BoxError, Child, ChildHandle, Handle, Page, Stage, Superv
 use crate::flags::Listen;
 
 const MOST_CONNECTIONS: usize = 256;
+/// As long as the supervisor gets. The two checks run at once.
+const EXTENDER_PATIENCE: Duration = Duration::from_secs(10);
 
 pub fn child(probes: Listen, metrics: Listen) -> Child {
     Child::new("endpoints", Stage::Endpoints, move |handle, child_handle, ctx| {
@@ -53,7 +55,8 @@ async fn tree(handle: &Handle) -> actix_web::Result<Tree> {
 }
 
 async fn healthz(handle: Data<Handle>) -> actix_web::Result<&'static str> {
-    tree(&handle).await.map(|_| "ok")
+    let (tree, extender) = tokio::join!(tree(&handle), headroom_extender::check_health(&handle, EXTENDER_PATIENCE));
+    tree.and(extender.map_err(actix_web::error::ErrorInternalServerError)).map(|()| "ok")
 }
 
 async fn readyz(handle: Data<Handle>) -> actix_web::Result<&'static str> {

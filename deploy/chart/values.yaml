@@ -50,7 +50,7 @@ webhooks:
   existingSecret: ""
 
 # Runs the stock kube-scheduler beside each replica, under the name koord-scheduler, with Headroom as its load-aware
-# extender. Stop koord-scheduler first: see docs/scheduler.md.
+# extender. It needs Kubernetes 1.30 or later. Stop koord-scheduler first: see docs/scheduler.md.
 scheduler:
   enabled: false
   image:

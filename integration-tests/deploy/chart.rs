@@ -210,6 +210,16 @@ fn the_scheduler_places_and_requeues_pods_with_the_charts_configuration_and_righ
         Manifests::parse(&text).pod()["spec"]["containers"][1]["image"].clone()
     };
     assert_eq!(tag("v1.31.4-eks-2d5f260"), "registry.k8s.io/kube-scheduler:v1.31.4");
+    assert_eq!(tag("v1.30.0-gke.1"), "registry.k8s.io/kube-scheduler:v1.30.0");
+    for (version, tag) in [("v1.29.9-eks-1", ""), ("v1.30.0", "v1.29.9")] {
+        let settings = ["scheduler.enabled=true", &format!("scheduler.image.tag={tag}")];
+        let ran = crate::ran::Ran::of(&mut helm(&["template", "headroom", "--kube-version", version], &settings));
+        assert!(ran.code != 0 && ran.err.contains("needs Kubernetes 1.30 or later, not v1.29.9"), "{ran:?}");
+    }
+    assert_eq!(
+        chart.pod()["spec"]["containers"][0]["lifecycle"]["postStart"]["exec"]["command"],
+        json!(["/headroom", "wait-for-extender", "--extender-addr=127.0.0.1:9877"])
+    );
 
     plane.create(&objects::node("n", "100", "100Gi"));
     plane.patch("Node/n", &json!({"spec": {"taints": null}}));

@@ -20,6 +20,7 @@ mod scheduler_check;
 mod scheduler_config;
 mod snapshot;
 mod synthetic;
+mod wait_for_extender;
 mod words;
 
 use std::{
@@ -52,6 +53,9 @@ pub enum Command {
     SchedulerCheck(scheduler_check::Args),
     /// Print the configuration with which kube-scheduler uses the extender
     SchedulerConfig(scheduler_config::Args),
+    /// Wait until the extender answers, and exit with 0 even if it does not; for a postStart hook
+    #[command(hide = true)]
+    WaitForExtender(wait_for_extender::Args),
     /// Lift the quota's scheduling gate from every pod, for a rollback
     Release(release::Args),
     /// Find the reclaim thresholds that would have lent most within a stated risk
@@ -101,6 +105,7 @@ pub fn run(command: &Command, flags: &Flags, parser: fn() -> clap::Command) -> E
         Command::Replay(args) => replay::run(args, flags, out),
         Command::SchedulerCheck(args) => scheduler_check::run(args, flags, out),
         Command::SchedulerConfig(args) => scheduler_config::run(args, out),
+        Command::WaitForExtender(args) => Ok(wait_for_extender::run(args)),
         Command::Release(args) => release::run(args, flags, out),
         Command::Advise(args) => advise::run(args, flags, out),
         Command::Crds(args) => crds::run(args, flags, out),

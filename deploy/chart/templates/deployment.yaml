@@ -77,6 +77,11 @@ spec:
             {{- if $webhooks }}
             - {name: webhooks, containerPort: 9876}
             {{- end }}
+          {{- if $scheduler }}
+          # The kubelet starts the next container, the scheduler, only once this hook has ended.
+          lifecycle:
+            postStart: {exec: {command: [/headroom, wait-for-extender, "--extender-addr=127.0.0.1:9877"]}}
+          {{- end }}
           readinessProbe:
             httpGet: {path: /readyz, port: health}
             periodSeconds: 5
@@ -84,7 +89,7 @@ spec:
           livenessProbe:
             httpGet: {path: /healthz, port: health}
             periodSeconds: 20
-            # /healthz gives the supervisor ten seconds to answer.
+            # /healthz gives the supervisor and the extender ten seconds to answer.
             timeoutSeconds: 15
           resources: {{ toJson .Values.resources }}
           securityContext:

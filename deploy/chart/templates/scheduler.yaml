@@ -1,4 +1,10 @@
 {{- if include "headroom.runsScheduler" . }}
+{{- range list .Capabilities.KubeVersion.Version (toString .Values.scheduler.image.tag) }}
+{{- $version := regexFind "^v?1[.][0-9]+" . }}
+{{- if and $version (semverCompare "<1.30" $version) }}
+{{- fail (printf "scheduler.enabled needs Kubernetes 1.30 or later, not %s: an older kube-scheduler binds no pod while Headroom is down" .) }}
+{{- end }}
+{{- end }}
 apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "headroom.metadata" (list . "-scheduler" .Release.Namespace) | nindent 2 }}
