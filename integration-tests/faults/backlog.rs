@@ -42,7 +42,7 @@ impl Reconciler for Held {
 fn a_reconciler_that_is_held_back_through_a_flood_finds_one_update_for_each_object() {
     let flood = async {
         let (cluster, taken) = (Arc::<MemoryCluster>::default(), Arc::<Mutex<Vec<Key>>>::default());
-        let clock = Clock::standing_at("2027-01-01T00:00:00Z".parse().unwrap());
+        let clock = Clock::paused_at("2027-01-01T00:00:00Z".parse().unwrap());
         clock.run();
         let (release, shared) = (clock.now() + HELD, taken.clone());
         let handle = Handle::new(cluster.clone(), clock, Leadership::unopposed());

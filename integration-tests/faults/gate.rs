@@ -84,7 +84,7 @@ impl Replica {
 }
 
 async fn storm(seed: u64) {
-    let (rng, memory, clock) = (&mut Rng::with_seed(seed), Arc::<MemoryCluster>::default(), Clock::standing_at(START));
+    let (rng, memory, clock) = (&mut Rng::with_seed(seed), Arc::<MemoryCluster>::default(), Clock::paused_at(START));
     clock.run();
     // Either two quotas contend throughout, or there is room for all and new quotas appear.
     let (contends, mut quotas) = (seed % 2 == 1, vec!["a".to_string(), "b".to_string()]);

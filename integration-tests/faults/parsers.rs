@@ -23,7 +23,7 @@ use serde_json::{Value, json};
 use super::world::World;
 
 static OBJECTS: LazyLock<Vec<Value>> = LazyLock::new(|| {
-    let mut world = World::new(Arc::<MemoryCluster>::default(), Clock::standing_at(Timestamp::UNIX_EPOCH));
+    let mut world = World::new(Arc::<MemoryCluster>::default(), Clock::paused_at(Timestamp::UNIX_EPOCH));
     world.open_small();
     world.inputs.into_values().collect()
 });

@@ -143,7 +143,7 @@ async fn start(cluster: &Stormy, now: Timestamp) -> Session {
 impl Run {
     async fn new(seed: u64) -> Self {
         let (mut rng, memory) = (Rng::with_seed(seed), Arc::<MemoryCluster>::default());
-        let clock = Clock::standing_at("2027-01-01T00:00:00Z".parse().unwrap());
+        let clock = Clock::paused_at("2027-01-01T00:00:00Z".parse().unwrap());
         clock.run();
         let mut world = World::new(memory.clone(), clock);
         // The live read that confirms an absence can take until its deadline to come back.

@@ -76,7 +76,7 @@ fn put(cluster: &MemoryCluster, side: u32, area: u32) {
 
 /// Starts `children` on a replica that never leads, in a cluster with one square whose area is right.
 fn standby(children: Vec<Child>) -> (Arc<MemoryCluster>, Handle) {
-    let (cluster, clock) = (Arc::<MemoryCluster>::default(), Clock::standing_at(START));
+    let (cluster, clock) = (Arc::<MemoryCluster>::default(), Clock::paused_at(START));
     put(&cluster, 2, 4);
     clock.run();
     let handle = Handle::new(cluster.clone(), clock, Leadership::standing_by());

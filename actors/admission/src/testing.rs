@@ -87,7 +87,7 @@ pub fn with_options(options: Options, objects: &[Value], test: impl AsyncFnOnce(
     System::with_tokio_rt(runtime).block_on(async {
         let cluster = Arc::new(MemoryCluster::default());
         objects.iter().for_each(|object| store(&cluster, object));
-        let clock = Clock::standing_at(Timestamp::constant(1_800_000_000, 0));
+        let clock = Clock::paused_at(Timestamp::constant(1_800_000_000, 0));
         clock.run();
         test(&Fixture::start(cluster, clock, options).await).await;
     });

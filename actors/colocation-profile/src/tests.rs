@@ -34,7 +34,7 @@ fn with_controller(manage_all: bool, test: impl AsyncFnOnce(&Fixture)) {
             count.fetch_add(usize::from(write.kind == kind::POD), Ordering::Relaxed);
         });
         fixture.namespace(json!({}));
-        let (clock, revisit) = (Clock::standing_at(Timestamp::UNIX_EPOCH), Duration::from_secs(REVISIT));
+        let (clock, revisit) = (Clock::paused_at(Timestamp::UNIX_EPOCH), Duration::from_secs(REVISIT));
         clock.run();
         let options = ProfileOptions {
             reconcile_by_default: manage_all,

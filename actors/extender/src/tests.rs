@@ -49,7 +49,7 @@ struct Fixture {
 fn with_extender(objects: Vec<Value>, test: impl AsyncFnOnce(&Fixture)) {
     let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build().unwrap();
     System::with_tokio_rt(runtime).block_on(async {
-        let (cluster, clock) = (Arc::new(MemoryCluster::default()), Clock::standing_at(NOW));
+        let (cluster, clock) = (Arc::new(MemoryCluster::default()), Clock::paused_at(NOW));
         objects.into_iter().for_each(|object| drop(store(&cluster, object)));
         clock.run();
         let (built, mut service) = tokio::sync::mpsc::unbounded_channel();
@@ -499,8 +499,7 @@ fn a_probe_times_out_while_the_extenders_lock_is_held() {
 #[test]
 fn the_health_check_fails_only_while_the_actor_or_the_server_hangs() {
     System::new().block_on(async {
-        let handle =
-            || Handle::new(Arc::new(MemoryCluster::default()), Clock::standing_at(NOW), Leadership::unopposed());
+        let handle = || Handle::new(Arc::new(MemoryCluster::default()), Clock::paused_at(NOW), Leadership::unopposed());
         let (handle, other, address) = (handle(), handle(), free_address());
         let child = serving(address, &"ns/slo".into());
         let supervisor = Supervisor::start(&handle, vec![child], None, None).unwrap();

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use headroom_model::Timestamp;
-use headroom_risk::{Level, Lookahead, MAX_GAP, Moment, PerResource, Shares, Tally};
+use headroom_risk::{Fractions, Level, Lookahead, MAX_GAP, Moment, PerResource, Tally};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -35,17 +35,17 @@ pub struct Observation {
     /// `overrunRiskPercent`, above zero.
     pub risk: f32,
     /// The reclaim thresholds.
-    pub line: Shares,
+    pub line: Fractions,
     /// In millicores and bytes.
     pub capacity: PerResource<f32>,
     /// Of the prod and mid pods.
-    pub requests: Shares,
+    pub requests: Fractions,
     /// Of the system, and of prod and mid pods and host applications.
-    pub usage: Shares,
+    pub usage: Fractions,
     /// The requests of pods that have no usage yet. They are kept back in addition to the forecast.
-    pub unmeasured: Shares,
+    pub unmeasured: Fractions,
     /// What the node lends before this report is decided, if it has batch resources at all.
-    pub lent: Option<Shares>,
+    pub lent: Option<Fractions>,
 }
 
 /// A forecast of the next hour's peak, kept until the real peak is known.
@@ -96,10 +96,10 @@ pub struct History {
     pub(crate) time: Timestamp,
     pub(crate) risk: f32,
     /// The reclaim thresholds.
-    pub(crate) line: Shares,
+    pub(crate) line: Fractions,
     pub(crate) capacity: PerResource<f32>,
     /// A moving average, with a time constant of a day.
-    pub(crate) requests: Shares,
+    pub(crate) requests: Fractions,
     /// All the time that has been learned from.
     pub(crate) hours: f32,
     /// The same, with older hours counting for less.
@@ -126,7 +126,7 @@ fn update_average(average: &mut f32, value: f32, elapsed: f32) {
 }
 
 impl Observation {
-    fn bounded_usage(&self) -> Shares {
+    fn bounded_usage(&self) -> Fractions {
         self.usage.map(|usage| usage.clamp(0.0, MAX_SHARE))
     }
 }
@@ -260,7 +260,7 @@ impl History {
         self.recent.since.is_some_and(|since| hours_between(since, self.time) >= 1.0)
     }
 
-    fn forecast(&self, seen: &Observation) -> Shares {
+    fn forecast(&self, seen: &Observation) -> Fractions {
         let usage = seen.bounded_usage();
         let inputs = usage.zip(self.recent.predictions.recent_peak(), |usage, peak| (usage, peak.max(usage)));
         self.models.as_ref().zip(inputs, |model, (usage, peak)| {
@@ -278,7 +278,7 @@ impl History {
         let is_settling = self.recent.follows_restore && !self.has_last_hour();
         // An amount that was chosen under other settings is not worth keeping.
         let lent = seen.lent.filter(|_| self.has_settings_of(seen) && !self.recent.has_new_settings);
-        let decide = |model, of: fn(Shares) -> f32, since| {
+        let decide = |model, of: fn(Fractions) -> f32, since| {
             let hours_unchanged = if is_settling { 0.0 } else { hours_between(since, self.time).max(0.0) };
             let current = lent.map(|lent| Current { lent: of(lent), hours_unchanged, may_rise: !is_settling });
             let (line, usage) = ((of(seen.line) - of(seen.unmeasured)).max(0.0), of(seen.usage));

@@ -1,7 +1,7 @@
 //! Steers the nodes that share a stated risk, so that together they overrun that often.
 
 use headroom_model::Timestamp;
-use headroom_risk::{Shares, Tally};
+use headroom_risk::{Fractions, Tally};
 use serde::{Deserialize, Serialize};
 
 use crate::history::hours_between;
@@ -21,7 +21,7 @@ const FULL_EVIDENCE_NODES: f32 = 10.0;
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Price {
     /// The factor on the initial price.
-    correction: Shares,
+    correction: Fractions,
     /// How much evidence the correction rests on.
     hours: f32,
     /// The outcomes since the last step, and its time.
@@ -31,7 +31,7 @@ pub struct Price {
 
 impl Default for Price {
     fn default() -> Self {
-        Self { correction: Shares { cpu: 1.0, memory: 1.0 }, hours: 0.0, pending: None }
+        Self { correction: Fractions { cpu: 1.0, memory: 1.0 }, hours: 0.0, pending: None }
     }
 }
 
@@ -42,7 +42,7 @@ impl Price {
     }
 
     /// `risk` is in percent.
-    pub(crate) fn at(&self, risk: f32) -> Shares {
+    pub(crate) fn at(&self, risk: f32) -> Fractions {
         self.correction.map(|correction| correction * INITIAL / risk)
     }
 

@@ -55,8 +55,9 @@ impl History {
     }
 
     fn is_plausible(&self) -> bool {
-        let all =
-            |pair: headroom_risk::Shares, most: f32| [pair.cpu, pair.memory].iter().all(|it| (0.0..=most).contains(it));
+        let all = |pair: headroom_risk::Fractions, most: f32| {
+            [pair.cpu, pair.memory].iter().all(|it| (0.0..=most).contains(it))
+        };
         (0.0..f32::MAX).contains(&self.hours)
             && self.weight <= 1.02 * self.hours
             && (f32::MIN_POSITIVE..=100.0).contains(&self.risk)

@@ -1,15 +1,15 @@
 use std::time::Duration;
 
 use headroom_model::Timestamp;
-use headroom_risk::{PerResource, Shares, Tally};
+use headroom_risk::{Fractions, PerResource, Tally};
 
 use super::*;
 
 const LINE: f32 = 0.65;
 const HOUR: i64 = 3600;
 
-fn both(share: f32) -> Shares {
-    Shares { cpu: share, memory: share }
+fn both(share: f32) -> Fractions {
+    Fractions { cpu: share, memory: share }
 }
 
 /// One node, which lends whatever is decided.

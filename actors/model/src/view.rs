@@ -35,7 +35,7 @@ pub trait View: Debug + PartialEq + Send + Sync + Sized + 'static {
     fn received(&mut self, _now: Timestamp) {}
 
     /// Lets a view keep something of the one that it replaces, such as the last good settings.
-    fn succeeding(self, _previous: &Self) -> Self {
+    fn inherit_from(self, _previous: &Self) -> Self {
         self
     }
 

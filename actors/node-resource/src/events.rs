@@ -25,7 +25,8 @@ pub fn stopped(name: &Key, decision: &Decision, now: Timestamp) -> Event {
         State::Lending | State::AwaitingUsage | State::Frozen => "another writer removed its lent resources".into(),
     };
     cause.extend(describe_skew(decision, now).map(|skew| format!("; {skew}")));
-    Event::warning::<Node>(name, COMPONENT, "LendingStopped", format!("{name} stopped lending: {cause}")).anew()
+    Event::warning::<Node>(name, COMPONENT, "LendingStopped", format!("{name} stopped lending: {cause}"))
+        .without_dedup()
 }
 
 /// `earlier` is the last state in which it did not lend, if this process saw one.

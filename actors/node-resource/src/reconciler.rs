@@ -265,6 +265,6 @@ impl<T: Target> Desired for DesiredWrite<T> {
         let Some((metrics, name, seen)) = self.live_check.clone().filter(|_| self.target.withdraws_from(stored)) else {
             return Some(change);
         };
-        Some(change.provided(LiveCheck::new(metrics, name, seen).after_calm(self.outage_grace)))
+        Some(change.with_live_check(LiveCheck::new(metrics, name, seen).after_calm(self.outage_grace)))
     }
 }

@@ -138,7 +138,8 @@ impl<V: View> Desired for DesiredSpec<V> {
         let Inputs { controller, settings, nodes, .. } = &*self.inputs;
         let Some(node) = nodes.get(self.node.as_str()) else {
             // The node watch may only be behind, so the API server is asked first.
-            return stored.map(|_| Change::delete().provided(LiveCheck::new(nodes.clone(), self.node.clone(), None)));
+            return stored
+                .map(|_| Change::delete().with_live_check(LiveCheck::new(nodes.clone(), self.node.clone(), None)));
         };
         let spec = |stored| (controller.decide)(settings, &node, stored).spec;
         let Some(stored) = stored.map(controller.spec) else {

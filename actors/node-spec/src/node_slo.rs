@@ -217,7 +217,7 @@ mod tests {
     #[test]
     fn a_new_node_gets_the_last_good_value_of_a_broken_key() {
         let good = settings(json!({"cpu-burst-config": {"clusterStrategy": {"policy": "auto"}}}));
-        let broken = settings(json!({"cpu-burst-config": []})).succeeding(&good);
+        let broken = settings(json!({"cpu-burst-config": []})).inherit_from(&good);
         assert_eq!(decide(&broken, &node(), &Value::Null).spec["cpuBurstStrategy"]["policy"], "auto");
     }
 }

@@ -80,7 +80,7 @@ impl Desired for PodWrite {
                 let still_waits = LiveCheck::new(self.pods.clone(), waiting.key.clone(), Some(waiting.clone()));
                 // The rest of a gang follows its first member, whatever has become of the waiting pod.
                 return (!pod.terminating)
-                    .then(|| if cause.has_begun() { change } else { change.provided(still_waits) });
+                    .then(|| if cause.has_begun() { change } else { change.with_live_check(still_waits) });
             }
         }
         (self.pods.stored(self.key.as_str())?.version == self.base).then(|| Change::patch(patch).if_unchanged())

@@ -190,7 +190,7 @@ impl Hierarchy {
 
     /// The quota that a pod asks for, which may not exist: its label, else the quota that is named after its
     /// namespace and lives there, else the first that lists its namespace, else the default.
-    pub fn asked_by<'a>(&'a self, label: Option<&'a str>, namespace: &str, gates: Gates) -> Option<&'a str> {
+    pub fn name_for_pod<'a>(&'a self, label: Option<&'a str>, namespace: &str, gates: Gates) -> Option<&'a str> {
         let label = label.filter(|label| !label.is_empty());
         if label.is_some() || gates.is_on(Gate::DisableDefaultQuota) {
             return label;
@@ -202,7 +202,7 @@ impl Hierarchy {
     /// The quota that a pod counts in. A label that names no quota means the default, not the namespace's.
     pub fn quota_of<'a>(&'a self, label: Option<&'a str>, namespace: &str, gates: Gates) -> Option<&'a str> {
         let default = (!gates.is_on(Gate::DisableDefaultQuota)).then_some(DEFAULT);
-        self.asked_by(label, namespace, gates).filter(|name| self.exists(name)).or(default)
+        self.name_for_pod(label, namespace, gates).filter(|name| self.exists(name)).or(default)
     }
 
     pub fn quota_for<'a>(&'a self, membership: &'a Membership, gates: Gates) -> Option<&'a str> {

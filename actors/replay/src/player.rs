@@ -70,7 +70,7 @@ impl<'a> Player<'a> {
         self.advance(Some(gap.from)).await?;
         self.advance(None).await?;
         self.session.observe(self.session.stop(), self.observer).await?;
-        self.session.handle.clock.stand_at(gap.to);
+        self.session.handle.clock.pause_at(gap.to);
         snapshot.for_each(|entry| self.rebaser.apply(entry));
         self.session.restart(self.controllers.clone())?;
         self.advance(None).await

@@ -42,7 +42,7 @@ impl Session {
         client: Arc<dyn Cluster>,
         time: Timestamp,
     ) -> Result<Self> {
-        let handle = Handle::new(client, Clock::standing_at(time), Leadership::unopposed());
+        let handle = Handle::new(client, Clock::paused_at(time), Leadership::unopposed());
         let ((sender, writes), clock) = (mpsc::unbounded_channel(), handle.clock.clone());
         cluster.on_write(move |written| drop(sender.send((clock.now(), written))));
         CLOCK.set(handle.clock.clone());
@@ -63,7 +63,7 @@ impl Session {
         }
         self.handle.clock.run();
         let waited = self.wait(duration).await;
-        self.handle.clock.stand();
+        self.handle.clock.pause();
         waited
     }
 

@@ -25,7 +25,7 @@ impl Snapshot {
     /// An empty one, for the objects that `watches` name.
     pub fn new(watches: Vec<Watch>, keeps_whole: &[&'static Kind]) -> Self {
         // Until the time is known, the clock must not make any report look older than it is.
-        let clock = Clock::standing_at(Timestamp::MAX);
+        let clock = Clock::paused_at(Timestamp::MAX);
         let handle = Handle::new(Arc::new(MemoryCluster::default()), clock, Leadership::standing_by());
         Self { handle, whole: BTreeMap::new(), keeps_whole: keeps_whole.into(), watches }
     }
@@ -50,7 +50,7 @@ impl Snapshot {
                 break;
             }
             last_time = last_time.max(entry.time);
-            last_time.into_iter().for_each(|time| self.handle.clock.stand_at(time));
+            last_time.into_iter().for_each(|time| self.handle.clock.pause_at(time));
             entry.default_namespace(slo_config);
             self.load(&entry).unwrap_or_else(|error| tracing::warn!("{error}; it is left out"));
         }
@@ -64,7 +64,7 @@ impl Snapshot {
             ensure!(at <= end, "nothing was recorded at {at}: the recording ends at {end}");
         }
         let time = at.or(end).or_else(|| time_of_dump(reports));
-        self.handle.clock.stand_at(time.unwrap_or(Timestamp::UNIX_EPOCH));
+        self.handle.clock.pause_at(time.unwrap_or(Timestamp::UNIX_EPOCH));
         Ok(())
     }
 
@@ -100,7 +100,7 @@ impl Snapshot {
         });
         let whole = try_join_all(lists).await?.into_iter().flatten();
         self.whole = whole.map(|entry| ((entry.kind, entry.key.clone()), entry)).collect();
-        self.handle.clock.stand_at(Timestamp::now());
+        self.handle.clock.pause_at(Timestamp::now());
         Ok(())
     }
 

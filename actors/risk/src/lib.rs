@@ -19,6 +19,6 @@ pub use self::{
     gain::{Requested, Usage},
     lookahead::{HORIZON, Lookahead, MAX_GAP, MIN_SPACING, Moment},
     overrun::{Level, Reading, batch_lent, in_real_cores, line},
-    per_resource::{PerResource, Shares},
+    per_resource::{Fractions, PerResource},
     tracker::{Tally, Tracker, Verdict},
 };

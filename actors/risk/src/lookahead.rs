@@ -4,7 +4,7 @@ use std::{collections::VecDeque, time::Duration};
 
 use headroom_model::Timestamp;
 
-use crate::Shares;
+use crate::Fractions;
 
 /// How far ahead the peak is taken. A report at exactly this distance counts.
 pub const HORIZON: Duration = Duration::from_secs(3600);
@@ -20,7 +20,7 @@ pub struct Moment<T> {
     millisecond: i64,
     /// How long it lasted. A gap in the reports is not included.
     pub seconds: f32,
-    peak: Shares,
+    peak: Fractions,
     is_complete: bool,
     pub value: T,
 }
@@ -31,7 +31,7 @@ impl<T> Moment<T> {
     }
 
     /// The highest usage from this report to an hour later, or `None` if the reports stop before then.
-    pub fn peak(&self) -> Option<Shares> {
+    pub fn peak(&self) -> Option<Fractions> {
         self.is_complete.then_some(self.peak)
     }
 }
@@ -54,7 +54,7 @@ impl<T> Lookahead<T> {
 
     /// Takes the next report, and passes each moment whose hour has ended to `done`, oldest first. Returns whether the
     /// report starts a moment; if not, `value` is dropped. A clock that jumps back counts as a gap.
-    pub fn push(&mut self, time: Timestamp, usage: Shares, value: T, mut done: impl FnMut(Moment<T>)) -> bool {
+    pub fn push(&mut self, time: Timestamp, usage: Fractions, value: T, mut done: impl FnMut(Moment<T>)) -> bool {
         let now = time.as_millisecond();
         if !(0..=millis(MAX_GAP)).contains(&now.saturating_sub(self.latest)) {
             self.finish(&mut done);
@@ -82,8 +82,8 @@ impl<T> Lookahead<T> {
     }
 
     /// The highest usage since the oldest moment that is still waiting, which is at most an hour ago.
-    pub fn recent_peak(&self) -> Shares {
-        self.pending.front().map_or_else(Shares::default, |moment| moment.peak)
+    pub fn recent_peak(&self) -> Fractions {
+        self.pending.front().map_or_else(Fractions::default, |moment| moment.peak)
     }
 
     /// The values of the moments whose hour includes the last report, oldest first.

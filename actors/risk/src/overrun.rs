@@ -6,14 +6,14 @@ use headroom_model::{
     views::Node,
 };
 
-use crate::{PerResource, Shares};
+use crate::{Fractions, PerResource};
 
 /// A share of capacity this small is rounding: two millicores of 100 cores.
 const ROUNDING: f32 = 2e-5;
 
 /// Where koordlet throttles batch pods' CPU and evicts them for memory, from the node's `resource-threshold-config`. It
 /// applies even where that key's `enable` is false, because nothing then protects the other pods.
-pub fn line(settings: &Settings, node: &Node) -> Shares {
+pub fn line(settings: &Settings, node: &Node) -> Fractions {
     let strategy = settings.strategy(Section::Threshold, node).value;
     let fields = PerResource { cpu: "cpuSuppressThresholdPercent", memory: "memoryEvictThresholdPercent" };
     fields.map(|field| strategy[field].as_f64().map_or(1.0, |percent| (percent / 100.0) as f32))
@@ -65,12 +65,12 @@ pub struct Reading {
 
 impl Reading {
     /// `above_batch` is that of the report's [`Usage`](crate::Usage), and `line` comes from [`line`].
-    pub fn new(node: &Node, line: Shares, above_batch: Compute) -> Self {
+    pub fn new(node: &Node, line: Fractions, above_batch: Compute) -> Self {
         let capacity = Compute::from(&node.capacity);
-        Self { capacity, levels: line.zip(Shares::of(above_batch, capacity), |line, usage| Level { line, usage }) }
+        Self { capacity, levels: line.zip(Fractions::of(above_batch, capacity), |line, usage| Level { line, usage }) }
     }
 
-    pub fn usage(&self) -> Shares {
+    pub fn usage(&self) -> Fractions {
         self.levels.map(|level| level.usage)
     }
 }

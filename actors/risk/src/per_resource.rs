@@ -10,7 +10,7 @@ pub struct PerResource<T> {
 }
 
 /// Amounts as shares of a node's capacity, where 1 is all of it. An hour of them is kept for each node, hence `f32`.
-pub type Shares = PerResource<f32>;
+pub type Fractions = PerResource<f32>;
 
 impl<T> PerResource<T> {
     pub fn map<U>(self, mut convert: impl FnMut(T) -> U) -> PerResource<U> {
@@ -42,7 +42,7 @@ impl From<Compute> for PerResource<f64> {
     }
 }
 
-impl Shares {
+impl Fractions {
     /// Zero where the capacity is not positive.
     pub fn of(amount: Compute, capacity: Compute) -> Self {
         let share = |amount: f64, capacity: f64| if capacity > 0.0 { (amount / capacity) as f32 } else { 0.0 };

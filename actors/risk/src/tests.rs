@@ -19,7 +19,7 @@ fn both(amount: i64) -> Compute {
 fn verdicts(spacing: u64, reports: &[(i64, i64, i64)]) -> Vec<Verdict> {
     let (mut tracker, mut found, mut held) = (Tracker::new(Duration::from_secs(spacing)), Vec::new(), 0);
     for &(second, usage, lent) in reports {
-        let levels = Shares::of(both(usage), both(1000)).map(|usage| Level { line: 0.65, usage });
+        let levels = Fractions::of(both(usage), both(1000)).map(|usage| Level { line: 0.65, usage });
         let (time, reading) = (Timestamp::from_second(second).unwrap(), Reading { capacity: both(1000), levels });
         tracker.report(time, reading, both(std::mem::replace(&mut held, lent)), |verdict| found.push(verdict));
     }
@@ -95,9 +95,9 @@ fn the_line_follows_the_rule_that_matches_the_node() {
         "nodeStrategies": [{"nodeSelector": {"matchLabels": {"a": "b"}}, "memoryEvictThresholdPercent": 90}]}"#;
     let settings = Settings::parse(&BTreeMap::from([("resource-threshold-config".into(), config.into())]));
     let labelled = Node { labels: [("a", "b")].into_iter().collect(), ..Node::default() };
-    assert_eq!(line(&Settings::default(), &labelled), Shares { cpu: 0.65, memory: 0.7 });
-    assert_eq!(line(&settings, &Node::default()), Shares { cpu: 0.8, memory: 0.7 });
-    assert_eq!(line(&settings, &labelled), Shares { cpu: 0.8, memory: 0.9 });
+    assert_eq!(line(&Settings::default(), &labelled), Fractions { cpu: 0.65, memory: 0.7 });
+    assert_eq!(line(&settings, &Node::default()), Fractions { cpu: 0.8, memory: 0.7 });
+    assert_eq!(line(&settings, &labelled), Fractions { cpu: 0.8, memory: 0.9 });
 }
 
 #[test]

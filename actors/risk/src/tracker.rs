@@ -4,7 +4,7 @@ use std::{ops::AddAssign, time::Duration};
 
 use headroom_model::{Compute, Timestamp};
 
-use crate::{Level, Lookahead, Moment, PerResource, Reading, Shares};
+use crate::{Fractions, Level, Lookahead, Moment, PerResource, Reading};
 
 /// An amount is cut if it falls below this part of itself within the hour.
 const CUT_BELOW: f32 = 0.9;
@@ -15,7 +15,7 @@ pub struct Verdict {
     pub time: Timestamp,
     pub seconds: f64,
     /// The part of the amount that fitted under the line.
-    pub usable: Shares,
+    pub usable: Fractions,
     pub overrun: PerResource<bool>,
     /// Whether the usable amount fell by over a tenth within the hour.
     pub cut: PerResource<bool>,
@@ -60,7 +60,7 @@ impl Tracker {
 
     fn close(&mut self, held: Compute) {
         let Some((reading, started_moment)) = self.latest.take() else { return };
-        let usable = reading.levels.zip(Shares::of(held, reading.capacity), Level::usable);
+        let usable = reading.levels.zip(Fractions::of(held, reading.capacity), Level::usable);
         if let Some(loans) = self.moments.pending_mut().next_back().filter(|_| started_moment) {
             loans.as_mut().zip(usable, |loan, usable| loan.usable = usable);
         }

@@ -19,7 +19,7 @@ struct Virtual {
 
 impl Clock {
     /// A virtual clock that is paused at `time` until it is [run](Self::run).
-    pub fn standing_at(time: Timestamp) -> Self {
+    pub fn paused_at(time: Timestamp) -> Self {
         Self(Some(Arc::new(Mutex::new(Virtual { reading: time, running_since: None }))))
     }
 
@@ -29,7 +29,7 @@ impl Clock {
     }
 
     /// Pauses a virtual clock at its current time.
-    pub fn stand(&self) {
+    pub fn pause(&self) {
         self.set(None);
     }
 
@@ -45,7 +45,7 @@ impl Clock {
     }
 
     /// Sets a virtual clock to `time`, and pauses it.
-    pub fn stand_at(&self, time: Timestamp) {
+    pub fn pause_at(&self, time: Timestamp) {
         if let Some(clock) = &self.0 {
             *clock.lock() = Virtual { reading: time, running_since: None };
         }

@@ -33,7 +33,7 @@ pub use clock::Clock;
 pub use election::{Leadership, LeaseTiming, election};
 pub use handle::Handle;
 pub use metrics::{Metrics, Page, Table};
-pub use panic::contain;
+pub use panic::catch_panic;
 pub use reconciler::{Dependencies, ReconcileContext, Reconciler};
 pub use store::{AnyStore, Assumed, Assumption, Cached, Index, Store, Stored, Subscription, Update, Wake};
 pub use supervisor::{

@@ -37,7 +37,7 @@ impl InForce {
     fn next(previous: Option<&Self>, stored: Option<&Settings>, now: Timestamp) -> Self {
         let last = previous.map_or_else(|| Settings::unknown().into(), |previous| previous.settings.clone());
         if let Some(stored) = stored {
-            return Self { settings: stored.clone().succeeding(&last).into(), absent_since: None };
+            return Self { settings: stored.clone().inherit_from(&last).into(), absent_since: None };
         }
         let since = previous.and_then(|previous| previous.absent_since).unwrap_or(now);
         Self { settings: if now < since + ABSENCE_GRACE { last } else { Arc::default() }, absent_since: Some(since) }
@@ -85,7 +85,7 @@ impl Reconciler for Publisher {
         for warning in &warnings {
             let event = Event::warning::<Settings>(key, warning.component, warning.reason, &warning.message);
             // A fault that was fixed and made again is reported again, even within the hour.
-            cx.report(if self.reported.contains(warning) { event } else { event.anew() });
+            cx.report(if self.reported.contains(warning) { event } else { event.without_dedup() });
         }
         if !warnings.is_empty() {
             cx.enqueue_at(key.clone(), grace_ends.unwrap_or(now + REMINDER));

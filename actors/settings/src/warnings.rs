@@ -103,7 +103,7 @@ mod tests {
     fn a_warning_says_what_applies_meanwhile() {
         let broken = settings("system-config", "[]");
         assert!(messages(&broken)[0].ends_with("stays as stored until it is fixed)"));
-        assert!(messages(&broken.succeeding(&Settings::default()))[0].ends_with("keeps its last good value)"));
+        assert!(messages(&broken.inherit_from(&Settings::default()))[0].ends_with("keeps its last good value)"));
         assert_eq!(
             messages(&settings("colocation-config", r#"{"enabled": true}"#)),
             ["colocation-config: enabled: unknown field; did you mean enable? (it is ignored)"]

@@ -12,7 +12,7 @@ use headroom_model::{
 };
 use headroom_node_resource::formula::{BatchTerms, Load, Resource, Scope};
 use headroom_replay::Snapshot;
-use headroom_risk::{MAX_GAP, PerResource, Reading, Shares, Usage};
+use headroom_risk::{Fractions, MAX_GAP, PerResource, Reading, Usage};
 use headroom_runtime::{Index, Store, Watch};
 
 use super::{
@@ -53,7 +53,7 @@ impl History {
         for entry in &mut *input {
             let mut entry = entry?;
             now = now.max(entry.time);
-            now.into_iter().for_each(|now| handle.clock.stand_at(now));
+            now.into_iter().for_each(|now| handle.clock.pause_at(now));
             entry.default_namespace(slo_config);
             let name = entry.key.as_str();
             let report = || metrics.get(name).filter(|_| entry.kind == kind::NODE_METRIC)?.report.clone();
@@ -107,7 +107,7 @@ impl Sampler {
         (at_risk.cpu.reclaim_threshold, at_risk.memory.reclaim_threshold) = (thresholds.cpu, thresholds.memory);
         let limits = [(&mut self.configured, &colocation), (&mut self.learned, &at_risk)]
             .map(|(learner, colocation)| learner.limit(name, now, &load, colocation));
-        let limits = |pick: fn(Shares) -> f32| limits.map(|limit| limit.map_or(f32::INFINITY, pick));
+        let limits = |pick: fn(Fractions) -> f32| limits.map(|limit| limit.map_or(f32::INFINITY, pick));
         Sample {
             reading: Reading::new(node, line, Usage::of(report).above_batch),
             terms: PerResource {

@@ -115,7 +115,8 @@ impl Checker<'_> {
             "spec": {"containers": [{"name": "main", "resources": {"limits": {"cpu": "1", "memory": "1Gi"}}}]},
         }));
         let pod: Wire = serde_json::from_value(outcome.pod).ok()?;
-        let name = self.quotas.asked_by(pod.metadata.label(QUOTA_NAME_LABEL), namespace, self.base.options.gates)?;
+        let name =
+            self.quotas.name_for_pod(pod.metadata.label(QUOTA_NAME_LABEL), namespace, self.base.options.gates)?;
         let Some(quota) = self.quotas.get(name) else {
             let cause = format!("no ElasticQuota is named {name}, so the profile's pods count in the default quota");
             let fault = Diagnostic::of(own?, Code::UnknownQuota, "", cause);

@@ -10,7 +10,7 @@ use headroom_node_resource::{
     desired::{Difference, LENT},
     formula::{Basis, Both, Load, PodLoad},
 };
-use headroom_risk::{PerResource, Shares};
+use headroom_risk::{Fractions, PerResource};
 use serde::Serialize;
 
 use crate::commands::snapshot::{Decided, Snapshot};
@@ -68,7 +68,7 @@ impl AtRisk {
     fn new(decision: &Decision) -> Option<Self> {
         let Forecast { observation, history, margins, .. } = decision.forecast.as_ref()?;
         let (capacity, terms) = (decision.load.as_ref()?.capacity, decision.batch.as_ref()?.terms);
-        let amount = |shares: Shares| {
+        let amount = |shares: Fractions| {
             let exact = PerResource::<f64>::from(capacity).zip(shares, |all, share| (all * f64::from(share)).round());
             Compute { cpu: MilliCpu(exact.cpu as i64), memory: Bytes(exact.memory as i64) }
         };

@@ -5,7 +5,7 @@ use headroom_model::{
     settings::Settings,
     views::{Node, NodeMetric},
 };
-use headroom_risk::{PerResource, Reading, Shares, Usage};
+use headroom_risk::{Fractions, PerResource, Reading, Usage};
 use serde::Serialize;
 
 use crate::commands::{snapshot::Snapshot, words::amount};
@@ -29,7 +29,7 @@ impl PastLine {
         let Some(report) = metric.as_ref().and_then(|metric| metric.report.as_ref()) else { return Vec::new() };
         let (usage, lent) = (Usage::of(report).above_batch, headroom_risk::batch_lent(node));
         let reading = Reading::new(node, headroom_risk::line(settings, node), usage);
-        let levels = reading.levels.zip(Shares::of(lent, reading.capacity), |level, lent| (level, lent));
+        let levels = reading.levels.zip(Fractions::of(lent, reading.capacity), |level, lent| (level, lent));
         let rows = levels.named().into_iter().enumerate().filter(|(_, (_, (level, lent)))| level.is_passed_by(*lent));
         let row = rows.map(|(index, (resource, (level, _)))| {
             let pick = |amounts: Compute| PerResource::<f64>::from(amounts).named()[index].1;

@@ -8,7 +8,7 @@ use headroom_model::{
     views::{Node, Pod},
 };
 use headroom_risk::{
-    MAX_GAP, MIN_SPACING, PerResource, Reading, Requested, Shares, Tally, Tracker, Usage, Verdict, in_real_cores,
+    Fractions, MAX_GAP, MIN_SPACING, PerResource, Reading, Requested, Tally, Tracker, Usage, Verdict, in_real_cores,
 };
 
 use super::{
@@ -91,7 +91,7 @@ impl Meter {
         meter.node = node;
     }
 
-    pub fn report(&mut self, time: Timestamp, name: &Key, usage: Usage, line: Shares) {
+    pub fn report(&mut self, time: Timestamp, name: &Key, usage: Usage, line: Fractions) {
         let (meter, totals, now) = self.advance(time, name);
         meter.usage = (usage, now + millis(MAX_GAP));
         let Some(node) = &meter.node else { return };

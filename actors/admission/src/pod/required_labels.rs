@@ -63,7 +63,7 @@ impl View for RequiredLabels {
     }
 
     /// `enable` takes effect even so: it is how an operator stops rules that are refusing pods.
-    fn succeeding(self, previous: &Self) -> Self {
+    fn inherit_from(self, previous: &Self) -> Self {
         if self.unreadable.is_some() { Self { rules: previous.rules.clone(), ..self } } else { self }
     }
 }

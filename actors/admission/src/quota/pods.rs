@@ -58,7 +58,7 @@ impl Quotas {
         }
         if !self.gates.is_on(Gate::SupportParentQuotaSubmitPod) {
             let tree = self.tree();
-            let name = tree.quotas().asked_by(label(pod), &request.namespace, self.gates);
+            let name = tree.quotas().name_for_pod(label(pod), &request.namespace, self.gates);
             let quota = name.filter(|name| *name != DEFAULT).and_then(|name| tree.quotas().get(name));
             if let Some(parent) = quota.filter(|quota| quota.place.is_parent) {
                 let rule = format_args!("its quota {} is a parent, and pods belong in a leaf quota", parent.key);
@@ -95,7 +95,7 @@ impl Quotas {
             return Ok(());
         }
         let quota_of =
-            |pod| self.tree().quotas().asked_by(label(pod), &request.namespace, self.gates).map(String::from);
+            |pod| self.tree().quotas().name_for_pod(label(pod), &request.namespace, self.gates).map(String::from);
         let charged = old.filter(|old| quota_of(old) == quota_of(pod));
         let claim = Claim::new(&write.key, write.base, pod, charged, self.gates)?;
         if charged.is_some() && claim.is_empty() {
@@ -110,7 +110,7 @@ impl Quotas {
 
     fn quota_to_charge(&self, request: &Request, pod: &Pod) -> Result<Option<Arc<Quota>>, Refusal> {
         let tree = self.tree();
-        let name = tree.quotas().asked_by(label(pod), &request.namespace, self.gates);
+        let name = tree.quotas().name_for_pod(label(pod), &request.namespace, self.gates);
         let Some(name) = name.filter(|name| !BUILT_INS.contains(name)) else { return Ok(None) };
         let rule = match tree.quotas().with_name(name) {
             [quota] => return Ok(Some(quota.clone())),

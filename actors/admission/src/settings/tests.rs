@@ -157,7 +157,7 @@ fn a_label_change_that_leaves_a_node_in_two_rules_is_refused() {
 
 #[test]
 fn nodes_are_not_held_to_a_deleted_config_map_a_broken_key_or_a_catch_all_rule() {
-    let broken = stored(json!([])).succeeding(&two_rules());
+    let broken = stored(json!([])).inherit_from(&two_rules());
     for settings in [Settings::default(), broken, stored(rules(&[json!({"tier": "x"}), json!({})]))] {
         assert_eq!(relabel(&settings, Some("y"), "x"), Ok(Admitted::default()));
     }

@@ -222,7 +222,7 @@ impl View for Settings {
         Ok(Self::parse(&wire.data))
     }
 
-    fn succeeding(mut self, previous: &Self) -> Self {
+    fn inherit_from(mut self, previous: &Self) -> Self {
         for (key, (validity, layers)) in self.keys.iter_mut().zip(&previous.keys) {
             if key.0 == Validity::Unknown && *validity != Validity::Unknown {
                 *key = (Validity::LastGood, layers.clone());

@@ -134,7 +134,7 @@ impl View for NodeMetric {
         }
     }
 
-    fn succeeding(mut self, previous: &Self) -> Self {
+    fn inherit_from(mut self, previous: &Self) -> Self {
         // Reading the same report again must give an equal view.
         if let (Some(report), Some(last)) = (&mut self.empty_report, &previous.empty_report)
             && report.time == last.time
@@ -292,8 +292,9 @@ mod tests {
             let status = serde_json::json!({"status": {"updateTime": Timestamp::UNIX_EPOCH, "nodeMetric": usage}});
             NodeMetric::project(&"n".into(), serde_json::from_value(status).unwrap()).unwrap()
         };
-        let cpu_after =
-            |system| view(system).succeeding(&view(serde_json::json!({"cpu": "20"}))).report.unwrap().system_usage.cpu;
+        let cpu_after = |system| {
+            view(system).inherit_from(&view(serde_json::json!({"cpu": "20"}))).report.unwrap().system_usage.cpu
+        };
         assert_eq!([Value::Null, serde_json::json!({"cpu": "0"})].map(cpu_after), [MilliCpu(20_000), MilliCpu(0)]);
     }
 

@@ -5,7 +5,7 @@ use headroom_model::{
     Bytes, Compute, MilliCpu, Timestamp, Unit,
     settings::{Colocation, Lending},
 };
-use headroom_risk::{PerResource, Shares};
+use headroom_risk::{Fractions, PerResource};
 
 use super::{Basis, BatchTerms, Load, Resource, Scope};
 
@@ -22,7 +22,7 @@ pub fn observation(
 ) -> Option<Observation> {
     let risk = (colocation.overrun_risk? as f32).max(LEAST_RISK_PERCENT);
     let (cpu, memory) = (split::<MilliCpu>(load, colocation), split::<Bytes>(load, colocation));
-    let share = |amount| Shares::of(amount, load.capacity);
+    let share = |amount| Fractions::of(amount, load.capacity);
     let lending = PerResource { cpu: colocation.cpu, memory: colocation.memory };
     Some(Observation {
         time,

@@ -186,7 +186,7 @@ fn a_settlement_that_panics_shows_no_figures_and_the_next_one_starts_afresh() {
     let mut ledger = cluster(&[pod("leaf", 7)], quotas, Gates::default());
     ledger.accounts.all.remove(ledger.accounts.position("top").unwrap());
     ledger.pod_changed(None, Some(&pod("leaf", 2)));
-    assert!(headroom_runtime::contain(|| ledger.recompute()).is_err());
+    assert!(headroom_runtime::catch_panic(|| ledger.recompute()).is_err());
     assert!(ledger.report("leaf").is_none());
     assert_eq!(ledger.recompute().len(), 2);
     assert_eq!((figure(&ledger, "top", Figure::Used), share(&ledger, "leaf")), (9, 9));

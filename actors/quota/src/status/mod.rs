@@ -249,5 +249,5 @@ fn contested(key: &Key) -> Event {
          alone for {} minutes. Stop that writer, or pass --quota-status=observe",
         CONTESTED_FOR.as_secs() / 60
     );
-    Event::warning::<Quota>(key, COMPONENT, "QuotaStatusContested", message).anew()
+    Event::warning::<Quota>(key, COMPONENT, "QuotaStatusContested", message).without_dedup()
 }

@@ -140,8 +140,9 @@ impl Election {
         match (std::mem::replace(&mut self.led, leadership.is_leader()), self.led) {
             (false, true) => {
                 let message = format!("{} became leader", self.identity);
-                self.handle
-                    .report(Event::normal(kind::LEASE, &self.lease, &self.identity, "LeaderElection", message).anew());
+                self.handle.report(
+                    Event::normal(kind::LEASE, &self.lease, &self.identity, "LeaderElection", message).without_dedup(),
+                );
             }
             (true, false) => tracing::warn!("lost leadership; no writes until the Lease is acquired again"),
             _ => {}

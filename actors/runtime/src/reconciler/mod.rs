@@ -139,7 +139,7 @@ impl ReconcilerActor {
         let _handling = self.child_handle.handling();
         self.reconciles.inc();
         let decided = self.cx.submissions.len();
-        if self.child_handle.contain(&key, || self.reconciler.reconcile(&key, &mut self.cx)).is_some() {
+        if self.child_handle.catch_panic(&key, || self.reconciler.reconcile(&key, &mut self.cx)).is_some() {
             self.failing.remove(&key);
             return;
         }

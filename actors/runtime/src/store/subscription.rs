@@ -85,7 +85,7 @@ impl<V: Cached> Subscription<V> {
         let snapshot = snapshot.map(|(key, view)| Update { key, old: None, new: Some(view) });
         let updates = std::mem::take(&mut *self.mailbox.waiting.lock());
         for update in snapshot.chain(updates.into_values()) {
-            if self.child_handle.contain(&update.key, || each(&update)).is_none() {
+            if self.child_handle.catch_panic(&update.key, || each(&update)).is_none() {
                 self.child_handle.miss_update();
             }
         }

@@ -6,8 +6,8 @@ use headroom_model::{DecodeError, Identity, Key, ResourceVersion, Timestamp, Vie
 
 use super::{Origin, Store, uid::Uid};
 use crate::{
+    catch_panic,
     cluster::{Raw, Target},
-    contain,
 };
 
 /// An object that could not be decoded. Its last good view, if any, stays.
@@ -143,7 +143,7 @@ impl<V: View> super::Contents<V> {
 pub(crate) fn successor<V: View>(mut view: V, previous: Option<&V>, now: Timestamp) -> V {
     view.received(now);
     match previous {
-        Some(previous) => view.succeeding(previous),
+        Some(previous) => view.inherit_from(previous),
         None => view,
     }
 }
@@ -158,7 +158,7 @@ fn read<V: View>(object: &Raw) -> Result<Decoded<V>, Unreadable> {
         let version = version.ok_or_else(|| DecodeError::Other("it has no resourceVersion".into()))?;
         Ok(Decoded { key, uid: Uid::new(uid), version, view })
     };
-    contain(decoding)
+    catch_panic(decoding)
         .unwrap_or_else(|panic| Err(DecodeError::Other(panic)))
         .map_err(|error| Unreadable { identity: identity_of(object).ok(), error })
 }

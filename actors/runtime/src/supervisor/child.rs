@@ -7,7 +7,7 @@ use futures::{FutureExt, channel::mpsc::UnboundedReceiver, future::LocalBoxFutur
 
 use headroom_model::Kind;
 
-use crate::{ChildHandle, Handle, Owned, Rebase, Watch, contain, panic::panic_message};
+use crate::{ChildHandle, Handle, Owned, Rebase, Watch, catch_panic, panic::panic_message};
 
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -75,7 +75,7 @@ impl Child {
         let run_instance = move |handle: Handle, child_handle, signals| {
             let mut ctx = Context::new();
             let built =
-                contain(|| factory(&handle, child_handle, &mut ctx).map_err(|error| error.to_string())).flatten();
+                catch_panic(|| factory(&handle, child_handle, &mut ctx).map_err(|error| error.to_string())).flatten();
             async move { run(built?, ctx, signals).await }.boxed_local()
         };
         Self {
@@ -162,5 +162,5 @@ async fn run<A: Supervised>(actor: A, mut ctx: Context<A>, signals: UnboundedRec
     let mut running = ctx.into_future(actor);
     let ended = AssertUnwindSafe(&mut running).catch_unwind().await.map_err(panic_message);
     // actix polls a live actor once more as it drops it, which can panic again.
-    ended.and(contain(|| drop(running)))
+    ended.and(catch_panic(|| drop(running)))
 }

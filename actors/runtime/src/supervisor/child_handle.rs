@@ -13,7 +13,7 @@ use headroom_model::Key;
 use prometheus::{Gauge, Histogram, HistogramTimer, IntCounter};
 
 use super::{Notice, State, SupervisorActor};
-use crate::{Metrics, Page, contain};
+use crate::{Metrics, Page, catch_panic};
 
 const SECONDS: &[f64] = &[0.000_1, 0.001, 0.01, 0.1, 1.0, 10.0, 100.0];
 
@@ -61,12 +61,12 @@ impl ChildHandle {
     }
 
     /// Runs the work for one object. A panic is logged and counted, and the actor goes on.
-    pub fn contain<T>(&self, object: &Key, work: impl FnOnce() -> T) -> Option<T> {
+    pub fn catch_panic<T>(&self, object: &Key, work: impl FnOnce() -> T) -> Option<T> {
         let report = |cause: &String| {
             self.metric_set.panics.inc();
             tracing::error!(actor = self.name(), %object, cause, "handling an object panicked, and will be retried");
         };
-        contain(work).inspect_err(report).ok()
+        catch_panic(work).inspect_err(report).ok()
     }
 
     pub(crate) fn miss_update(&self) {

@@ -70,7 +70,7 @@ impl Change {
     }
 
     /// Sends the write only if the live check passes. Every destructive write needs one.
-    pub fn provided(self, live_check: LiveCheck) -> Self {
+    pub fn with_live_check(self, live_check: LiveCheck) -> Self {
         Self { live_check: Some(live_check), ..self }
     }
 

@@ -51,7 +51,7 @@ impl Event {
 
     /// A Normal Event about a watched object, reported every time.
     pub fn notice<V: View>(key: &Key, component: &str, reason: &'static str, message: impl AsRef<str>) -> Self {
-        Self { warning: false, ..Self::warning::<V>(key, component, reason, message).anew() }
+        Self { warning: false, ..Self::warning::<V>(key, component, reason, message).without_dedup() }
     }
 
     pub(crate) fn normal(
@@ -67,7 +67,7 @@ impl Event {
     }
 
     /// Skips deduplication, for an Event that reports on a user's edit.
-    pub fn anew(self) -> Self {
+    pub fn without_dedup(self) -> Self {
         Self { repeats: true, ..self }
     }
 

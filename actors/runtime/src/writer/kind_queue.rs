@@ -138,7 +138,7 @@ impl KindQueue {
                 continue;
             }
             let Some(pending) = self.entries.get(&write_key).map(|entry| entry.pending.clone()) else { continue };
-            let Some(plan) = child_handle.contain(&write_key.key, || pending.plan()) else {
+            let Some(plan) = child_handle.catch_panic(&write_key.key, || pending.plan()) else {
                 self.finish(write_key, Outcome::Failed(ClusterError::Other("computing the write panicked".into())));
                 continue;
             };
@@ -192,5 +192,5 @@ impl KindQueue {
 
 /// Whether the stored object needs no write. After a panic that is unknown, so the write is kept and retried.
 fn is_up_to_date(write_key: &WriteKey, pending: &PendingWrite, child_handle: &ChildHandle) -> bool {
-    child_handle.contain(&write_key.key, || pending.plan().is_none()).unwrap_or(false)
+    child_handle.catch_panic(&write_key.key, || pending.plan().is_none()).unwrap_or(false)
 }

@@ -290,7 +290,8 @@ impl Handler<ListUnwritten> for Writer {
     fn handle(&mut self, _: ListUnwritten, _: &mut Context<Self>) -> Vec<Unwritten> {
         let entries = self.queues.values().flat_map(|queue| &queue.entries);
         let describe = |(write_key, entry): (&WriteKey, &kind_queue::Entry)| {
-            let write = self.child_handle.contain(&write_key.key, || entry.pending.plan())??.change.write()?.clone();
+            let write =
+                self.child_handle.catch_panic(&write_key.key, || entry.pending.plan())??.change.write()?.clone();
             let WriteKey { kind, key, owner } = write_key.clone();
             Some(Unwritten { kind, key, owner, write, since: entry.since })
         };
