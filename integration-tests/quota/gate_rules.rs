@@ -212,16 +212,22 @@ fn a_pod_that_fits_no_node_stops_being_charged_but_no_more_than_max_is_let_off()
         assert_eq!(cluster.waiting(), "p3");
         assert!(cluster.events("p1").contains("offers its room"));
         assert!(cluster.events("p2").contains("still holds room") && !cluster.events("p2").contains("offers"));
+        cluster.pass(24 * 3600).await;
+        assert_eq!(cluster.waiting(), "");
     });
 }
 
 #[test]
-fn a_pod_that_no_scheduler_has_tried_stays_charged() {
+fn a_pod_that_no_scheduler_has_tried_stays_charged_for_a_day() {
     scenario("", &[quota("a", 0, 4)], async |cluster| {
         cluster.create([gated("p1", "a", 4), gated("p2", "a", 4)]).await;
         cluster.pass(3600).await;
         assert_eq!(cluster.waiting(), "p2");
         assert!(cluster.events("p1").contains("check its schedulerName"));
+        cluster.pass(23 * 3600).await;
+        assert_eq!(cluster.waiting(), "p2");
+        cluster.pass(700).await;
+        assert_eq!(cluster.waiting(), "");
     });
 }
 

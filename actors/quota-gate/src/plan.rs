@@ -144,7 +144,7 @@ impl Queues {
         for pods in self.pods_under(quota) {
             charged.all.apply(Sign::Plus, pods.bound.all.iter());
             charged.non_preemptible.apply(Sign::Plus, pods.bound.non_preemptible.iter());
-            for pod in pods.lifted.values() {
+            for pod in pods.lifted.values().filter(|pod| self.given_up_at(pod).is_none_or(|time| now < time)) {
                 charged.apply(Sign::Plus, pod, self.gates);
                 if self.uncharged_at(pod).is_some_and(|time| time <= now) {
                     uncharged.apply(Sign::Plus, pod, self.gates);
