@@ -79,6 +79,10 @@ pub fn measure(binary: &Path, fleet: &Fleet, phases: &[Phase], quota_chains: usi
     if phases.contains(&Phase::Risk) && commands::has_commands(&session) {
         risk::cost(&mut session, out);
     }
+    // It leaves its pods gated, which a manager in a later phase would spend its time on.
+    if phases.contains(&Phase::Backlog) {
+        gate::backlog(&mut session, out, (fleet.nodes * 10).min(10_000));
+    }
     drop(session);
 
     if phases.contains(&Phase::Dense) {
@@ -111,9 +115,9 @@ impl Phase {
             Self::Churn => growth::churn(session, out),
             Self::Burst => gate::burst(session, out),
             Self::Extender => extender::extender(session, out),
-            Self::Backlog => gate::backlog(session, out, (session.fleet.nodes * 10).min(10_000)),
+
             // These come last: they have a size, settings or a fleet of their own.
-            Self::Quotas | Self::Risk | Self::Dense => {}
+            Self::Backlog | Self::Quotas | Self::Risk | Self::Dense => {}
         }
     }
 }
