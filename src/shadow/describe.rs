@@ -161,7 +161,7 @@ fn node_explanation(name: &Key, field: &str, theirs: i64, ours: i64, handle: &Ha
     let mut pods = handle.store::<Pod>().by(Index::NODE, name.as_str());
     pods.retain(|pod| pod.phase != Phase::Finished);
     let has_mid_pod = pods.iter().any(|pod| pod.requests.amount(if is_cpu { MID_CPU } else { MID_MEMORY }) > 0);
-    let is_measured = |pod: &Pod| report.as_ref().is_some_and(|report| report.pods.of(&pod.key).is_some());
+    let is_measured = |pod: &Pod| report.as_ref().is_some_and(|report| report.pods.of(pod.id).is_some());
     let has_unmeasured = pods.iter().any(|pod| pod.class >= Class::Mid && !is_measured(pod));
     let policy = if is_cpu { colocation.cpu.policy } else { colocation.memory.policy };
     let ratios = OVERRIDES.iter().filter(|it| matches!(it.form, Form::Ratio(_)) && it.name.contains("cpu") == is_cpu);

@@ -1,11 +1,8 @@
 //! The nodes with their prepared plugins, and the pods that the scheduler has placed and the watch has not shown yet.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
+use ahash::HashMap;
 use headroom_model::{
     Key, Timestamp,
     views::{Node, Pod},
@@ -71,7 +68,7 @@ impl Cache {
     pub fn new(dependencies: &Dependencies, slo_config: &Key) -> Self {
         Self {
             nodes: Nodes {
-                ids: HashMap::new(),
+                ids: HashMap::default(),
                 entries: Slab::from_iter([(UNKNOWN_NODE, ("".into(), None))]),
                 changed: BTreeSet::new(),
                 binding: Assumed::new(BINDING_LIFETIME),

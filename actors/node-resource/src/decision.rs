@@ -170,8 +170,8 @@ impl Decider {
                 decision.ignore(names::RESERVATION_ANNOTATION, error);
                 Reservation::default()
             });
-            let pods = self.pods.by(Index::NODE, name.as_str());
-            decision.load = Some(Load::new(node, Compute::from(&reservation.resources), report, &pods));
+            let load = |pods: &[_]| Load::new(node, Compute::from(&reservation.resources), report, pods);
+            decision.load = Some(self.pods.visit_by(Index::NODE, name.as_str(), load));
         }
         if state != State::Frozen {
             let (topology, enabled) = (self.topologies.get(name.as_str()), known && colocation.enabled);

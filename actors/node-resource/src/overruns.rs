@@ -1,7 +1,8 @@
 //! Counts the real overruns of koordlet's eviction threshold, whether or not `overrunRiskPercent` is set.
 
-use std::{collections::HashMap, time::Duration};
+use std::time::Duration;
 
+use ahash::HashMap;
 use headroom_model::{Key, Timestamp, settings::Settings, views::Node};
 use headroom_risk::{Outcome, PerResource, Reading, Tracker, Usage, batch_lent, eviction_threshold};
 use headroom_runtime::{Handle, Page};
@@ -27,7 +28,7 @@ impl Overruns {
             PerResource { cpu: "cpu", memory: "memory" }.map(|resource| family.with_label_values(&[resource]))
         };
         Self {
-            trackers: HashMap::new(),
+            trackers: HashMap::default(),
             checked: counters(
                 "headroom_checked_node_seconds_total",
                 "Time of lending nodes that was checked for overruns.",

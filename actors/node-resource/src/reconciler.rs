@@ -1,12 +1,12 @@
 //! When a node is decided, and when what was decided is written.
 
 use std::{
-    collections::HashMap,
     hash::{DefaultHasher, Hash, Hasher},
     sync::Arc,
     time::Duration,
 };
 
+use ahash::HashMap;
 use headroom_model::{
     Key, Options, Timestamp,
     names::ORIGIN_ANNOTATION,
@@ -75,7 +75,7 @@ struct LastChange {
 
 impl LastChange {
     fn new(amounts: impl Hash, now: Timestamp) -> Self {
-        Self { fingerprint: hash(amounts), since: now, seen: false }
+        Self { fingerprint: ahash::RandomState::with_seeds(0, 0, 0, 0).hash_one(amounts), since: now, seen: false }
     }
 
     fn update(&mut self, current: Self) {
@@ -115,7 +115,7 @@ impl NodeReconciler {
             devices_synced: false,
             slos: dependencies.subscribe(),
             decisions,
-            records: HashMap::new(),
+            records: HashMap::default(),
             withdrawals: metrics::register(dependencies.handle),
             overruns: Overruns::new(dependencies.handle),
             shadow: options.shadow,
@@ -161,10 +161,10 @@ impl NodeReconciler {
         }
     }
 
-    fn submit<T: Target>(
+    fn submit<T: Target + Clone>(
         &self,
         name: &Key,
-        target: T,
+        target: &T,
         stored: &T::View,
         last_change: LastChange,
         decision: &Decision,
@@ -183,10 +183,13 @@ impl NodeReconciler {
             cx.enqueue_at(name.clone(), end);
             return cx.retract::<T::View>(name.clone());
         }
+        let least = if overdue { Difference::Minor } else { Difference::Major };
+        if difference < least {
+            return cx.skip::<T::View>(name.clone());
+        }
         let live_check =
             decision.state.is_withdrawn().then(|| (self.metrics.clone(), name.clone(), decision.metric.clone()));
-        let least = if overdue { Difference::Minor } else { Difference::Major };
-        let wanted = DesiredWrite { target, least, live_check, outage_grace };
+        let wanted = DesiredWrite { target: target.clone(), least, live_check, outage_grace };
         if overdue { cx.ensure_in_backlog(name.clone(), wanted) } else { cx.ensure(name.clone(), wanted) }
     }
 }
@@ -226,8 +229,10 @@ impl Reconciler for NodeReconciler {
             return cx.retract::<Topology>(name.clone());
         };
         let now = cx.now();
-        let mut decision = self.decider.decide(name, &node, now);
-        self.decisions.publish(name.clone(), Some(NodeLending { state: decision.state }));
+        let decision = self.decider.decide(name, &node, now);
+        if self.decisions.get(name.as_str()).is_none_or(|last| last.state != decision.state) {
+            self.decisions.publish(name.clone(), Some(NodeLending { state: decision.state }));
+        }
         for Problem(problem) in &decision.problems {
             cx.report(Event::warning::<Node>(name, events::COMPONENT, "InvalidNodeSetting", problem));
         }
@@ -239,8 +244,8 @@ impl Reconciler for NodeReconciler {
         self.keep_history(name, &decision, cx);
         self.overruns.observe(name, &node, &decision, &self.decider.settings(), now);
         let [node_change, zone_change] = self.remember(name, &node, &decision, cx);
-        self.submit(name, decision.node.clone(), &node, node_change, &decision, cx);
-        match decision.zones.take().zip(self.topologies.get(name.as_str())) {
+        self.submit(name, &decision.node, &node, node_change, &decision, cx);
+        match decision.zones.as_ref().zip(self.topologies.get(name.as_str())) {
             Some((zones, stored)) => self.submit(name, zones, &stored, zone_change, &decision, cx),
             None => cx.retract::<Topology>(name.clone()),
         }

@@ -99,7 +99,7 @@ impl Sampler {
     /// The node need not lend: the formula is applied as if colocation were on.
     fn sample(&mut self, name: &Key, now: Timestamp, node: &Node, report: &Report, settings: &Settings) -> Sample {
         let reserved = Compute::from(&Reservation::of(&node.annotations).unwrap_or_default().resources);
-        let load = Load::new(node, reserved, report, &self.pods.by(Index::NODE, name.as_str()));
+        let load = self.pods.visit_by(Index::NODE, name.as_str(), |pods| Load::new(node, reserved, report, pods));
         let (colocation, evicts_at) =
             (settings.colocation(node).value, headroom_risk::eviction_threshold(settings, node));
 

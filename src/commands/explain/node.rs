@@ -3,10 +3,7 @@
 use headroom_model::{
     Bytes, Compute, Key, MilliCpu, Timestamp,
     settings::{Colocation, Section, Setting, Validity},
-    views::{
-        Node, Pod,
-        pod_usage::{PodId, ReportedPods},
-    },
+    views::{Node, Pod, pod_usage::ReportedPods},
 };
 use headroom_node_resource::{
     Batch, Decision, Forecast, Mid, State, describe_skew,
@@ -139,7 +136,7 @@ impl Explanation {
         let reported_pods = snapshot.handle.store::<ReportedPods>().get(name.as_str());
         let mut keys = reported_pods.and_then(|pods| pods.0.clone()).unwrap_or_default();
         let running = snapshot.handle.store::<Pod>().by(Index::NODE, name.as_str());
-        keys.extend(running.iter().map(|pod| (PodId::of(pod.key.as_str()), pod.key.clone())));
+        keys.extend(running.iter().map(|pod| (pod.id, pod.key.clone())));
         let mut pods: Vec<_> = pods.map(|pod| PodRow::new(pod, keys.get(&pod.id), &decision.colocation)).collect();
         pods.sort_by_key(|pod| (pod.name.clone(), pod.holds.cpu, pod.holds.memory));
         Self {

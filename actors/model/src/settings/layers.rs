@@ -9,6 +9,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 
+use super::Colocation;
 use super::{
     Code, Effect, Finding, Refusal, Section, field,
     finding::excerpt,
@@ -24,6 +25,7 @@ pub struct Layers {
     pub cluster_own: Value,
     pub cluster: Arc<Value>,
     pub rules: Vec<Rule>,
+    colocation: Colocation,
 }
 
 /// A strategy for the nodes that a selector picks.
@@ -41,6 +43,7 @@ pub struct Rule {
     pub(super) own: Value,
     /// Merged on first use, so that memory follows the rules that match a node, not the size of the key.
     merged: OnceLock<Arc<Value>>,
+    colocation: OnceLock<Box<Colocation>>,
 }
 
 impl PartialEq for Rule {
@@ -80,6 +83,7 @@ impl Rule {
             written_selector: written.unwrap_or_default(),
             own: if field::all(fields, &own, field::Field::is_usable) { own } else { json!({}) },
             merged: OnceLock::new(),
+            colocation: OnceLock::new(),
         }
     }
 }
@@ -105,7 +109,13 @@ impl Layers {
     fn new(section: Section, cluster_own: Value, rules: Vec<Rule>) -> Self {
         let mut cluster = field::defaults(section.fields());
         field::merge(section.fields(), &mut cluster, &cluster_own);
-        Self { section, cluster_own, cluster: Arc::new(cluster), rules }
+        Self {
+            section,
+            cluster_own,
+            colocation: Colocation::new(&cluster, &cluster),
+            cluster: Arc::new(cluster),
+            rules,
+        }
     }
 
     /// The result may be partial. It must not be applied if a finding has [`Effect::KeyUnusable`].
@@ -132,6 +142,12 @@ impl Layers {
     /// The first rule that matches wins.
     pub fn rule_for(&self, labels: &Labels) -> Option<&Rule> {
         self.rules.iter().find(|rule| rule.matches(labels))
+    }
+
+    /// The [`strategy`](Self::strategy) of `colocation-config`, which is typed once and not for each report.
+    pub fn colocation(&self, rule: Option<&Rule>) -> Colocation {
+        let Some(of) = rule else { return self.colocation };
+        **of.colocation.get_or_init(|| Colocation::new(self.strategy(rule), &self.cluster).into())
     }
 
     pub fn strategy<'a>(&'a self, rule: Option<&'a Rule>) -> &'a Arc<Value> {

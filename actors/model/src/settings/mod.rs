@@ -158,8 +158,11 @@ impl Settings {
 
     /// All the layers merged, as JSON with the schema's names.
     pub fn strategy(&self, section: Section, node: &Node) -> ForNode<Arc<Value>> {
-        let layers = self.layers(section);
-        let mut value = layers.strategy(layers.rule_for(&node.labels)).clone();
+        self.strategy_under(section, self.rule_for(section, &node.labels), node)
+    }
+
+    fn strategy_under(&self, section: Section, rule: Option<&Rule>, node: &Node) -> ForNode<Arc<Value>> {
+        let mut value = self.layers(section).strategy(rule).clone();
         let mut problems = Vec::new();
         for (_, layer) in overrides::layers(section, node, &mut problems) {
             field::merge(section.fields(), Arc::make_mut(&mut value), &layer);
@@ -168,14 +171,18 @@ impl Settings {
     }
 
     pub fn colocation(&self, node: &Node) -> ForNode<Colocation> {
-        let cluster = &self.layers(Section::Colocation).cluster;
-        self.strategy(Section::Colocation, node).map(|strategy| Colocation::new(&strategy, cluster))
+        let layers = self.layers(Section::Colocation);
+        let rule = layers.rule_for(&node.labels);
+        self.strategy_under(Section::Colocation, rule, node).map(|strategy| {
+            let is_overridden = !Arc::ptr_eq(&strategy, layers.strategy(rule));
+            if is_overridden { Colocation::new(&strategy, &layers.cluster) } else { layers.colocation(rule) }
+        })
     }
 
     /// For the nodes of the rule with this index, or else of no rule, before their own labels and annotations.
     pub fn colocation_of_rule(&self, index: Option<usize>) -> Colocation {
         let layers = self.layers(Section::Colocation);
-        Colocation::new(layers.strategy(layers.rules.iter().find(|rule| Some(rule.index) == index)), &layers.cluster)
+        layers.colocation(layers.rules.iter().find(|rule| Some(rule.index) == index))
     }
 
     pub fn normalization(&self, node: &Node) -> ForNode<Normalization> {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     placement::{self, Placement, ScheduledAt},
     pod_group::{GANG_KEYS, Gang},
+    pod_usage::PodId,
 };
 use crate::{
     Bytes, Compute, DecodeError, Key, Kind, Labels, MilliCpu, QuantityError, Resources, Shared, Text, Timestamp, View,
@@ -23,6 +24,8 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pod {
     pub key: Key,
+    /// Finds it in its node's report.
+    pub id: PodId,
     pub node: Option<Text>,
     pub phase: Phase,
     pub scheduled_at: ScheduledAt,
@@ -42,8 +45,9 @@ pub struct Template {
     pub priority: i32,
     /// See [`Spec::counted_requests`].
     pub requests: Resources,
-    /// The `cpu` and `memory` in `requests`, and their mid counterparts, which are summed for every report.
+    /// The `cpu` and `memory` in `requests`, and their mid and batch counterparts, which are summed over many pods.
     pub own_requests: Compute,
+    pub batch_requests: Compute,
     pub mid_requests: Compute,
     /// What quota counts instead under the gate `ReplaceResourcesTransformer`, if the pod asks for that.
     pub replaced_requests: Option<Resources>,
@@ -131,8 +135,11 @@ impl View for Pod {
         let replacements = metadata.annotation(names::REPLACE_RESOURCES_ANNOTATION);
         let declared = Class::declared(metadata.label(names::CLASS_LABEL), spec.priority);
         let (class, requests) = (declared.unwrap_or(Class::implied(qos, best_effort)), spec.counted_requests("")?);
+        let lent =
+            |cpu, memory| Compute { cpu: MilliCpu(requests.amount(cpu)), memory: Bytes(requests.amount(memory)) };
         Ok(Self {
             key: key.clone(),
+            id: PodId::of(key.as_str()),
             node: text(&spec.node_name),
             phase,
             scheduled_at: ScheduledAt::of(&wire),
@@ -143,10 +150,8 @@ impl View for Pod {
                 priority: spec.priority.unwrap_or(0),
                 placement: Placement::new(&wire, class, qos, &requests)?,
                 own_requests: Compute::from(&requests),
-                mid_requests: Compute {
-                    cpu: MilliCpu(requests.amount(names::MID_CPU)),
-                    memory: Bytes(requests.amount(names::MID_MEMORY)),
-                },
+                batch_requests: lent(names::BATCH_CPU, names::BATCH_MEMORY),
+                mid_requests: lent(names::MID_CPU, names::MID_MEMORY),
                 requests,
                 replaced_requests: replacements.map(|pairs| spec.counted_requests(pairs)).transpose()?,
                 quota: metadata.label(names::QUOTA_NAME_LABEL).and_then(text),

@@ -25,13 +25,17 @@ impl Usage {
 
 /// A hash of a pod's key, which tells apart the pods of one node. The seed is random, so that nobody can choose names
 /// that collide. An ID therefore means nothing to another process.
+///
+/// Its 48 bits fit in a `Pod`'s padding. A new pod meets the ID of one of 250 others on its node once in 10^12.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct PodId(u64);
+#[repr(Rust, packed(2))]
+pub struct PodId(u32, u16);
 
 impl PodId {
     pub fn of(key: &str) -> Self {
         static HASHER: LazyLock<ahash::RandomState> = LazyLock::new(ahash::RandomState::new);
-        Self(HASHER.hash_one(key))
+        let hash = HASHER.hash_one(key);
+        Self(hash as u32, (hash >> 32) as u16)
     }
 }
 
@@ -44,8 +48,8 @@ impl PodUsages {
         self.0.binary_search_by_key(&pod, |(id, _)| *id).ok()
     }
 
-    pub fn of(&self, pod: &Key) -> Option<Usage> {
-        self.position(PodId::of(pod.as_str())).map(|at| self.0[at].1)
+    pub fn of(&self, pod: PodId) -> Option<Usage> {
+        self.position(pod).map(|at| self.0[at].1)
     }
 }
 
@@ -96,7 +100,7 @@ mod tests {
         let using = |cpu| Usage { class: None, used: Compute { cpu: MilliCpu(cpu), ..Compute::default() } };
         let listed = [("a/bx", 1), ("ab/x", 2), ("é", 3), ("a/bx", 4)];
         let pods = PodUsages::from_iter(listed.map(|(key, cpu)| (PodId::of(key), using(cpu))));
-        let found = ["a/bx", "ab/x", "é", "ab/bx"].map(|key| pods.of(&key.into()));
+        let found = ["a/bx", "ab/x", "é", "ab/bx"].map(|key| pods.of(PodId::of(key)));
         assert_eq!((pods.len(), found), (3, [Some(using(4)), Some(using(2)), Some(using(3)), None]));
     }
 }

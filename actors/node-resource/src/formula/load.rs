@@ -99,16 +99,16 @@ impl Load {
 fn prod_and_mid_pods(report: &Report, pods: &[Arc<Pod>]) -> Vec<PodLoad> {
     let mut unclaimed: Vec<_> = report.pods.iter().map(Some).collect();
     let mut loads = Vec::with_capacity(pods.len());
-    // In a pass of its own, so that the reads of the keys from memory overlap.
-    let ids: Vec<_> = pods.iter().map(|pod| PodId::of(pod.key.as_str())).collect();
-    for (pod, id) in pods.iter().zip(ids).filter(|(pod, _)| matches!(pod.phase, Phase::Pending | Phase::Running)) {
+    // In a pass of its own, so that the reads of the pods from memory overlap.
+    let read: Vec<_> = pods.iter().map(|pod| (pod, pod.id, pod.class)).collect();
+    for (pod, id, class) in read.into_iter().filter(|(pod, ..)| matches!(pod.phase, Phase::Pending | Phase::Running)) {
         let used =
             report.pods.position(id).and_then(|position| unclaimed[position].take()).map(|(_, usage)| usage.used);
-        if pod.class > Class::Batch {
+        if class > Class::Batch {
             loads.push(PodLoad {
                 id,
                 request: Some(pod.own_requests + pod.mid_requests),
-                prod_request: if pod.class == Class::Prod { pod.own_requests } else { Compute::default() },
+                prod_request: if class == Class::Prod { pod.own_requests } else { Compute::default() },
                 used,
                 exclusive: pod.qos() == Some(Qos::Lse),
                 zones: pod.zones.clone(),

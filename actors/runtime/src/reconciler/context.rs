@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use headroom_model::{Key, Timestamp, View};
+use prometheus::IntCounterVec;
 use tokio::time::Instant;
 
 use crate::{
     Desired, Event, Handle,
     queue::{Priority, Queue},
-    writer::{PendingWrite, Submission, WriteKey},
+    writer::{self, PendingCount, PendingWrite, Submission, WriteKey},
 };
 
 /// No timer is shorter, so that one set for the past cannot spin, and none is longer, so that none overflows.
@@ -21,13 +22,16 @@ pub struct ReconcileContext {
     /// The priority of the key being reconciled. Keys and writes that it causes get the same.
     pub(super) priority: Priority,
     pub(super) submissions: Vec<Submission>,
+    pending: PendingCount,
+    skipped: IntCounterVec,
 }
 
 impl ReconcileContext {
     pub(super) fn new(owner: &'static str, handle: Handle) -> Self {
         // Writes queued before a restart may concern objects that were deleted since, of which no update will come.
         let submissions = vec![Submission::RetractAll(owner)];
-        Self { owner, handle, queue: Queue::default(), priority: Priority::Backlog, submissions }
+        let (queue, pending, skipped) = (Queue::default(), PendingCount::default(), writer::skipped(&handle));
+        Self { owner, handle, queue, priority: Priority::Backlog, submissions, pending, skipped }
     }
 
     pub fn now(&self) -> Timestamp {
@@ -51,7 +55,7 @@ impl ReconcileContext {
 
     /// Asks the writer to bring the object to this state. It replaces this reconciler's earlier request for the object.
     pub fn ensure<D: Desired>(&mut self, key: Key, desired: D) {
-        let pending = PendingWrite::new(self.handle.store(), &key, desired);
+        let pending = PendingWrite::new(self.handle.store(), &key, desired, &self.pending);
         self.submissions.push(Submission::Ensure(self.write_key::<D::View>(key), pending, self.priority));
     }
 
@@ -64,7 +68,15 @@ impl ReconcileContext {
 
     /// Cancels this reconciler's pending write to the object.
     pub fn retract<V: View>(&mut self, key: Key) {
-        self.submissions.push(Submission::Retract(self.write_key::<V>(key)));
+        if !self.pending.is_zero() {
+            self.submissions.push(Submission::Retract(self.write_key::<V>(key)));
+        }
+    }
+
+    /// In place of [`ensure`](Self::ensure), where the reconciler has seen that the stored object needs no write.
+    pub fn skip<V: View>(&mut self, key: Key) {
+        self.skipped.with_label_values(&[V::KIND.name]).inc();
+        self.retract::<V>(key);
     }
 
     /// Logs an Event, and records it in the cluster if this replica leads.

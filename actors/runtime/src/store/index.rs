@@ -1,7 +1,8 @@
 //! Secondary indexes, such as pods by node.
 
-use std::{any::Any, collections::HashMap, sync::Arc};
+use std::{any::Any, sync::Arc};
 
+use ahash::HashMap;
 use headroom_model::{Text, views::Pod};
 
 use super::{Cached, Store, Update, untyped::AnyUpdate};
@@ -25,6 +26,12 @@ struct Buckets<V> {
     index: Index<V>,
     /// Each is sorted by address, so that a removal needs no key and no scan.
     views: HashMap<Text, Vec<Arc<V>>>,
+}
+
+impl<V> Buckets<V> {
+    fn of(&self, value: &str) -> &[Arc<V>] {
+        self.views.get(value).map_or(&[], Vec::as_slice)
+    }
 }
 
 impl<V: Cached> AnyIndex for Buckets<V> {
@@ -54,23 +61,29 @@ impl<V: Cached> AnyIndex for Buckets<V> {
 impl<V: Cached> Store<V> {
     /// The views whose indexed field has this value, in no particular order.
     pub fn by(&self, index: Index<V>, value: &str) -> Vec<Arc<V>> {
+        self.visit_by(index, value, <[_]>::to_vec)
+    }
+
+    /// The same in place, which is several times as fast for views that are not in the CPU's cache. `visit` must not use
+    /// this store, which is locked meanwhile.
+    pub fn visit_by<T>(&self, index: Index<V>, value: &str, visit: impl Fn(&[Arc<V>]) -> T) -> T {
         let name = index.name;
         let find = |indexes: &[Box<dyn AnyIndex>]| {
             let mut indexes = indexes.iter().filter_map(|index| (&**index as &dyn Any).downcast_ref::<Buckets<V>>());
-            let buckets = indexes.find(|buckets| buckets.index.name == name)?;
-            Some(buckets.views.get(value).cloned().unwrap_or_default())
+            Some(visit(indexes.find(|buckets| buckets.index.name == name)?.of(value)))
         };
-        if let Some(views) = find(&self.contents.read().indexes) {
-            return views;
+        if let Some(result) = find(&self.contents.read().indexes) {
+            return result;
         }
         let mut contents = self.contents.write();
-        if find(&contents.indexes).is_none() {
-            let mut buckets = Buckets { index, views: HashMap::new() };
+        find(&contents.indexes).unwrap_or_else(|| {
+            let mut buckets = Buckets { index, views: HashMap::default() };
             for (key, entry) in &contents.entries {
                 buckets.update(&Update { key: key.clone(), old: None, new: Some(entry.view.clone()) });
             }
+            let result = visit(buckets.of(value));
             contents.indexes.push(Box::new(buckets));
-        }
-        find(&contents.indexes).unwrap_or_default()
+            result
+        })
     }
 }

@@ -13,9 +13,10 @@ use actix::prelude::*;
 use futures::FutureExt;
 use headroom_model::{Key, Kind, Timestamp};
 use parking_lot::Mutex;
+use prometheus::IntCounterVec;
 use tokio::{task::JoinSet, time::Instant};
 
-pub(crate) use self::pending::PendingWrite;
+pub(crate) use self::pending::{PendingCount, PendingWrite};
 pub use self::{
     desired::{Change, Desired, LiveCheck},
     events::Event,
@@ -56,6 +57,11 @@ pub(crate) fn child(rate_limit: Option<RateLimit>) -> Child {
             draining: false,
         })
     })
+}
+
+pub(crate) fn skipped(handle: &Handle) -> IntCounterVec {
+    let help = "Desired states that needed no write, because the stored object agreed.";
+    handle.metrics.counter(Page::Main, "headroom_writes_skipped_total", help, &["kind"])
 }
 
 /// Identifies a pending write: the object, and the reconciler that asked for it.
@@ -138,10 +144,8 @@ struct Writer {
 impl Writer {
     fn queue(&mut self, kind: &'static Kind) -> &mut KindQueue {
         self.queues.entry(kind).or_insert_with(|| {
-            let help = "Desired states that needed no write, because the stored object agreed.";
-            let skipped = self.handle.metrics.counter(Page::Main, "headroom_writes_skipped_total", help, &["kind"]);
             let own = self.handle.shared::<KindRateLimits>().0.lock().get(kind).copied();
-            KindQueue::new(Limiter::new(own.or(self.rate_limit)), skipped.with_label_values(&[kind.name]))
+            KindQueue::new(Limiter::new(own.or(self.rate_limit)), skipped(&self.handle).with_label_values(&[kind.name]))
         })
     }
 

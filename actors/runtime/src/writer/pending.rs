@@ -13,6 +13,16 @@ use crate::{
 #[derive(Clone)]
 pub(crate) struct PendingWrite(Arc<dyn AnyDesired>);
 
+/// Counts one reconciler's [`PendingWrite`]s, wherever they are: in a mailbox, in a queue or in flight.
+#[derive(Clone, Default)]
+pub(crate) struct PendingCount(Arc<()>);
+
+impl PendingCount {
+    pub fn is_zero(&self) -> bool {
+        Arc::strong_count(&self.0) == 1
+    }
+}
+
 /// A change, and the UID and version of the object that it was computed from.
 pub(super) struct Computed {
     pub change: Change,
@@ -40,6 +50,7 @@ struct DesiredObject<D: Desired> {
     key: Key,
     /// The object that the reconciler saw. Another of the same name is not written.
     uid: Option<Box<str>>,
+    _counted: PendingCount,
 }
 
 impl<D: Desired> DesiredObject<D> {
@@ -71,9 +82,9 @@ impl<D: Desired> AnyDesired for DesiredObject<D> {
 }
 
 impl PendingWrite {
-    pub fn new<D: Desired>(store: Store<D::View>, key: &Key, desired: D) -> Self {
+    pub fn new<D: Desired>(store: Store<D::View>, key: &Key, desired: D, count: &PendingCount) -> Self {
         let uid = store.stored(key.as_str()).map(|stored| stored.uid);
-        Self(Arc::new(DesiredObject { desired, store, key: key.clone(), uid }))
+        Self(Arc::new(DesiredObject { desired, store, key: key.clone(), uid, _counted: count.clone() }))
     }
 
     pub(super) fn differs(&self) -> bool {

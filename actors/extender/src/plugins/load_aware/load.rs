@@ -46,7 +46,7 @@ impl PodLoad {
     ) -> Self {
         let mut load = Self::default();
         for pod in pods {
-            let entry = report.pods.of(&pod.key);
+            let entry = report.pods.of(pod.id);
             let usage = entry.filter(|usage| usage.used != Compute::default());
             let is_new = pod.scheduled_at.unix_seconds().is_none_or(|time| time > measured_before);
             let estimate = estimate(pod, args.estimated_scaling_factors);
