@@ -51,6 +51,7 @@ impl Extender {
     pub fn filter<'a>(
         &mut self,
         pod: &Incoming,
+        claims: &[Key],
         names: &[&'a str],
         may_wait: bool,
         now: Timestamp,
@@ -96,7 +97,7 @@ impl Extender {
             // The scheduler shows the reasons only when no node is left.
             result.failed_and_unresolvable_nodes =
                 refused.into_iter().map(|(name, _, reason)| (name, reason)).collect();
-        } else if !pod.claims.iter().all(|claim| self.claims.get(claim.as_str()).is_some_and(|it| it.is_bound)) {
+        } else if !claims.iter().all(|claim| self.claims.get(claim.as_str()).is_some_and(|it| it.is_bound)) {
             // Its bind may wait minutes for a volume, so we choose the node, and count the pod there and nowhere else.
             let (name, _) = passed.into_iter().max_by_key(|(_, id)| {
                 let node = nodes.get(*id);

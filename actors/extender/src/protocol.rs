@@ -3,36 +3,30 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use headroom_model::{
-    Identity, Key, Timestamp, View,
+    DecodeError, Identity, Key, Timestamp, View,
     json::or_default,
     views::{Pod, pod::Wire},
 };
 use headroom_runtime::Assumption;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
-use serde_json::value::RawValue;
 
 const NEEDS_NODE_CACHE: &str =
     "the call has no node names: set nodeCacheCapable: true in the scheduler's configuration";
 
 /// The pod that a call is about.
 #[derive(Deserialize)]
-#[serde(try_from = "Box<RawValue>")]
+#[serde(try_from = "Wire")]
 pub struct Incoming {
     pub identity: Identity,
     pub view: Arc<Pod>,
-    /// The PersistentVolumeClaims that it mounts.
-    pub claims: Vec<Key>,
 }
 
-impl TryFrom<Box<RawValue>> for Incoming {
-    type Error = headroom_runtime::BoxError;
+impl TryFrom<Wire> for Incoming {
+    type Error = DecodeError;
 
-    fn try_from(json: Box<RawValue>) -> Result<Self, Self::Error> {
-        let (wire, volumes): (Wire, PodVolumes) =
-            (serde_json::from_str(json.get())?, serde_json::from_str(json.get())?);
+    fn try_from(wire: Wire) -> Result<Self, DecodeError> {
         let identity = wire.metadata.identity();
-        let claims = volumes.spec.volumes.iter().filter_map(|volume| volume.claim(&identity.key)).collect();
-        Ok(Self { view: Pod::project(&identity.key, wire)?.into(), identity, claims })
+        Ok(Self { view: Pod::project(&identity.key, wire)?.into(), identity })
     }
 }
 
@@ -43,7 +37,20 @@ impl Incoming {
     }
 }
 
-/// Apart from [`Wire`], so that the pods' watch does not decode volumes.
+/// A second reading of a filter call. It is apart from [`Wire`], so that nothing else decodes volumes.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct VolumeArgs {
+    pod: PodVolumes,
+}
+
+impl VolumeArgs {
+    /// The PersistentVolumeClaims that the pod mounts.
+    pub fn claims(&self, pod: &Key) -> Vec<Key> {
+        self.pod.spec.volumes.iter().filter_map(|volume| volume.claim(pod)).collect()
+    }
+}
+
 #[derive(Deserialize)]
 struct PodVolumes {
     #[serde(default)]

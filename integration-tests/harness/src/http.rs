@@ -23,6 +23,11 @@ impl Client {
         Self::with_roots(&[], 0)
     }
 
+    /// For plain HTTP on one connection, for calls that follow each other at once.
+    pub fn keeping_alive() -> Self {
+        Self::with_roots(&[], 1)
+    }
+
     /// For HTTPS to a server whose certificate `ca_pem` signed.
     pub fn trusting(ca_pem: &str) -> Self {
         Self::with_roots(&[Certificate::from_pem(ca_pem.as_bytes()).expect("the CA is a PEM certificate")], 64)

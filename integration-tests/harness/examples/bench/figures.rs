@@ -49,6 +49,18 @@ impl Results {
         self
     }
 
+    /// Each figure once, with the mean of its values.
+    pub fn means(&self) -> Self {
+        let mut means = Self::default();
+        for figure in &self.0 {
+            if means.find(&figure.name).is_none() {
+                let values = Vec::from_iter(self.0.iter().filter(|it| it.name == figure.name).map(|it| it.value));
+                means.0.push(Figure { value: values.iter().sum::<f64>() / values.len() as f64, ..figure.clone() });
+            }
+        }
+        means
+    }
+
     pub fn load(file: &Path) -> io::Result<Self> {
         Ok(serde_json::from_slice(&fs::read(file)?)?)
     }

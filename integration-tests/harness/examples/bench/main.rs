@@ -26,6 +26,23 @@ use crate::phases::{Phase, Programs};
 enum Bench {
     /// Run managers on the fleet, one after the other, and print their figures side by side
     Run(Run),
+    /// Compare Headroom's bursts with Koordinator's, by turns
+    Bursts {
+        #[command(flatten)]
+        size: Size,
+        /// Headroom's binary
+        #[arg(long, value_parser = binary)]
+        headroom: PathBuf,
+        /// koord-manager's binary
+        #[arg(long, value_parser = binary)]
+        peer: PathBuf,
+        /// koord-scheduler's binary
+        #[arg(long, value_parser = binary)]
+        peer_scheduler: PathBuf,
+        /// How many bursts each of the two places. Their pods stay
+        #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u32).range(1..=20))]
+        rounds: u32,
+    },
     /// Only fill the fleet's store, which `run` otherwise does on first use
     Fill(Size),
     /// Print the fleet as a recording, for timing `headroom replay`
@@ -126,6 +143,16 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         Bench::Fill(size) => {
             isolation::enter()?;
             println!("{}", store::filled(&size.fleet()).display());
+        }
+        Bench::Bursts { size, headroom, peer, peer_scheduler, rounds } => {
+            let scheduler = &tool("kube-scheduler");
+            isolation::enter()?;
+            let programs = [
+                Programs::Headroom { manager: &headroom, scheduler },
+                Programs::Koordinator { manager: &peer, scheduler: Some(&peer_scheduler) },
+            ];
+            let [headroom, peer] = phases::bursts_by_turns(programs, &size.fleet(), rounds as usize);
+            println!("{}", figures::table(&headroom, &peer, &Results::default()));
         }
         Bench::Run(run) => {
             // Nothing can be installed from inside the namespace.

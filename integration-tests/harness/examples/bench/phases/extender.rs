@@ -1,4 +1,4 @@
-//! The scheduler extender's calls by themselves.
+//! The scheduler extender's calls by themselves, on one connection, as kube-scheduler sends them.
 
 use headroom_harness::objects::{self, With};
 use headroom_harness::{Client, free_port};
@@ -39,7 +39,7 @@ fn calls(session: &Session, out: &mut Results, address: &str) {
     let pod =
         session.fleet.pod(0).with(json!({"metadata": {"name": "new"}, "spec": {"nodeName": null}, "status": null}));
     let (client, body) =
-        (Client::plain(), json!({"Pod": fleet::with_managed_fields(pod), "NodeNames": names}).to_string());
+        (Client::keeping_alive(), json!({"Pod": fleet::with_managed_fields(pod), "NodeNames": names}).to_string());
     let call =
         |verb| client.send("POST", &format!("http://{address}/{verb}"), &[], body.as_bytes()).expect("it answers");
     let [passed, scores] =

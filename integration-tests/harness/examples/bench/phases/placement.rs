@@ -1,5 +1,6 @@
 //! Pods from creation to binding, through a whole stack: one at a time, in a burst, and behind a backlog.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -21,20 +22,17 @@ const DELETIONS_PER_SECOND: usize = 5;
 const LONGEST_BIND: Duration = Duration::from_secs(600);
 
 pub fn measure(programs: Programs, fleet: &Fleet, phases: &[Phase], out: &mut Results) {
-    let (burst_pods, waiting_pods) = (fleet.nodes * 3 / 2, (fleet.nodes * 3).min(10_000));
+    let (burst_pods, waiting_pods) = (burst_size(fleet), (fleet.nodes * 3).min(10_000));
     let quotas = [
         ("single", SINGLE_PODS + 1),
         ("burst", burst_pods),
         ("full", 1),
         ("other", NEW_PODS_PER_SECOND * LOAD_SECONDS),
     ];
-    let Some(stack) = &mut Stack::start(programs, fleet, &quotas) else { return };
-    place(stack, "single", SINGLE_PODS);
-    stack.rest();
-    stack.session.warm_server();
+    let Some(stack) = &mut start(programs, fleet, &quotas) else { return };
     if phases.contains(&Phase::Burst) {
         single_pods(stack, out);
-        burst(stack, out, burst_pods);
+        burst(stack, out, &format!("A burst of {burst_pods} pods"), 0..burst_pods);
     }
     if phases.contains(&Phase::Backlog) {
         backlog(stack, out, waiting_pods);
@@ -51,6 +49,40 @@ pub fn measure(programs: Programs, fleet: &Fleet, phases: &[Phase], out: &mut Re
         out.add(phase, "Headroom, against manager and scheduler", enforcing, "MiB", Fraction(80.0));
     }
     out.add(phase, "manager and scheduler", manager.unwrap_or_default() + scheduler, "MiB", Fraction(2.5));
+}
+
+fn burst_size(fleet: &Fleet) -> usize {
+    fleet.nodes * 3 / 2
+}
+
+/// Returns the mean of each figure for each stack. Both stacks stay up and take turns, so that a machine whose speed drifts
+/// slows them alike, and so that the few garbage collections in each burst even out.
+pub fn bursts_by_turns(programs: [Programs; 2], fleet: &Fleet, rounds: usize) -> [Results; 2] {
+    let size = burst_size(fleet);
+    let quotas = [("single", 1), ("burst", size * rounds)];
+    let mut stacks = programs.map(|it| (start(it, fleet, &quotas).expect("it has a scheduler"), Results::default()));
+    let phase = &format!("A burst of {size} pods, mean of {rounds}");
+    for round in 0..rounds {
+        for turn in [round % 2, 1 - round % 2] {
+            let (stack, out) = &mut stacks[turn];
+            eprintln!("Round {} of {rounds}: {}", round + 1, stack.session.binary.display());
+            burst(stack, out, phase, round * size..(round + 1) * size);
+            stack.session.warm_server();
+        }
+    }
+    stacks.map(|(stack, results)| {
+        stack.assert_the_extender_placed_all();
+        results.means()
+    })
+}
+
+/// Returns once it has placed a pod of the quota `single`, and is idle again.
+fn start<'a>(programs: Programs<'a>, fleet: &'a Fleet, quotas: &[(&str, usize)]) -> Option<Stack<'a>> {
+    let mut stack = Stack::start(programs, fleet, quotas)?;
+    place(&mut stack, "single", SINGLE_PODS);
+    stack.rest();
+    stack.session.warm_server();
+    Some(stack)
 }
 
 fn place(stack: &mut Stack, quota: &str, number: usize) -> Created {
@@ -79,10 +111,9 @@ fn single_pods(stack: &mut Stack, out: &mut Results) {
     stack.rest();
 }
 
-fn burst(stack: &mut Stack, out: &mut Results, count: usize) {
-    let phase = &format!("A burst of {count} pods");
+fn burst(stack: &mut Stack, out: &mut Results, phase: &str, numbers: Range<usize>) {
     let (before, started) = (stack.cpu(), Timestamp::now());
-    let pods = in_parallel(count, |number| stack.create("burst", number));
+    let pods = in_parallel(numbers.len(), |index| stack.create("burst", numbers.start + index));
     assert!(stack.wait_until_bound(&pods, LONGEST_BIND), "a pod of the burst has no node");
     let cpu = stack.cpu_since(before);
     let last = pods.iter().map(|pod| stack.bound[&pod.name]).max().unwrap_or(started);
