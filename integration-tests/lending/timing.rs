@@ -103,7 +103,7 @@ fn a_node_that_stops_or_resumes_lending_says_why_once() {
                 "n1 stopped lending: colocation is off for it"
             ]
         );
-        assert_eq!(world.events("LendingResumed"), ["n1 lends again: its NodeMetric has a recent report"]);
+        assert_eq!(world.events("LendingResumed"), ["n1 now lends: its NodeMetric has a recent report"]);
     });
 }
 

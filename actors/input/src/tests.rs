@@ -83,6 +83,8 @@ fn bad_input_names_the_file_the_line_and_the_cause() {
         (format!("{{\"items\":[{NODE},"), "f:1: the input ends before"),
         ("kind: Node\nmetadata:\n  name: a\n name: b".into(), "f:4: not valid YAML"),
         ("NAME STATUS\na Ready".into(), "f:1: this is plain text"),
+        ("\nkind:\u{a0}Node".into(), "the line has a no-break space"),
+        ("kind: Node\nmetadata:\n  name: a\n  uid:\u{a0}b\n  namespace: c".into(), "the line has a no-break space"),
         (r#"{"headroomRecording":3}"#.into(), "format version 3, and this Headroom reads up to version 2"),
         (format!("{{\"items\":[{}", "{},".repeat(1000)), "f:1: the item has no kind and no metadata.name"),
         (format!("{{\"a\":\"{}\"}}", "x".repeat(17 << 20)), "f:1: an object is larger than 16 MiB"),

@@ -45,16 +45,23 @@ pub fn read(mut text: Text, documents: &mut Documents) -> Result<(), InputError>
     };
     let (indent, skipped_lines) = (" ".repeat(text.indent), text.line - 1);
     let mut whole = indent.as_bytes().chain(text.buffered());
+    let error_at = |line: u64, cause: &str| {
+        let written = text.buffered().split(|byte| *byte == b'\n').nth(line.saturating_sub(skipped_lines + 1) as usize);
+        let has_no_break_space = written.is_some_and(|it| String::from_utf8_lossy(it).contains('\u{a0}'));
+        let hint =
+            if has_no_break_space { "; the line has a no-break space, which is not a space in YAML" } else { "" };
+        file.at(line).error(format_args!("{cause}{hint}"))
+    };
     for document in serde_saphyr::read_with_options::<_, Spanned<Document>>(&mut whole, options) {
         let Spanned { value, referenced, .. } = document.map_err(|error| {
             let cause = error.without_snippet().render_with_formatter(&UserMessageFormatter);
             let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
             let line = error.location().map_or(0, |place| place.line() + skipped_lines);
-            file.at(line).error(format_args!("not valid YAML: {cause}"))
+            error_at(line, &format!("not valid YAML: {cause}"))
         })?;
         let line = referenced.line() + skipped_lines;
         let Document::Object(fields, items) = value else {
-            return Err(file.at(line).error("this is plain text, not a JSON or YAML object; kubectl needs -o json"));
+            return Err(error_at(line, "this is plain text, not a JSON or YAML object; kubectl needs -o json"));
         };
         for Spanned { value: Json(item), referenced, .. } in items {
             documents.item(referenced.line() + skipped_lines, &fields, item)?;

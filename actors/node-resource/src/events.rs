@@ -36,7 +36,7 @@ pub fn resumed(name: &Key, earlier: Option<State>) -> Event {
         Some(State::NoReport | State::StaleReport) => "its NodeMetric has a recent report",
         _ => "colocation is on for it, and its NodeMetric has a recent report",
     };
-    Event::notice::<Node>(name, COMPONENT, "LendingResumed", format!("{name} lends again: {cause}"))
+    Event::notice::<Node>(name, COMPONENT, "LendingResumed", format!("{name} now lends: {cause}"))
 }
 
 pub fn clock_skew(name: &Key, decision: &Decision, now: Timestamp) -> Option<Event> {

@@ -9,8 +9,9 @@ use std::{
 use super::node_metric::Wire;
 use crate::{Compute, DecodeError, Key, Kind, View, class::Class, kind};
 
-/// What one pod or host application used.
+/// What one pod or host application used. Packed, it takes 24 bytes with a [`PodId`], and not 32.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(Rust, packed(2))]
 pub struct Usage {
     pub class: Option<Class>,
     pub used: Compute,

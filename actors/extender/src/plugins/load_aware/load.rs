@@ -47,7 +47,7 @@ impl PodLoad {
         let mut load = Self::default();
         for pod in pods {
             let entry = report.pods.of(pod.id);
-            let usage = entry.filter(|usage| usage.used != Compute::default());
+            let usage = entry.filter(|usage| { usage.used } != Compute::default());
             let is_new = pod.scheduled_at.unix_seconds().is_none_or(|time| time > measured_before);
             let estimate = estimate(pod, args.estimated_scaling_factors);
             let used = usage.map(|usage| usage.used).unwrap_or_default();
