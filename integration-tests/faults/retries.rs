@@ -1,4 +1,4 @@
-//! However many writes fail, their retries are bounded, and they resume at full speed.
+//! However many writes fail, their retries are bounded, they resume at full speed, and none is outdated.
 
 use std::{
     sync::{
@@ -10,9 +10,11 @@ use std::{
 
 use futures::future::BoxFuture;
 use headroom::{cli::Cli, registry};
-use headroom_model::ResourceVersion;
+use headroom_harness::objects::{self, With};
+use headroom_model::{ResourceVersion, kind, names};
 use headroom_replay::{Session, in_virtual_time};
 use headroom_runtime::cluster::*;
+use serde_json::json;
 
 use crate::quota::gate_rules::{START, gated, is_gated, pods, put};
 
@@ -70,6 +72,37 @@ fn a_backlog_that_a_webhook_refuses_is_retried_ten_times_a_second_and_holds_up_n
         assert_eq!(still_gated_after(1).await, PODS);
         cluster.is_reachable.store(true, Relaxed);
         assert_eq!(still_gated_after(31).await, 0);
+    };
+    in_virtual_time(scenario).unwrap();
+}
+
+#[test]
+fn a_refused_write_is_dropped_once_a_later_report_agrees_with_the_node() {
+    let scenario = async {
+        let cluster = Arc::new(BehindWebhook { is_reachable: true.into(), ..BehindWebhook::default() });
+        let report = |cores| objects::report("n1", cores, "5Gi").with(json!({"status": {"updateTime": START}}));
+        let enabled = objects::slo_config(json!({"colocation-config": {"enable": true}}));
+        [objects::node("n1", "100", "100Gi"), report("2"), enabled].into_iter().for_each(|it| put(&cluster.memory, it));
+        let lender = registry::controllers(
+            &Cli::from_arguments(["headroom", "--controllers=noderesource"]).unwrap().flags.options(),
+        );
+        let session = Session::start(lender, cluster.memory.clone(), cluster.clone(), START).unwrap();
+        let lent_after = async |seconds| {
+            session.pass(Duration::from_secs(seconds)).await.unwrap();
+            cluster.memory.object(kind::NODE, "n1").unwrap()["status"]["allocatable"][names::BATCH_CPU].clone()
+        };
+        assert_eq!(lent_after(1).await, "58k");
+
+        cluster.is_reachable.store(false, Relaxed);
+        for cores in ["30", "2"] {
+            put(&cluster.memory, report(cores));
+            assert_eq!(lent_after(1).await, "58k");
+        }
+        assert!(cluster.refused.load(Relaxed) > 0);
+        cluster.is_reachable.store(true, Relaxed);
+        session.take_writes();
+        assert_eq!(lent_after(60).await, "58k");
+        assert_eq!(session.take_writes(), []);
     };
     in_virtual_time(scenario).unwrap();
 }
