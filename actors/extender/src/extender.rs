@@ -10,8 +10,10 @@ use headroom_runtime::{Assumption, Dependencies, Store};
 
 use crate::{
     cache::{Cache, Candidates, is_bound_or_gone},
+    needs::Needs,
     protocol::{BindingArgs, FilterResult, HostPriority, Incoming, Victims},
     requeue::{Refusal, Waiting},
+    sample,
 };
 
 /// A bind normally follows its filter within milliseconds. One that takes longer than this is not waited for.
@@ -23,12 +25,6 @@ pub struct Extender {
     claims: Store<Claim>,
     /// Where in the offered nodes the next search starts, so that every node gets its turn.
     next_start: usize,
-}
-
-/// How many feasible nodes are enough: kube-scheduler's own default. The scheduler offers us every node that fits, and
-/// we take the sample, so the search goes on past nodes that we refuse and the scheduler still scores only a sample.
-fn sample_size(nodes: usize) -> usize {
-    (nodes * 50_usize.saturating_sub(nodes / 125).max(5) / 100).max(100)
 }
 
 fn on_node(pod: &Pod, node: &str) -> Arc<Pod> {
@@ -51,7 +47,7 @@ impl Extender {
     pub fn filter<'a>(
         &mut self,
         pod: &Incoming,
-        claims: &[Key],
+        needs: &Needs,
         names: &[&'a str],
         may_wait: bool,
         now: Timestamp,
@@ -62,7 +58,7 @@ impl Extender {
         nodes.forget(key, |_| true);
         self.waiting.pods.forget(key, |_| true);
 
-        let (earlier, enough): (Vec<_>, _) = (filtered.iter().collect(), sample_size(nodes.count()));
+        let (earlier, enough): (Vec<_>, _) = (filtered.iter().collect(), sample::size(nodes.count()));
         let (mut passed, mut refused, mut others) = (Vec::new(), Vec::new(), Vec::new());
         let (tail, head) = names.split_at(self.next_start % names.len().max(1));
         for &name in head.iter().chain(tail) {
@@ -97,7 +93,7 @@ impl Extender {
             // The scheduler shows the reasons only when no node is left.
             result.failed_and_unresolvable_nodes =
                 refused.into_iter().map(|(name, _, reason)| (name, reason)).collect();
-        } else if !claims.iter().all(|claim| self.claims.get(claim.as_str()).is_some_and(|it| it.is_bound)) {
+        } else if !needs.claims.iter().all(|claim| self.claims.get(claim.as_str()).is_some_and(|it| it.is_bound)) {
             // Its bind may wait minutes for a volume, so we choose the node, and count the pod there and nowhere else.
             let (name, _) = passed.into_iter().max_by_key(|(_, id)| {
                 let node = nodes.get(*id);
@@ -106,6 +102,9 @@ impl Extender {
             nodes.assume_claiming(pod.assumption(on_node(&pod.view, name), now));
             result.node_names = vec![name];
         } else {
+            if !needs.has_preferences {
+                sample::shorten(&mut passed, |(_, id)| nodes.get(*id).score(&pod.view, now));
+            }
             let candidates = Candidates { pod: pod.view.clone(), nodes: passed.iter().map(|(_, id)| *id).collect() };
             filtered.assume(pod.assumption(candidates, now));
             result.node_names = passed.into_iter().map(|(name, _)| name).collect();

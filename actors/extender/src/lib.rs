@@ -9,10 +9,12 @@ mod cache;
 mod config;
 mod extender;
 mod health;
+mod needs;
 mod node_set;
 mod plugins;
 mod protocol;
 mod requeue;
+mod sample;
 mod server;
 #[cfg(test)]
 mod tests;

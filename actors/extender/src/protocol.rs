@@ -3,12 +3,12 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use headroom_model::{
-    DecodeError, Identity, Key, Timestamp, View,
+    DecodeError, Identity, Timestamp, View,
     json::or_default,
     views::{Pod, pod::Wire},
 };
 use headroom_runtime::Assumption;
-use serde::{Deserialize, Serialize, de::IgnoredAny};
+use serde::{Deserialize, Serialize};
 
 const NEEDS_NODE_CACHE: &str =
     "the call has no node names: set nodeCacheCapable: true in the scheduler's configuration";
@@ -34,54 +34,6 @@ impl Incoming {
     pub fn assumption<T>(&self, value: T, now: Timestamp) -> Assumption<T> {
         let Identity { key, uid, version, .. } = &self.identity;
         Assumption { key: key.clone(), uid: uid.clone(), base: *version, time: now, value }
-    }
-}
-
-/// A second reading of a filter call. It is apart from [`Wire`], so that nothing else decodes volumes.
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct VolumeArgs {
-    pod: PodVolumes,
-}
-
-impl VolumeArgs {
-    /// The PersistentVolumeClaims that the pod mounts.
-    pub fn claims(&self, pod: &Key) -> Vec<Key> {
-        self.pod.spec.volumes.iter().filter_map(|volume| volume.claim(pod)).collect()
-    }
-}
-
-#[derive(Deserialize)]
-struct PodVolumes {
-    #[serde(default)]
-    spec: Volumes,
-}
-
-#[derive(Default, Deserialize)]
-struct Volumes {
-    #[serde(default, deserialize_with = "or_default")]
-    volumes: Vec<Volume>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Volume {
-    name: String,
-    persistent_volume_claim: Option<ClaimSource>,
-    ephemeral: Option<IgnoredAny>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct ClaimSource {
-    claim_name: String,
-}
-
-impl Volume {
-    fn claim(&self, pod: &Key) -> Option<Key> {
-        let named = self.persistent_volume_claim.as_ref().map(|source| source.claim_name.clone());
-        let name = named.or_else(|| self.ephemeral.map(|_| format!("{}-{}", pod.name(), self.name)))?;
-        Some(Key::new(pod.namespace().unwrap_or_default(), &name))
     }
 }
 

@@ -15,7 +15,8 @@ use tokio::{
 
 use crate::{
     extender::{BIND_WAIT, Extender},
-    protocol::{Args, BindingArgs, PreemptionArgs, VolumeArgs},
+    needs::Needs,
+    protocol::{Args, BindingArgs, PreemptionArgs},
 };
 
 const VERBS: [&str; 4] = ["filter", "prioritize", "preempt", "bind"];
@@ -87,21 +88,22 @@ impl Service {
     pub async fn call(&self, verb: &str, body: &[u8]) -> Result<Vec<u8>, BoxError> {
         let body = str::from_utf8(body)?;
         match verb {
-            "filter" => self.filter(serde_json::from_str(body)?, serde_json::from_str(body)?).await,
+            "filter" => self.filter(body).await,
             "prioritize" => self.prioritize(serde_json::from_str(body)?),
             "preempt" => self.preempt(serde_json::from_str(body)?),
             _ => self.bind(serde_json::from_str(body)?).await,
         }
     }
 
-    async fn filter(&self, args: Args<'_>, volumes: VolumeArgs) -> Result<Vec<u8>, BoxError> {
+    async fn filter(&self, body: &str) -> Result<Vec<u8>, BoxError> {
+        let args: Args = serde_json::from_str(body)?;
         let (names, deadline) = (args.nodes()?, Instant::now() + BIND_WAIT);
-        let claims = volumes.claims(&args.pod.identity.key);
+        let needs = Needs::read(body, &args.pod.identity.key)?;
         loop {
             let progress = self.progress.notified();
             let result = {
                 let (mut extender, now) = self.synced();
-                extender.filter(&args.pod, &claims, names, Instant::now() < deadline, now)
+                extender.filter(&args.pod, &needs, names, Instant::now() < deadline, now)
             };
             match result {
                 Some(result) => return Ok(serde_json::to_vec(&result)?),

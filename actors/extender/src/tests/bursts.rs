@@ -57,10 +57,36 @@ fn the_search_takes_a_rotating_sample_and_finds_the_one_cool_node_among_many() {
     let names: Vec<_> = (0..300).map(|index| format!("n{index}")).collect();
     let names: Vec<_> = names.iter().map(String::as_str).collect();
     with_extender(names.iter().flat_map(|name| [node(name), report(name, 60.0)]).collect(), async |cluster| {
-        let samples = [cluster.filter(pod("p", 1), &names).await, cluster.filter(pod("p", 1), &names).await];
+        let spread = json!({"spec": {"topologySpreadConstraints": [{"whenUnsatisfiable": "ScheduleAnyway"}]}});
+        let sample = async || cluster.filter(with(pod("p", 1), spread.clone()), &names).await;
+        let samples = [sample().await, sample().await];
         assert_eq!(samples.each_ref().map(Vec::len), [144, 144]);
         assert!(samples[0].iter().all(|name| !samples[1].contains(name)));
         cluster.store(report("n250", 0.0)).await;
         assert_eq!(cluster.filter(pod("p", 20), &names).await, ["n250"]);
+    });
+}
+
+#[test]
+fn a_pod_with_no_preference_gets_a_hundred_nodes_with_the_coolest_and_some_of_the_busiest() {
+    // Of 400 nodes the sample is 188, which here is all that are offered. Every second one is busier than all others.
+    let names: Vec<_> = (0..400).map(|index| format!("n{index:03}")).collect();
+    let cores = |index: usize| if index % 2 == 1 { 60.0 } else { index as f64 / 5.0 };
+    let objects = names.iter().enumerate().flat_map(|(index, name)| [node(name), report(name, cores(index))]);
+    let offered: Vec<_> = names[..188].iter().map(String::as_str).collect();
+    with_extender(objects.collect(), async |cluster| {
+        fastrand::seed(1);
+        let passed = async |spec| cluster.filter(with(pod("p", 1), json!({"spec": spec})), &offered).await;
+        let required = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {}}});
+        let must_spread = json!([{"whenUnsatisfiable": "DoNotSchedule"}]);
+        let short = passed(json!({"affinity": required, "topologySpreadConstraints": must_spread})).await;
+        assert_eq!(short.len(), 100);
+        assert!(names[..80].iter().step_by(2).all(|coolest| short.contains(coolest)), "{short:?}");
+        assert!(names[1..].iter().step_by(2).filter(|busiest| short.contains(busiest)).count() >= 15, "{short:?}");
+
+        for kind in ["nodeAffinity", "podAffinity", "podAntiAffinity"] {
+            let affinity = json!({kind: {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1}]}});
+            assert_eq!(passed(json!({"affinity": affinity})).await, offered, "{kind}");
+        }
     });
 }
