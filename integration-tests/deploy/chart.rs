@@ -3,10 +3,11 @@
 use std::process::Command;
 
 use headroom_harness::{
-    ControlPlane, NAMESPACE, eventually,
+    ControlPlane, NAMESPACE, Scheduler, eventually,
     objects::{self, With},
     run,
     tools::tool,
+    webhooks::except_gate_removals_by,
 };
 use headroom_model::{
     gates::{Gate, Gates},
@@ -127,11 +128,26 @@ fn pods_are_gated_and_ungated_with_the_charts_rights_and_not_gated_without_them(
     assert!(chart.0.iter().any(|object| object["rules"].to_string().contains("pods/eviction")));
     let launch = chart.install(&plane);
     plane.forget_requests();
-    let _manager = launch.start();
+    let mut manager = launch.start();
     eventually("pods are gated", || plane.dry_run(&pod).is_ok_and(is_gated));
     plane.create(&pod);
     eventually("the pod is ungated", || !is_gated(plane.get("Pod/team/p")));
     assert_eq!(forbidden(&plane), [""; 0]);
+
+    // With no replica to answer, only what skips the webhook is stored.
+    plane.create(&objects::pod("team", "large", "", json!({"cpu": "5"})));
+    assert!(manager.terminate().success());
+    let (account, ungate) = (chart.account(&plane), json!({"spec": {"schedulingGates": null}}));
+    assert_eq!(plane.try_patch("Pod/team/large", &ungate).unwrap_err().code, 500);
+    for pod in ["Pod/team/large", "Pod/team/p"] {
+        assert_eq!(account.try_patch(pod, &json!({"metadata": {"labels": {"a": "b"}}})).unwrap_err().code, 500);
+    }
+    assert!(!is_gated(account.try_patch("Pod/team/large", &ungate).unwrap()));
+    let conditions = webhooks(&chart).into_iter().filter_map(|webhook| webhook.get("matchConditions"));
+    assert_eq!(
+        Vec::from_iter(conditions),
+        [&except_gate_removals_by("system:serviceaccount:headroom-system:headroom")]
+    );
 }
 
 #[test]
@@ -242,10 +258,13 @@ fn the_scheduler_places_and_requeues_pods_with_the_charts_configuration_and_righ
     let chart = render(&["scheduler.enabled=true"]);
     let text = chart.one("ConfigMap")["data"]["config.yaml"].as_str().unwrap();
     assert_eq!(Manifests::parse(text).0, [scheduler_config("--extender-addr=127.0.0.1:9877")]);
-    let tag = |version: &str| {
+    let sidecar = |version: &str| {
         let text = run(&mut helm(&["template", "headroom", "--kube-version", version], &["scheduler.enabled=true"]));
-        Manifests::parse(&text).pod()["spec"]["containers"][1]["image"].clone()
+        Manifests::parse(&text).pod()["spec"]["containers"][1].clone()
     };
+    let tag = |version| sidecar(version)["image"].take();
+    let has_flag = |version| items(&sidecar(version)["command"]).any(|arg| arg == Scheduler::CHART_FLAG);
+    assert_eq!(["v1.30.0", "v1.38.2-eks-1", "v1.39.0"].map(has_flag), [true, true, false]);
     assert_eq!(tag("v1.31.4-eks-2d5f260"), "registry.k8s.io/kube-scheduler:v1.31.4");
     assert_eq!(tag("v1.30.0-gke.1"), "registry.k8s.io/kube-scheduler:v1.30.0");
     for (version, tag) in [("v1.29.9-eks-1", ""), ("v1.30.0", "v1.29.9")] {
@@ -267,7 +286,9 @@ fn the_scheduler_places_and_requeues_pods_with_the_charts_configuration_and_righ
     assert_restricted(&plane, &chart);
     let manager = launch.start();
     let account = plane.kubeconfig_for(plane.url(), &plane.token(HOME, "headroom"));
-    let _scheduler = plane.scheduler_as(&account, scheduler_config(&flag));
+    let mut scheduler = Command::new(tool("kube-scheduler"));
+    scheduler.arg(Scheduler::CHART_FLAG);
+    let _scheduler = plane.scheduler_from(scheduler, &account, scheduler_config(&flag));
 
     plane.create(&crate::extender::pod("p", "1"));
     eventually("the pod is refused", || plane.get("Pod/default/p")["status"]["conditions"][0]["status"] == "False");

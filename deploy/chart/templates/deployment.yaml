@@ -100,8 +100,16 @@ spec:
         - name: kube-scheduler
           {{- /* A managed cluster's version has a suffix, such as -eks-1234, that the image's tag lacks. */}}
           {{- $version := regexFind "^v[0-9]+[.][0-9]+[.][0-9]+" .Capabilities.KubeVersion.Version }}
-          image: {{ printf "%s:%s" .Values.scheduler.image.repository (.Values.scheduler.image.tag | default $version) | quote }}
-          command: [kube-scheduler, --config=/etc/kube-scheduler/config.yaml, --secure-port=0]
+          {{- $tag := .Values.scheduler.image.tag | default $version }}
+          image: {{ printf "%s:%s" .Values.scheduler.image.repository $tag | quote }}
+          command:
+            - kube-scheduler
+            - --config=/etc/kube-scheduler/config.yaml
+            - --secure-port=0
+            {{- /* It makes a logger for each node that is filtered. A later version may refuse to start with it off. */}}
+            {{- if regexMatch "^v?1[.]3[0-8][.]" $tag }}
+            - --feature-gates=ContextualLogging=false
+            {{- end }}
           args: {{ toJson .Values.scheduler.extraArgs }}
           volumeMounts:
             - {name: scheduler-config, mountPath: /etc/kube-scheduler, readOnly: true}

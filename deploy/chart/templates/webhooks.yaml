@@ -26,6 +26,15 @@ clientConfig:
   service: {namespace: {{ quote $root.Release.Namespace }}, name: {{ $root.Release.Name }}-webhooks, path: {{ $hook.path }}}
 rules:
   - {apiGroups: [{{ quote $hook.group }}], apiVersions: [{{ $hook.version }}], resources: [{{ $hook.resource }}{{ with $hook.subresource }}, {{ $hook.resource }}/{{ . }}{{ end }}], operations: {{ toJson $hook.operations }}, scope: "*"}
+{{- if and (eq $hook.name "vpod") (dig "QuotaSchedulingGate" false $root.Values.featureGates) }}
+{{- /* Headroom need not review its own gate removals. Kubernetes 1.27 drops this field, and sends them. */}}
+{{- $account := printf "system:serviceaccount:%s:%s" $root.Release.Namespace $root.Release.Name }}
+matchConditions:
+  - name: not-our-gate-removal
+    expression: >-
+      request.userInfo.username != '{{ $account }}' || request.operation != 'UPDATE'
+      || !has(oldObject.spec.schedulingGates) || has(object.spec.schedulingGates)
+{{- end }}
 {{- if has $hook.resource (list "pods" "elasticquotas") }}
 namespaceSelector:
   matchExpressions:

@@ -11,6 +11,11 @@ use crate::{ControlPlane, Process};
 /// Dropping it kills it, and a failing test prints its log's end.
 pub struct Scheduler(pub Process);
 
+impl Scheduler {
+    /// What the chart adds to the configuration that `headroom scheduler-config` prints.
+    pub const CHART_FLAG: &str = "--feature-gates=ContextualLogging=false";
+}
+
 impl ControlPlane {
     /// Starts kube-scheduler as it comes. It binds pods once its caches have synced, a few seconds later.
     pub fn scheduler(&self) -> Scheduler {

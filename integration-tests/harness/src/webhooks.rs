@@ -34,6 +34,15 @@ pub fn configurations(port: u16) -> [Value; 2] {
     })
 }
 
+/// The `matchConditions` that the chart gives the validating pod webhook, where Headroom runs as `user`.
+pub fn except_gate_removals_by(user: &str) -> Value {
+    let expression = format!(
+        "request.userInfo.username != '{user}' || request.operation != 'UPDATE' \
+         || !has(oldObject.spec.schedulingGates) || has(object.spec.schedulingGates)"
+    );
+    json!([{"name": "not-our-gate-removal", "expression": expression}])
+}
+
 fn webhook((path, kind, subresources, operations): &Hook, port: u16) -> Value {
     json!({
         "name": format!("{path}.koordinator.sh"),

@@ -32,12 +32,15 @@ pub fn add_quota(session: &Session, name: &str, pods: usize) {
 }
 
 /// Sends the pods that [`pod`] makes through the webhooks, at the port that it returns. The manager must be stopped.
-pub fn review_pods(session: &Session) -> String {
+pub fn review_pods(session: &Session, with_gate: bool) -> String {
     // They are made anew, since a manager restores the entries that it first saw.
     let port = free_port();
     for mut configuration in webhooks::configurations(port) {
         for webhook in configuration["webhooks"].as_array_mut().into_iter().flatten() {
             webhook["objectSelector"] = json!({"matchLabels": {REVIEWED: "yes"}});
+            if with_gate && webhook["name"] == "validate-pod.koordinator.sh" {
+                webhook["matchConditions"] = webhooks::except_gate_removals_by("manager");
+            }
         }
         session.plane.delete(&key_of(&configuration));
         session.plane.create(&configuration);
@@ -57,7 +60,7 @@ fn turn_on(session: &mut Session, quota: &str) -> f64 {
     session.start_ready(Qps::Default, |launch| launch);
     let without = session.usage().resident_mib();
     session.stop();
-    let port = review_pods(session);
+    let port = review_pods(session, true);
     session.start_ready(Qps::Default, |launch| launch.gate("QuotaSchedulingGate", true).env("WEBHOOK_PORT", port));
     wait_until_gating(session, quota);
     without

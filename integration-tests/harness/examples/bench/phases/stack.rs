@@ -78,17 +78,18 @@ impl<'a> Stack<'a> {
         let mut command = Command::new(binary);
         let config = match programs {
             Programs::Headroom { manager, .. } => {
-                let port = gate::review_pods(&session);
+                let port = gate::review_pods(&session, true);
                 session.start_ready(Qps::Fast, |launch| {
                     let launch = launch.gate("QuotaSchedulingGate", true).env("WEBHOOK_PORT", port);
                     launch.arg(format!("--quota-gate-qps={FAST_QPS}")).arg(&extender_flag)
                 });
+                command.arg(Scheduler::CHART_FLAG);
                 gate::wait_until_gating(&session, quotas[0].0);
                 let config = run(Command::new(manager).args(["scheduler-config", &extender_flag, "-o", "json"]));
                 serde_json::from_str(&config).expect("the configuration is JSON")
             }
             Programs::Koordinator { .. } => {
-                let port = gate::review_pods(&session);
+                let port = gate::review_pods(&session, false);
                 session.start_ready(Qps::Fast, |launch| launch.env("WEBHOOK_PORT", port));
                 eventually("the webhooks answer", || session.plane.dry_run(&gate::pod(quotas[0].0, 0)));
                 command.arg("--port=0");
