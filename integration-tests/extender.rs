@@ -44,6 +44,37 @@ fn is_refused(pod: &Value, reason: &str) -> bool {
 }
 
 #[test]
+fn the_configuration_is_the_same_as_yaml() {
+    let flag = "--extender-addr=127.0.0.1:9877";
+    let yaml = run(Command::new(BINARY).args(["scheduler-config", flag]));
+    assert_eq!(serde_saphyr::from_str::<Value>(&yaml).unwrap(), scheduler_config(flag));
+}
+
+#[test]
+fn in_a_large_cluster_pods_keep_off_cool_nodes_that_are_tainted_prefer_no_schedule() {
+    let plane = ControlPlane::borrow();
+    // The sample of 188 has about nine nodes with no taint. They have no report, so they score least.
+    for index in 0..400 {
+        let (name, is_tainted) = (format!("n{index:03}"), index % 20 != 0);
+        plane.create(&objects::node(&name, "100", "400Gi"));
+        let taints = is_tainted.then(|| json!([{"key": "spot", "effect": "PreferNoSchedule"}]));
+        plane.patch(&format!("Node/{name}"), &json!({"spec": {"taints": taints}}));
+        is_tainted.then(|| plane.apply(&objects::report(&name, "1", "1Gi")));
+    }
+    let (manager, url, config) = replica(&plane);
+    eventually("the extender answers", || Client::plain().get(&format!("{url}/healthz")).is_ok());
+    let _scheduler = plane.scheduler_with(config);
+    let pods = Vec::from_iter((0..60).map(|index| format!("p{index}")));
+    pods.iter().for_each(|name| drop(plane.create(&pod(name, "1"))));
+    for name in &pods {
+        let node = eventually("the pod has a node", || node_of(&plane, name).as_str().map(String::from));
+        assert_eq!(plane.get(&format!("Node/{node}"))["spec"]["taints"], Value::Null, "{name} is on {node}");
+    }
+    let binds = || manager.metrics().sum("headroom_extender_calls_total", &[("verb", "bind")]);
+    eventually_eq("the extender has bound them all", Some(60.0), binds);
+}
+
+#[test]
 fn a_failover_in_a_burst_takes_no_node_past_its_threshold() {
     let plane = ControlPlane::borrow();
     let nodes = ["a", "b", "c", "d"];

@@ -303,6 +303,15 @@ fn the_scheduler_places_and_requeues_pods_with_the_charts_configuration_and_righ
 }
 
 #[test]
+fn a_scheduler_with_profiles_and_feature_gates_of_its_own_gets_the_whole_sample_and_no_gate_of_ours() {
+    let own = ["scheduler.config.profiles[0].schedulerName=own", "scheduler.extraArgs[0]=--feature-gates=kube:A=true"];
+    let chart = render(&[&["scheduler.enabled=true"], &own[..]].concat());
+    let config = Manifests::parse(chart.one("ConfigMap")["data"]["config.yaml"].as_str().unwrap());
+    assert_eq!(config.0[0]["extenders"][0]["filterVerb"], "filter-whole");
+    assert!(items(&chart.pod()["spec"]["containers"][1]["command"]).all(|arg| arg != Scheduler::CHART_FLAG));
+}
+
+#[test]
 fn a_template_has_the_prerequisites_only_if_asked_for_and_an_uninstall_keeps_them() {
     let kept = |settings: &[&str]| {
         let kept = |object: &Value| object["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep";

@@ -103,7 +103,10 @@ impl Extender {
             result.node_names = vec![name];
         } else {
             if !needs.has_preferences {
-                sample::shorten(&mut passed, |(_, id)| nodes.get(*id).score(&pod.view, now));
+                sample::shorten(&mut passed, |(_, id)| {
+                    let node = nodes.get(*id);
+                    (node.score(&pod.view, now), node.group)
+                });
             }
             let candidates = Candidates { pod: pod.view.clone(), nodes: passed.iter().map(|(_, id)| *id).collect() };
             filtered.assume(pod.assumption(candidates, now));

@@ -19,7 +19,7 @@ use crate::{
     protocol::{Args, BindingArgs, PreemptionArgs},
 };
 
-const VERBS: [&str; 4] = ["filter", "prioritize", "preempt", "bind"];
+const VERBS: [&str; 5] = ["filter", "filter-whole", "prioritize", "preempt", "bind"];
 /// The largest pod that the API server stores, as JSON, and the node names.
 const MAX_BODY: usize = 16 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(5);
@@ -88,17 +88,20 @@ impl Service {
     pub async fn call(&self, verb: &str, body: &[u8]) -> Result<Vec<u8>, BoxError> {
         let body = str::from_utf8(body)?;
         match verb {
-            "filter" => self.filter(body).await,
+            "filter" => self.filter(body, false).await,
+            "filter-whole" => self.filter(body, true).await,
             "prioritize" => self.prioritize(serde_json::from_str(body)?),
             "preempt" => self.preempt(serde_json::from_str(body)?),
             _ => self.bind(serde_json::from_str(body)?).await,
         }
     }
 
-    async fn filter(&self, body: &str) -> Result<Vec<u8>, BoxError> {
+    /// `all_have_preferences` is for a scheduler whose configuration gives every pod some.
+    async fn filter(&self, body: &str, all_have_preferences: bool) -> Result<Vec<u8>, BoxError> {
         let args: Args = serde_json::from_str(body)?;
         let (names, deadline) = (args.nodes()?, Instant::now() + BIND_WAIT);
-        let needs = Needs::read(body, &args.pod.identity.key)?;
+        let mut needs = Needs::read(body, &args.pod.identity.key)?;
+        needs.has_preferences |= all_have_preferences;
         loop {
             let progress = self.progress.notified();
             let result = {

@@ -39,6 +39,8 @@ labels: {{- include "headroom.labels" $root | nindent 2 }}
 {{- define "headroom.schedulerConfig" -}}
 {{- $config := .Files.Get "scheduler-config.yaml" | fromYaml -}}
 {{- $_ := set $config.leaderElection "resourceNamespace" .Values.koordinatorNamespace -}}
+{{- /* Profiles of the user's own may score in ways that a shortened sample would defeat. */ -}}
+{{- if .Values.scheduler.config.profiles }}{{ $_ := set (first $config.extenders) "filterVerb" "filter-whole" }}{{ end -}}
 {{- mergeOverwrite $config .Values.scheduler.config | toYaml -}}
 {{- end }}
 

@@ -106,8 +106,9 @@ spec:
             - kube-scheduler
             - --config=/etc/kube-scheduler/config.yaml
             - --secure-port=0
-            {{- /* It makes a logger for each node that is filtered. A later version may refuse to start with it off. */}}
-            {{- if regexMatch "^v?1[.]3[0-8][.]" $tag }}
+            {{- /* It makes a logger for each node that is filtered. A later version may refuse to start with it
+            off, and any refuses gates both with and without the prefix kube:. */}}
+            {{- if and (regexMatch "^v?1[.]3[0-8][.]" $tag) (not (contains "feature-gates" (toJson .Values.scheduler.extraArgs))) }}
             - --feature-gates=ContextualLogging=false
             {{- end }}
           args: {{ toJson .Values.scheduler.extraArgs }}

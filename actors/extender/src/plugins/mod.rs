@@ -13,6 +13,8 @@ use headroom_model::{
 };
 use headroom_runtime::{Dependencies, Handle, Index, Store, Watch};
 
+use crate::sample::Group;
+
 /// In the order in which they filter.
 const REGISTRY: &[Registration] =
     &[unsupported::REGISTRATION, node_reservation::REGISTRATION, load_aware::REGISTRATION];
@@ -135,7 +137,7 @@ impl Plugins {
     pub(crate) fn node_with(&self, name: &Key, pods: Vec<Arc<Pod>>) -> NodeFilter {
         let info = NodeInfo { name, node: &self.nodes.get(name.as_str()).unwrap_or_default(), pods: &pods };
         let plugins = self.plugins.iter().filter_map(|plugin| plugin.prepare(&info)).collect();
-        NodeFilter { plugins, pod_count: pods.len() }
+        NodeFilter { plugins, pod_count: pods.len(), group: Group::of(info.node) }
     }
 }
 
@@ -143,6 +145,7 @@ impl Plugins {
 pub struct NodeFilter {
     plugins: Vec<Box<dyn NodePlugin>>,
     pub(crate) pod_count: usize,
+    pub(crate) group: Group,
 }
 
 impl NodeFilter {

@@ -68,7 +68,7 @@ fn the_search_takes_a_rotating_sample_and_finds_the_one_cool_node_among_many() {
 }
 
 #[test]
-fn a_pod_with_no_preference_gets_a_hundred_nodes_with_the_coolest_and_some_of_the_busiest() {
+fn a_pod_with_no_preference_gets_a_hundred_nodes_with_the_coolest_some_of_the_busiest_and_one_of_each_group() {
     // Of 400 nodes the sample is 188, which here is all that are offered. Every second one is busier than all others.
     let names: Vec<_> = (0..400).map(|index| format!("n{index:03}")).collect();
     let cores = |index: usize| if index % 2 == 1 { 60.0 } else { index as f64 / 5.0 };
@@ -87,6 +87,17 @@ fn a_pod_with_no_preference_gets_a_hundred_nodes_with_the_coolest_and_some_of_th
         for kind in ["nodeAffinity", "podAffinity", "podAntiAffinity"] {
             let affinity = json!({kind: {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1}]}});
             assert_eq!(passed(json!({"affinity": affinity})).await, offered, "{kind}");
+        }
+        let whole = cluster.call("filter-whole", json!({"Pod": cluster.pod("p"), "NodeNames": offered})).await;
+        assert_eq!(whole["NodeNames"].as_array().map(Vec::len), Some(188));
+
+        // Each is the busiest, and alone in its group.
+        let tainted = json!({"spec": {"taints": [{"key": "spot", "effect": "PreferNoSchedule"}]}});
+        cluster.store(with(node("n001"), json!({"metadata": {"labels": {"topology.kubernetes.io/zone": "b"}}}))).await;
+        cluster.store(with(node("n003"), tainted)).await;
+        for _ in 0..10 {
+            let short = passed(json!({})).await;
+            assert!(short.len() <= 102 && ["n001", "n003"].iter().all(|name| short.contains(&name.to_string())));
         }
     });
 }

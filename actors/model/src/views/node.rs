@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     DecodeError, Key, Kind, Labels, Resources, View,
-    json::{is_default, or_default},
+    json::or_default,
     kind, names,
     wire::{self, Meta, ResourceList},
     wire_object,
@@ -19,6 +19,8 @@ pub struct Node {
     pub annotations: Labels,
     pub capacity: Resources,
     pub allocatable: Resources,
+    /// The keys and values of its `PreferNoSchedule` taints.
+    pub soft_taints: Labels,
     pub cordoned: bool,
     pub ready: bool,
 }
@@ -46,6 +48,7 @@ impl View for Node {
     type Wire = Wire;
 
     fn project(_: &Key, Wire { metadata, spec, status }: Wire) -> Result<Self, DecodeError> {
+        let soft_taints = spec.taints.iter().filter(|taint| taint.effect == "PreferNoSchedule");
         Ok(Self {
             labels: metadata.labels.iter().collect(),
             annotations: metadata
@@ -55,6 +58,7 @@ impl View for Node {
                 .collect(),
             capacity: wire::resources(&status.capacity)?,
             allocatable: wire::resources(&status.allocatable)?,
+            soft_taints: soft_taints.map(|taint| (&taint.key, &taint.value)).collect(),
             cordoned: spec.unschedulable,
             ready: status.conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "True"),
         })
@@ -67,7 +71,7 @@ pub struct Wire {
     #[prost(message, required, tag = "1")]
     metadata: Meta,
     #[prost(message, required, tag = "2")]
-    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "Spec::is_schedulable")]
     spec: Spec,
     #[prost(message, required, tag = "3")]
     #[serde(deserialize_with = "or_default")]
@@ -81,6 +85,28 @@ wire_object!(Wire);
 struct Spec {
     #[prost(bool, tag = "4")]
     unschedulable: bool,
+    /// Only the extender reads them, so they are not recorded.
+    #[prost(message, repeated, tag = "5")]
+    #[serde(deserialize_with = "or_default", skip_serializing)]
+    taints: Vec<Taint>,
+}
+
+impl Spec {
+    fn is_schedulable(&self) -> bool {
+        !self.unschedulable
+    }
+}
+
+#[derive(Clone, PartialEq, prost::Message, Deserialize)]
+#[serde(default)]
+struct Taint {
+    #[prost(string, tag = "1")]
+    key: String,
+    #[prost(string, tag = "2")]
+    #[serde(deserialize_with = "or_default")]
+    value: String,
+    #[prost(string, tag = "3")]
+    effect: String,
 }
 
 #[derive(Clone, PartialEq, prost::Message, Serialize, Deserialize)]

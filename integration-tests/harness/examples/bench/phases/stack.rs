@@ -76,6 +76,8 @@ impl<'a> Stack<'a> {
         quotas.iter().for_each(|(name, pods)| gate::add_quota(&session, name, *pods));
         let extender_flag = format!("--extender-addr={}", extender::prepare(&session));
         let mut command = Command::new(binary);
+        // It helps any scheduler, so each gets it.
+        command.arg(Scheduler::CHART_FLAG);
         let config = match programs {
             Programs::Headroom { manager, .. } => {
                 let port = gate::review_pods(&session, true);
@@ -83,7 +85,6 @@ impl<'a> Stack<'a> {
                     let launch = launch.gate("QuotaSchedulingGate", true).env("WEBHOOK_PORT", port);
                     launch.arg(format!("--quota-gate-qps={FAST_QPS}")).arg(&extender_flag)
                 });
-                command.arg(Scheduler::CHART_FLAG);
                 gate::wait_until_gating(&session, quotas[0].0);
                 let config = run(Command::new(manager).args(["scheduler-config", &extender_flag, "-o", "json"]));
                 serde_json::from_str(&config).expect("the configuration is JSON")
