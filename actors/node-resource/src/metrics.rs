@@ -7,7 +7,7 @@ use headroom_model::{
     views::{Node, NodeMetric, Pod},
 };
 use headroom_risk::{PerResource, Requested, Usage};
-use headroom_runtime::{Handle, Index, Page, Table};
+use headroom_runtime::{Handle, Page, Table};
 use prometheus::{GaugeVec, IntCounter};
 
 use crate::{NodeLending, State, desired::LENT, forecast::Learned};
@@ -87,11 +87,12 @@ fn register_demand(handle: &Handle) {
         (handle.store::<Pod>(), handle.store::<NodeMetric>(), handle.store::<NodeLending>(), handle.store::<Node>());
     handle.metrics.before_scrape("demand", move || {
         let mut sum = Requested::default();
-        for (name, _) in nodes.all() {
-            let by = |pods: &[Arc<Pod>]| Requested::by(pods.iter().map(Arc::as_ref));
-            let Requested { batch, mid } = pods.visit_by(Index::NODE, name.as_str(), by);
+        // Visited in place, since a list of all pods would take megabytes.
+        pods.find_map(|_, pod| {
+            let Requested { batch, mid } = Requested::by([&**pod]);
             sum = Requested { batch: sum.batch + batch, mid: sum.mid + mid };
-        }
+            None::<()>
+        });
         set(&requested, sum.batch, sum.mid);
 
         let lending = decisions.all().into_iter().filter(|(_, decided)| decided.state == State::Lending);

@@ -1,8 +1,9 @@
 //! What batch and mid pods request and use.
 
 use headroom_model::{
-    Compute,
+    Bytes, Compute, MilliCpu,
     class::Class,
+    names,
     views::{Pod, node_metric::Report, pod::Phase},
 };
 
@@ -42,7 +43,9 @@ impl Requested {
     pub fn by<'a>(pods: impl IntoIterator<Item = &'a Pod>) -> Self {
         let mut sum = Self::default();
         for pod in pods.into_iter().filter(|pod| pod.node.is_some() && pod.phase != Phase::Finished) {
-            sum.batch += pod.batch_requests;
+            let [batch_cpu, batch_memory] =
+                [names::BATCH_CPU, names::BATCH_MEMORY].map(|name| pod.requests.amount(name));
+            sum.batch += Compute { cpu: MilliCpu(batch_cpu), memory: Bytes(batch_memory) };
             sum.mid += pod.mid_requests;
         }
         sum

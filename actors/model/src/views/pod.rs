@@ -45,9 +45,8 @@ pub struct Template {
     pub priority: i32,
     /// See [`Spec::counted_requests`].
     pub requests: Resources,
-    /// The `cpu` and `memory` in `requests`, and their mid and batch counterparts, which are summed over many pods.
+    /// The `cpu` and `memory` in `requests`, and their mid counterparts, which are summed for every report.
     pub own_requests: Compute,
-    pub batch_requests: Compute,
     pub mid_requests: Compute,
     /// What quota counts instead under the gate `ReplaceResourcesTransformer`, if the pod asks for that.
     pub replaced_requests: Option<Resources>,
@@ -135,8 +134,6 @@ impl View for Pod {
         let replacements = metadata.annotation(names::REPLACE_RESOURCES_ANNOTATION);
         let declared = Class::declared(metadata.label(names::CLASS_LABEL), spec.priority);
         let (class, requests) = (declared.unwrap_or(Class::implied(qos, best_effort)), spec.counted_requests("")?);
-        let lent =
-            |cpu, memory| Compute { cpu: MilliCpu(requests.amount(cpu)), memory: Bytes(requests.amount(memory)) };
         Ok(Self {
             key: key.clone(),
             id: PodId::of(key.as_str()),
@@ -150,8 +147,10 @@ impl View for Pod {
                 priority: spec.priority.unwrap_or(0),
                 placement: Placement::new(&wire, class, qos, &requests)?,
                 own_requests: Compute::from(&requests),
-                batch_requests: lent(names::BATCH_CPU, names::BATCH_MEMORY),
-                mid_requests: lent(names::MID_CPU, names::MID_MEMORY),
+                mid_requests: Compute {
+                    cpu: MilliCpu(requests.amount(names::MID_CPU)),
+                    memory: Bytes(requests.amount(names::MID_MEMORY)),
+                },
                 requests,
                 replaced_requests: replacements.map(|pairs| spec.counted_requests(pairs)).transpose()?,
                 quota: metadata.label(names::QUOTA_NAME_LABEL).and_then(text),
