@@ -1,16 +1,21 @@
 //! The extender behind a real kube-scheduler, and its commands.
 
-use std::process::Command;
+use std::{collections::BTreeMap, process::Command, time::Duration};
 
 use headroom_harness::{
     Client, ControlPlane, Manager, eventually, eventually_eq, free_port, headroom,
     objects::{self, With},
     run,
+    tools::tool,
+    try_within,
 };
 use headroom_model::{kind, names};
 use serde_json::{Value, json};
 
-use crate::ran::{BINARY, Ran, command};
+use crate::{
+    faults::proxy::{Fate, Proxy, Verb},
+    ran::{BINARY, Ran, command},
+};
 
 pub fn scheduler_config(flag: &str) -> Value {
     serde_json::from_str(&run(Command::new(BINARY).args(["scheduler-config", flag, "-o", "json"]))).unwrap()
@@ -51,6 +56,25 @@ fn the_configuration_is_the_same_as_yaml() {
 }
 
 #[test]
+fn each_score_weight_is_ten_times_the_schedulers_own() {
+    let plane = ControlPlane::borrow();
+    let weights = |config| {
+        let (file, mut scheduler) = (plane.path("completed.yaml"), Command::new(tool("kube-scheduler")));
+        scheduler.arg("--write-config-to").arg(&file);
+        let mut scheduler = plane.scheduler_from(scheduler, &plane.kubeconfig(), config);
+        assert!(eventually("the scheduler has exited", || scheduler.0.exit_status()).success());
+        let config: Value = serde_saphyr::from_str(&std::fs::read_to_string(file).unwrap()).unwrap();
+        let plugins = config["profiles"][0]["plugins"]["multiPoint"]["enabled"].as_array().unwrap();
+        BTreeMap::from_iter(plugins.iter().map(|it| (it["name"].to_string(), it["weight"].as_u64().unwrap())))
+    };
+    let config = scheduler_config("--extender-addr=127.0.0.1:9877");
+    let (stock, ours) = (weights(config.clone().with(json!({"profiles": null}))), weights(config));
+    let scoring = Vec::from_iter(stock.iter().filter(|(_, weight)| **weight > 0));
+    assert!(scoring.len() >= 7, "{stock:?}");
+    scoring.into_iter().for_each(|(name, weight)| assert_eq!(ours[name], weight * 10, "{name}"));
+}
+
+#[test]
 fn in_a_large_cluster_pods_keep_off_cool_nodes_that_are_tainted_prefer_no_schedule() {
     let plane = ControlPlane::borrow();
     // The sample of 188 has about nine nodes with no taint. They have no report, so they score least.
@@ -70,8 +94,28 @@ fn in_a_large_cluster_pods_keep_off_cool_nodes_that_are_tainted_prefer_no_schedu
         let node = eventually("the pod has a node", || node_of(&plane, name).as_str().map(String::from));
         assert_eq!(plane.get(&format!("Node/{node}"))["spec"]["taints"], Value::Null, "{name} is on {node}");
     }
-    let binds = || manager.metrics().sum("headroom_extender_calls_total", &[("verb", "bind")]);
-    eventually_eq("the extender has bound them all", Some(60.0), binds);
+    let calls = |verb| manager.metrics().sum("headroom_extender_calls_total", &[("verb", verb), ("code", "200")]);
+    eventually_eq("the extender has bound them all", Some(60.0), || calls("bind"));
+    assert!(calls("filter") >= Some(60.0), "the scheduler skips an extender whose filter fails");
+}
+
+#[test]
+fn no_call_is_answered_until_all_that_it_depends_on_is_listed() {
+    let plane = ControlPlane::borrow();
+    add_node(&plane, "hot", "90");
+    for late in ["nodes", "pods", "nodemetrics", "configmaps"] {
+        let (proxy, address) = (Proxy::start(&plane.kubeconfig()), format!("127.0.0.1:{}", free_port()));
+        proxy.inflict(Fate::Hold, move |call| call.resource == late);
+        let launch = headroom!(&plane).kubeconfig(plane.kubeconfig_for(&proxy.url, "unused"));
+        let _manager = launch.args(["--controllers=", &format!("--extender-addr={address}")]).spawn();
+        let call = json!({"Pod": pod("p", "1"), "NodeNames": ["hot"]}).to_string();
+        let filter = || Client::plain().send("POST", &format!("http://{address}/filter"), &[], call.as_bytes());
+        eventually("the list is held", || !proxy.calls(|call| call.is(Verb::List, late)).is_empty());
+        assert!(try_within(Duration::from_secs(1), filter).is_err(), "it answered without {late}");
+        proxy.heal();
+        let first: Value = serde_json::from_str(&eventually("it answers", filter).body).unwrap();
+        assert_eq!(first["NodeNames"], json!([]), "{late}");
+    }
 }
 
 #[test]
@@ -193,8 +237,10 @@ fn a_malformed_or_oversized_call_gets_its_cause_and_harms_no_other() {
         let reply = call(verb, &body);
         assert!(reply.code == code && reply.body.contains(cause), "{} {}", reply.code, reply.body);
     }
-    let reply = call("filter", &json!({"Pod": pod("p", "1"), "NodeNames": ["n"]}).to_string());
-    assert_eq!(reply.body, r#"{"NodeNames":["n"],"FailedAndUnresolvableNodes":{}}"#);
+    for verb in ["filter", "filter-whole"] {
+        let reply = call(verb, &json!({"Pod": pod("p", "1"), "NodeNames": ["n"]}).to_string());
+        assert_eq!(reply.body, r#"{"NodeNames":["n"],"FailedAndUnresolvableNodes":{}}"#, "{verb}");
+    }
 }
 
 #[test]

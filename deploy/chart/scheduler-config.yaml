@@ -32,7 +32,7 @@ profiles:
         type: LeastAllocated
     name: NodeResourcesFit
   plugins:
-    score:
+    multiPoint:
       enabled:
       - name: TaintToleration
         weight: 30
@@ -41,6 +41,8 @@ profiles:
       - name: PodTopologySpread
         weight: 20
       - name: InterPodAffinity
+        weight: 20
+      - name: DynamicResources
         weight: 20
       - name: NodeResourcesFit
         weight: 10

@@ -10,7 +10,7 @@ mod gate;
 mod oracle;
 mod outages;
 mod parsers;
-mod proxy;
+pub mod proxy;
 mod random;
 mod restores;
 mod retries;

@@ -9,11 +9,12 @@ use serde_json::{Value, json};
 const LEASE: &str = "headroom-scheduler";
 
 /// kube-scheduler's default score weights.
-const STOCK_WEIGHTS: [(&str, u32); 7] = [
+const STOCK_WEIGHTS: [(&str, u32); 8] = [
     ("TaintToleration", 3),
     ("NodeAffinity", 2),
     ("PodTopologySpread", 2),
     ("InterPodAffinity", 2),
+    ("DynamicResources", 2),
     ("NodeResourcesFit", 1),
     ("NodeResourcesBalancedAllocation", 1),
     ("ImageLocality", 1),
@@ -34,7 +35,8 @@ pub fn scheduler_config(extender: SocketAddr, lease_namespace: &str) -> Value {
         "percentageOfNodesToScore": 100,
         "profiles": [{
             "schedulerName": SCHEDULER_NAME,
-            "plugins": {"score": {"enabled": weights}},
+            // Under `score`, a plugin that scores only in later versions would keep earlier ones from starting.
+            "plugins": {"multiPoint": {"enabled": weights}},
             "pluginConfig": [
                 {"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": "LeastAllocated", "resources": resources}}},
             ],

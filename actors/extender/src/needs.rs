@@ -7,18 +7,21 @@ use serde::{Deserialize, de::IgnoredAny};
 pub struct Needs {
     /// The PersistentVolumeClaims that it mounts.
     pub claims: Vec<Key>,
-    /// Whether it has a preferred affinity or anti-affinity, or a `ScheduleAnyway` spread constraint.
+    /// Whether it has a preferred affinity or anti-affinity, a `ScheduleAnyway` spread constraint, or a ResourceClaim,
+    /// which may list devices in order of preference.
     pub has_preferences: bool,
 }
 
 impl Needs {
     pub fn read(call: &str, pod: &Key) -> serde_json::Result<Self> {
-        let Spec { volumes, affinity, topology_spread_constraints } = serde_json::from_str::<Call>(call)?.pod.spec;
+        let Spec { volumes, affinity, topology_spread_constraints, resource_claims } =
+            serde_json::from_str::<Call>(call)?.pod.spec;
         let affinities = [affinity.node_affinity, affinity.pod_affinity, affinity.pod_anti_affinity];
         Ok(Self {
             claims: volumes.iter().filter_map(|volume| volume.claim(pod)).collect(),
             has_preferences: affinities.iter().flatten().any(|terms| !terms.preferred.is_empty())
-                || topology_spread_constraints.iter().any(|it| it.when_unsatisfiable == "ScheduleAnyway"),
+                || topology_spread_constraints.iter().any(|it| it.when_unsatisfiable == "ScheduleAnyway")
+                || !resource_claims.is_empty(),
         })
     }
 }
@@ -44,6 +47,8 @@ struct Spec {
     affinity: Affinity,
     #[serde(deserialize_with = "or_default")]
     topology_spread_constraints: Vec<SpreadConstraint>,
+    #[serde(deserialize_with = "or_default")]
+    resource_claims: Vec<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]

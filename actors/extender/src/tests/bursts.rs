@@ -88,16 +88,18 @@ fn a_pod_with_no_preference_gets_a_hundred_nodes_with_the_coolest_some_of_the_bu
             let affinity = json!({kind: {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1}]}});
             assert_eq!(passed(json!({"affinity": affinity})).await, offered, "{kind}");
         }
+        assert_eq!(passed(json!({"resourceClaims": [{"name": "gpu"}]})).await, offered);
         let whole = cluster.call("filter-whole", json!({"Pod": cluster.pod("p"), "NodeNames": offered})).await;
         assert_eq!(whole["NodeNames"].as_array().map(Vec::len), Some(188));
 
-        // Each is the busiest, and alone in its group.
+        // `n001` and `n003` are the busiest. `n186` is too busy to stay by its score, but the best of its group.
         let tainted = json!({"spec": {"taints": [{"key": "spot", "effect": "PreferNoSchedule"}]}});
         cluster.store(with(node("n001"), json!({"metadata": {"labels": {"topology.kubernetes.io/zone": "b"}}}))).await;
-        cluster.store(with(node("n003"), tainted)).await;
+        cluster.store(with(node("n003"), tainted.clone())).await;
+        cluster.store(with(node("n186"), tainted)).await;
         for _ in 0..10 {
             let short = passed(json!({})).await;
-            assert!(short.len() <= 102 && ["n001", "n003"].iter().all(|name| short.contains(&name.to_string())));
+            assert!(short.len() <= 102 && ["n001", "n186"].iter().all(|name| short.contains(&name.to_string())));
         }
     });
 }
