@@ -19,7 +19,7 @@ use headroom_harness::tools::tool;
 
 use crate::figures::Results;
 use crate::fleet::Fleet;
-use crate::phases::{Phase, Programs};
+use crate::phases::{Phase, Pods, Programs};
 
 #[derive(Parser)]
 #[command(about = "Measures managers on a generated fleet")]
@@ -42,6 +42,8 @@ enum Bench {
         /// How many bursts each of the two places. Their pods stay
         #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u32).range(1..=20))]
         rounds: u32,
+        #[arg(long, value_enum, default_value_t = Pods::Plain)]
+        pods: Pods,
     },
     /// Only fill the fleet's store, which `run` otherwise does on first use
     Fill(Size),
@@ -144,14 +146,14 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             isolation::enter()?;
             println!("{}", store::filled(&size.fleet()).display());
         }
-        Bench::Bursts { size, headroom, peer, peer_scheduler, rounds } => {
+        Bench::Bursts { size, headroom, peer, peer_scheduler, rounds, pods } => {
             let scheduler = &tool("kube-scheduler");
             isolation::enter()?;
             let programs = [
                 Programs::Headroom { manager: &headroom, scheduler },
                 Programs::Koordinator { manager: &peer, scheduler: Some(&peer_scheduler) },
             ];
-            let [headroom, peer] = phases::bursts_by_turns(programs, &size.fleet(), rounds as usize);
+            let [headroom, peer] = phases::bursts_by_turns(programs, &size.fleet(), pods, rounds as usize);
             println!("{}", figures::table(&headroom, &peer, &Results::default()));
         }
         Bench::Run(run) => {

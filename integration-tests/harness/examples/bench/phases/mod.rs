@@ -14,7 +14,10 @@ mod stack;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-pub use self::{placement::bursts_by_turns, stack::Programs};
+pub use self::{
+    placement::{Pods, bursts_by_turns},
+    stack::Programs,
+};
 use crate::figures::{Results, Target};
 use crate::fleet::Fleet;
 use crate::session::Session;

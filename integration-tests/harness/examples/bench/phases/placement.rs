@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::stack::{Cpu, Created, Programs, Stack};
 use super::{Phase, paced, percentile};
@@ -21,6 +21,34 @@ const DELETIONS_PER_SECOND: usize = 5;
 /// For a scheduler to sync, for a burst, and for the other team's pods after the load.
 const LONGEST_BIND: Duration = Duration::from_secs(600);
 
+/// The pods of a burst. Each requests one millicore.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Pods {
+    /// No preference, so each gets the extender's shortened sample
+    Plain,
+    /// A preferred zone, so each gets the whole sample
+    Preferring,
+    /// A limit of four cores, so eight bursts bring nodes to their thresholds
+    Large,
+}
+
+impl Pods {
+    fn spec(self) -> Value {
+        match self {
+            Self::Plain => json!({}),
+            Self::Preferring => {
+                let zone = json!({"key": "topology.kubernetes.io/zone", "operator": "In", "values": ["north-0"]});
+                let terms = json!([{"weight": 50, "preference": {"matchExpressions": [zone]}}]);
+                json!({"affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": terms}}})
+            }
+            Self::Large => {
+                let resources = json!({"requests": {"cpu": "1m"}, "limits": {"cpu": "4"}});
+                json!({"containers": [{"name": "main", "image": "app", "resources": resources}]})
+            }
+        }
+    }
+}
+
 pub fn measure(programs: Programs, fleet: &Fleet, phases: &[Phase], out: &mut Results) {
     let (burst_pods, waiting_pods) = (burst_size(fleet), (fleet.nodes * 3).min(10_000));
     let quotas = [
@@ -32,7 +60,7 @@ pub fn measure(programs: Programs, fleet: &Fleet, phases: &[Phase], out: &mut Re
     let Some(stack) = &mut start(programs, fleet, &quotas) else { return };
     if phases.contains(&Phase::Burst) {
         single_pods(stack, out);
-        burst(stack, out, &format!("A burst of {burst_pods} pods"), 0..burst_pods);
+        burst(stack, out, &format!("A burst of {burst_pods} pods"), Pods::Plain, 0..burst_pods);
     }
     if phases.contains(&Phase::Backlog) {
         backlog(stack, out, waiting_pods);
@@ -57,7 +85,7 @@ fn burst_size(fleet: &Fleet) -> usize {
 
 /// Returns the mean of each figure for each stack. Both stacks stay up and take turns, so that a machine whose speed drifts
 /// slows them alike, and so that the few garbage collections in each burst even out.
-pub fn bursts_by_turns(programs: [Programs; 2], fleet: &Fleet, rounds: usize) -> [Results; 2] {
+pub fn bursts_by_turns(programs: [Programs; 2], fleet: &Fleet, pods: Pods, rounds: usize) -> [Results; 2] {
     let size = burst_size(fleet);
     let quotas = [("single", 1), ("burst", size * rounds)];
     let mut stacks = programs.map(|it| (start(it, fleet, &quotas).expect("it has a scheduler"), Results::default()));
@@ -66,7 +94,7 @@ pub fn bursts_by_turns(programs: [Programs; 2], fleet: &Fleet, rounds: usize) ->
         for turn in [round % 2, 1 - round % 2] {
             let (stack, out) = &mut stacks[turn];
             eprintln!("Round {} of {rounds}: {}", round + 1, stack.session.binary.display());
-            burst(stack, out, phase, round * size..(round + 1) * size);
+            burst(stack, out, phase, pods, round * size..(round + 1) * size);
             stack.session.warm_server();
         }
     }
@@ -111,9 +139,9 @@ fn single_pods(stack: &mut Stack, out: &mut Results) {
     stack.rest();
 }
 
-fn burst(stack: &mut Stack, out: &mut Results, phase: &str, numbers: Range<usize>) {
+fn burst(stack: &mut Stack, out: &mut Results, phase: &str, pods: Pods, numbers: Range<usize>) {
     let (before, started) = (stack.cpu(), Timestamp::now());
-    let pods = in_parallel(numbers.len(), |index| stack.create("burst", numbers.start + index));
+    let pods = in_parallel(numbers.len(), |index| stack.create_with("burst", numbers.start + index, pods.spec()));
     assert!(stack.wait_until_bound(&pods, LONGEST_BIND), "a pod of the burst has no node");
     let cpu = stack.cpu_since(before);
     let last = pods.iter().map(|pod| stack.bound[&pod.name]).max().unwrap_or(started);
