@@ -76,8 +76,6 @@ impl<'a> Stack<'a> {
         quotas.iter().for_each(|(name, pods)| gate::add_quota(&session, name, *pods));
         let extender_flag = format!("--extender-addr={}", extender::prepare(&session));
         let mut command = Command::new(binary);
-        // It helps any scheduler, so each gets it.
-        command.arg(Scheduler::CHART_FLAG);
         let config = match programs {
             Programs::Headroom { manager, .. } => {
                 let port = gate::review_pods(&session, true);
@@ -86,6 +84,7 @@ impl<'a> Stack<'a> {
                     launch.arg(format!("--quota-gate-qps={FAST_QPS}")).arg(&extender_flag)
                 });
                 gate::wait_until_gating(&session, quotas[0].0);
+                command.arg(Scheduler::CHART_FLAG);
                 let config = run(Command::new(manager).args(["scheduler-config", &extender_flag, "-o", "json"]));
                 serde_json::from_str(&config).expect("the configuration is JSON")
             }
