@@ -99,7 +99,7 @@ impl Lending {
         let session = Session::start(lender, cluster.memory.clone(), cluster.clone(), START).unwrap();
         let lending = Self { cluster, session };
         lending.report("2");
-        assert_eq!(lending.lent_after(30).await, "58k");
+        assert_eq!(lending.lent_after(1 + delay.as_secs()).await, "58k");
         lending
     }
 
